@@ -1,0 +1,1 @@
+"""Find, and bound, the bias that can hide behind an analysis's cross-checks."""

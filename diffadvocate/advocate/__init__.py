@@ -1,0 +1,1 @@
+"""The advocates, which search for the worst mismodelling that passes the checks."""

@@ -1,0 +1,1 @@
+"""Analysis files, expressions, event files and saved results."""

@@ -1,0 +1,143 @@
+"""The one training loop: a pure step, scanned in blocks, with host work between the blocks."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import flax.serialization
+import jax
+import numpy as np
+
+from diffadvocate.errors import InputError
+
+State = TypeVar("State")
+Step = Callable[[State, Any], tuple[State, Any]]
+Progress = Callable[[str, int, int], None]
+"""Called with a label, the work done and the work in all."""
+
+
+class Training(NamedTuple, Generic[State]):
+    """What `train` returns."""
+
+    state: State
+    """The last state or, with `validate`, the one with the lowest score."""
+    history: Any
+    """The step's metrics, with the steps along the first axis."""
+    scores: list[float]
+    """The validation score after each block."""
+
+
+@partial(jax.jit, static_argnames=("step", "length", "batched"))
+def run_block(
+    step: Step[State], state: State, data: Any, length: int, batched: bool = False
+) -> tuple[State, Any]:
+    """Scan `step(state, data) -> (state, metrics)`; with `batched`, over a leading axis of both."""
+    apply = jax.vmap(step) if batched else step
+    return jax.lax.scan(lambda carry, _: apply(carry, data), state, length=length)
+
+
+def train(
+    step: Step[State],
+    state: State,
+    data: Any = None,
+    *,
+    steps: int,
+    block: int = 100,
+    batched: bool = False,
+    refresh: Callable[[State, int], Any] | None = None,
+    validate: Callable[[State], float] | None = None,
+    patience: int | None = None,
+    checkpoint: Path | str | None = None,
+    progress: Progress | None = None,
+    label: str = "training",
+) -> Training[State]:
+    """Run `steps` steps, `block` at a time in one compiled loop.
+
+    Args:
+        step: pure and hashable, as a function or a frozen dataclass is. Equal steps share
+            their compiled code.
+        state: a pytree of arrays. To checkpoint a random key, hold it as `jax.random.key_data`.
+        data: a pytree that every step is given.
+        batched: `vmap` the step over the first axis of `state` and `data`.
+        refresh: gives each block its `data`, from the state and the number of steps done.
+        validate: scores the state after each block; lower is better.
+        patience: stop after this many blocks without a better score.
+        checkpoint: a file, replaced after each block. The same call resumes from it.
+
+    >>> descend = lambda x, _: (x - 0.2 * x, x**2)
+    >>> train(descend, 1.0, steps=50, block=10).history.shape
+    (50,)
+    """
+    if steps < 1 or block < 1:
+        raise InputError(f"steps and block must be at least 1, not {steps} and {block}.")
+    if refresh is not None:
+        data = refresh(state, 0)
+    done, best = 0, state
+    history: list[Any] = []
+    scores: list[float] = []
+    if checkpoint is not None:
+        checkpoint = Path(checkpoint)
+        run = _fingerprint((state, data, steps, block))
+        if checkpoint.exists():
+            metrics = jax.eval_shape(
+                partial(run_block, step, length=1, batched=batched), state, data
+            )
+            done, scores, (state, best, past) = _restore(
+                checkpoint, run, (state, state, metrics[1])
+            )
+            history = [past]
+    while done < steps and not _stalled(scores, patience):
+        if refresh is not None and done:
+            data = refresh(state, done)
+        length = min(block, steps - done)
+        state, metrics = jax.block_until_ready(run_block(step, state, data, length, batched))
+        history.append(metrics)
+        done += length
+        if validate is not None:
+            scores.append(float(np.nan_to_num(validate(state), nan=np.inf)))
+        if validate is None or np.argmin(scores) == len(scores) - 1:
+            best = state
+        if checkpoint is not None:
+            _save(checkpoint, run, done, scores, (state, best, _joined(history)))
+        if progress is not None:
+            progress(label, done, steps)
+    return Training(best, _joined(history), scores)
+
+
+def _stalled(scores: list[float], patience: int | None) -> bool:
+    if patience is None or not scores:
+        return False
+    return len(scores) - 1 - int(np.argmin(scores)) >= patience
+
+
+def _joined(history: list[Any]) -> Any:
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks), *history)
+
+
+def _fingerprint(tree: Any) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
+def _save(path: Path, run: str, done: int, scores: list[float], tree: Any) -> None:
+    leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
+    content = {"run": run, "done": done, "scores": scores, "leaves": leaves}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial_file = path.with_name(path.name + ".partial")
+    partial_file.write_bytes(flax.serialization.msgpack_serialize(content))
+    partial_file.replace(path)
+
+
+def _restore(path: Path, run: str, template: Any) -> tuple[int, list[float], Any]:
+    content = flax.serialization.msgpack_restore(path.read_bytes())
+    if content["run"] != run:
+        raise InputError(
+            f"The checkpoint {path} is from a run with other events, settings or seed. "
+            "Delete it, or name another file."
+        )
+    tree = jax.tree.unflatten(jax.tree.structure(template), content["leaves"])
+    return content["done"], list(content["scores"]), tree

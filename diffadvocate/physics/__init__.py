@@ -1,0 +1,1 @@
+"""Four-vectors and the quantities made from them."""

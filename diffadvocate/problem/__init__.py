@@ -1,0 +1,1 @@
+"""Channels, measurements and mismodellings: what every advocate is given."""
