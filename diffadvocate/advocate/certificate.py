@@ -1,0 +1,35 @@
+"""The sparse linear program over a grid, and the bound that any multipliers prove for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """Multipliers for the program
+
+        minimise cost·w  with  rows @ w ≤ bounds,  |w[heads] − w[tails]| ≤ steps,  low ≤ w ≤ high,
+
+    where w holds the maps' values at the knots.
+    """
+
+    cost: np.ndarray
+    rows: np.ndarray
+    bounds: np.ndarray
+    heads: np.ndarray
+    tails: np.ndarray
+    steps: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    multipliers: np.ndarray
+    flows: np.ndarray
+
+    def lower_bound(self) -> float:
+        """A value that cost·w cannot go under. Weak duality: it needs no solver, and no trust."""
+        multipliers, size = np.maximum(self.multipliers, 0), len(self.cost)
+        reduced = self.cost + multipliers @ self.rows
+        reduced = reduced + np.bincount(self.heads, self.flows, size)
+        reduced = reduced - np.bincount(self.tails, self.flows, size)
+        at_best_end = np.minimum(reduced * self.low, reduced * self.high).sum()
+        return float(at_best_end - multipliers @ self.bounds - np.abs(self.flows) @ self.steps)

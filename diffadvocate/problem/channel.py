@@ -1,0 +1,123 @@
+"""Channels: samples of simulated events, read a slice at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffadvocate.errors import InputError, unknown_name
+
+CHUNK_EVENTS = 2**19
+
+
+@dataclass(frozen=True, init=False)
+class Apply:
+    """One use of a map on a channel's events, with the column that feeds each feature.
+
+    A feature that is not named is fed by the column of its own name.
+
+    >>> both_muons = [Apply("muon", pt="L1_PT"), Apply("muon", pt="L2_PT")]
+    """
+
+    map: str
+    columns: tuple[tuple[str, str], ...]
+
+    def __init__(self, map: str, /, **columns: str) -> None:
+        object.__setattr__(self, "map", map)
+        object.__setattr__(self, "columns", tuple(columns.items()))
+
+    def column(self, feature: str) -> str:
+        return dict(self.columns).get(feature, feature)
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """A sample of simulated events.
+
+    Args:
+        columns: a dict of arrays, a pandas frame or an awkward record array. A column needs only
+            a length and slices, so it may stay on disk.
+        weights: the simulation weights u, which may be negative, or their column's name.
+        apply: the maps whose product is this channel's w. With a single map the default is that
+            map, once. An empty list says that the channel is modelled perfectly.
+    """
+
+    columns: Any
+    weights: Any = None
+    apply: Sequence[Apply] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        # Awkward arrays list their columns as fields; dicts and frames, as keys.
+        has_keys = hasattr(type(self.columns), "keys")
+        return list(self.columns.keys() if has_keys else self.columns.fields)
+
+    def slices(self, name: str) -> Iterator["Events"]:
+        """The events in consecutive slices; `name` is the channel's name in messages."""
+        lengths = {column: len(self.columns[column]) for column in self.names}
+        if self.weights is not None and not isinstance(self.weights, str):
+            lengths["weights"] = len(self.weights)
+        size = max(lengths.values(), default=0)
+        if size == 0:
+            raise InputError(f"Channel {name!r} is empty.")
+        if short := [column for column, length in lengths.items() if length != size]:
+            longest = max(lengths, key=lengths.__getitem__)
+            raise InputError(
+                f"In channel {name!r}, {short[0]!r} has {lengths[short[0]]} rows "
+                f"but {longest!r} has {size}."
+            )
+        for start in range(0, size, CHUNK_EVENTS):
+            yield Events(name, self, slice(start, min(start + CHUNK_EVENTS, size)))
+
+
+@dataclass(frozen=True, eq=False)
+class Events(Mapping[str, np.ndarray]):
+    """A slice of a channel, as finite float64 columns that are read on demand."""
+
+    name: str
+    channel: Channel
+    rows: slice
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+    @property
+    def weights(self) -> np.ndarray:
+        weights = self.channel.weights
+        if weights is None:
+            return np.ones(self.size)
+        if isinstance(weights, str):
+            return self[weights]
+        return self.checked(weights[self.rows], "the weights")
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        if column not in self.channel.names:
+            raise unknown_name("column", column, self.channel.names, f"channel {self.name!r}")
+        return self.checked(self.channel.columns[column][self.rows], f"column {column!r}")
+
+    def __contains__(self, column: object) -> bool:
+        return column in self.channel.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.channel.names)
+
+    def __len__(self) -> int:
+        return len(self.channel.names)
+
+    def checked(self, values: Any, what: str) -> np.ndarray:
+        """`values` as one finite number for each event."""
+        where = f"In channel {self.name!r}, {what}"
+        try:
+            numbers = np.asarray(values, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{where} must hold one number for each event: {error}") from error
+        if numbers.shape != (self.size,):
+            raise InputError(f"{where} must hold one number for each event, not {numbers.shape}.")
+        if bad := self.size - np.count_nonzero(np.isfinite(numbers)):
+            raise InputError(
+                f"{where} has NaN or infinity in {bad} of rows {self.rows.start} to "
+                f"{self.rows.stop - 1}. Cut those events away, or mend them."
+            )
+        return numbers

@@ -1,0 +1,82 @@
+"""Chunks, the only form in which advocates see events."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import scipy.sparse
+
+from diffadvocate.problem.channel import Events
+from diffadvocate.problem.measurement import Sum
+from diffadvocate.problem.survey import values_of
+from diffadvocate.problem.weighting import Basis, Shape, Shapes
+
+
+def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray, np.ndarray]:
+    """For each event and each `Sum` of its channel: the position that it adds to, and its f."""
+    positions, amounts = [], []
+    for term, start in starts.items():
+        if term.channel != events.name:
+            continue
+        amount = np.ones(events.size) if term.of is None else values_of(term.of, events)
+        cell = np.zeros(events.size, np.int32)
+        for axis in term.bins:
+            index = axis.locate(values_of(axis.of, events)).astype(np.int32)
+            cell = cell * axis.size + np.maximum(index, 0)
+            amount = np.where(index >= 0, amount, 0.0)
+        positions.append(start + cell)
+        amounts.append(amount)
+    return np.stack(positions, axis=1), np.stack(amounts, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Some events of one channel, all for training or all held out."""
+
+    channel: str
+    held_out: bool
+    maps: Sequence[str]
+    """The map of each application."""
+    features: Sequence[np.ndarray]
+    """The (events, features) input of each application."""
+    weights: np.ndarray
+    positions: np.ndarray
+    amounts: np.ndarray
+    keys: np.ndarray
+    sum_count: int
+    _matrices: WeakKeyDictionary[Basis, list[Any]] = field(default_factory=WeakKeyDictionary)
+
+    def terms(self, factor: np.ndarray | float = 1.0) -> scipy.sparse.csc_array:
+        """u·f·factor as a (sums, events) matrix."""
+        events, per_event = self.amounts.shape
+        entries = (self.amounts * (self.weights * factor)[:, None]).ravel()
+        starts = np.arange(0, events * per_event + 1, per_event, dtype=np.int32)
+        return scipy.sparse.csc_array(
+            (entries, self.positions.ravel(), starts), shape=(self.sum_count, events)
+        )
+
+    @cached_property
+    def plain_terms(self) -> scipy.sparse.csc_array:
+        return self.terms()
+
+    def matrix(self, basis: Basis, application: int) -> Any:
+        """The basis on these events, kept for as long as the basis lives."""
+        matrices = self._matrices.setdefault(basis, [None] * len(self.maps))
+        if matrices[application] is None:
+            matrices[application] = basis.matrix(self.features[application])
+        return matrices[application]
+
+    def factor(self, shape: Shape, application: int) -> np.ndarray:
+        start = np.full(len(self.weights), shape.constant)
+        return sum((self.matrix(basis, application) @ c for basis, c in shape.terms), start)
+
+    def w(self, shapes: Shapes, without: int | None = None) -> np.ndarray:
+        """The product over all applications, or over all but one."""
+        product = np.ones(len(self.weights))
+        for application, name in enumerate(self.maps):
+            if application != without:
+                product *= self.factor(shapes[name], application)
+        return product

@@ -1,0 +1,245 @@
+"""Measurements, which are smooth functions of weighted sums, and checks on them."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from diffadvocate.errors import InputError
+
+MAX_BINS = 2000
+
+Quantity = str | Callable[[Mapping[str, np.ndarray]], ArrayLike]
+"""A column's name, or a function from a mapping of columns to one number for each event."""
+
+
+def quantity_name(quantity: Quantity) -> str:
+    return quantity if isinstance(quantity, str) else getattr(quantity, "__name__", "function")
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Bins in one quantity: either `edges`, or a `count` of equally filled ones.
+
+    A bin holds its lower edge, and the last bin its upper edge too. Events outside the edges are
+    in no bin.
+    """
+
+    of: Quantity
+    edges: Sequence[float] | None = None
+    count: int | None = None
+
+    def __post_init__(self) -> None:
+        where = f"The bins of {quantity_name(self.of)!r}"
+        if (self.edges is None) == (self.count is None):
+            raise InputError(f"{where} need either edges or a count, and not both.")
+        if self.edges is not None:
+            edges = tuple(float(edge) for edge in self.edges)
+            object.__setattr__(self, "edges", edges)
+            if len(edges) < 2 or not all(a < b for a, b in itertools.pairwise(edges)):
+                raise InputError(f"{where} need two or more rising edges, not {list(edges)}.")
+        if not 1 <= self.size <= MAX_BINS:
+            raise InputError(f"{where} number {self.size}; use 1 to {MAX_BINS}.")
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) - 1 if self.edges is not None else int(self.count or 0)
+
+    def locate(self, values: np.ndarray) -> np.ndarray:
+        """Each value's bin, or −1."""
+        assert self.edges is not None, "a count becomes edges when the events are surveyed"
+        index = np.searchsorted(self.edges[1:-1], values, side="right")
+        return np.where((values >= self.edges[0]) & (values <= self.edges[-1]), index, -1)
+
+    def labels(self) -> list[str]:
+        assert self.edges is not None
+        name = quantity_name(self.of)
+        return [f"{a:.6g} ≤ {name} < {b:.6g}" for a, b in itertools.pairwise(self.edges)]
+
+
+Binning = Bins | Sequence[Bins] | None
+
+
+def _axes(bins: Binning) -> tuple[Bins, ...]:
+    return () if bins is None else (bins,) if isinstance(bins, Bins) else tuple(bins)
+
+
+@dataclass(frozen=True, init=False)
+class Sum:
+    """Σ u·w·f / Σ u over a channel, where f is the quantity `of`, or 1.
+
+    With bins it is a flat array, the last axis running fastest; Σ u is still the whole channel's.
+    """
+
+    channel: str
+    of: Quantity | None
+    bins: tuple[Bins, ...]
+
+    def __init__(self, channel: str, of: Quantity | None = None, bins: Binning = None) -> None:
+        object.__setattr__(self, "channel", channel)
+        object.__setattr__(self, "of", of)
+        object.__setattr__(self, "bins", _axes(bins))
+        if self.size > MAX_BINS:
+            raise InputError(f"Channel {channel!r} has {self.size} bins; the most is {MAX_BINS}.")
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.size for axis in self.bins)
+
+    def labels(self) -> list[str]:
+        return [", ".join(cell) for cell in itertools.product(*(a.labels() for a in self.bins))]
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """The product of the first `above` arguments over the product of the rest."""
+
+    above: int
+
+    def split(self, *sums: Any) -> tuple[Any, Any]:
+        return math.prod(sums[: self.above]), math.prod(sums[self.above :])
+
+    def __call__(self, *sums: Any) -> Any:
+        numerator, denominator = self.split(*sums)
+        return numerator / denominator
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`function(*sums)`: any JAX-differentiable function that gives a number or an array.
+
+    Its shift is the difference from its value at w = 1. With `relative` the function is first
+    divided by that value, as an efficiency is.
+
+    >>> asymmetry = Measurement(
+    ...     "asymmetry", [Sum("plus"), Sum("minus")], lambda a, b: (a - b) / (a + b)
+    ... )
+    """
+
+    name: str
+    sums: Sequence[Sum]
+    function: Callable[..., Any]
+    relative: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sums", tuple(self.sums))
+        if not self.sums:
+            raise InputError(f"The measurement {self.name!r} needs at least one Sum.")
+
+
+def _in_bins(axes: tuple[Bins, ...]) -> str:
+    return f" in bins of {' and '.join(quantity_name(a.of) for a in axes)}" if axes else ""
+
+
+def efficiency(
+    channel: str | Sequence[str],
+    relative_to: str | Sequence[str] = (),
+    *,
+    bins: Binning = None,
+    per_bin: bool = False,
+    name: str | None = None,
+) -> Measurement:
+    """Σuw/Σu of a channel, or a ratio of such efficiencies; those in a list multiply.
+
+    With `bins`, each bin of `channel` is set against the whole of `relative_to` or, with
+    `per_bin`, against the same bin of it.
+
+    >>> efficiency(["Kmumu", "Jpsi_ee"], relative_to=["Kee", "Jpsi_mumu"], name="R_K").name
+    'R_K'
+    """
+    above = [channel] if isinstance(channel, str) else list(channel)
+    below = [relative_to] if isinstance(relative_to, str) else list(relative_to or ())
+    axes = _axes(bins)
+    if not above:
+        raise InputError("An efficiency needs a channel.")
+    if per_bin and not (axes and below):
+        raise InputError("per_bin compares bin with bin, so it needs both bins and relative_to.")
+    sums = [Sum(each, bins=axes) for each in above]
+    sums += [Sum(each, bins=axes if per_bin else None) for each in below]
+    if name is None:
+        name = " × ".join(above) + "".join(f" / {each}" for each in below)
+        name += f" efficiency{_in_bins(axes)}"
+    return Measurement(name, sums, Quotient(len(above)), relative=True)
+
+
+def mean(
+    channel: str, of: Quantity, *, bins: Binning = None, name: str | None = None
+) -> Measurement:
+    """Σuwf/Σuw of a quantity f. Its shifts and tolerances are in the units of f."""
+    name = name or f"mean {quantity_name(of)} of {channel}{_in_bins(_axes(bins))}"
+    return Measurement(name, [Sum(channel, of, bins), Sum(channel, None, bins)], Quotient(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A cross-check that passed: a measurement, and the interval that its shift must keep to.
+
+    Give one of the following, each as one number or as one for each bin:
+
+    - `tolerance`: the shift lies within ± this. It is a hard bound, not a standard deviation.
+    - `interval`: the lowest and the highest shift.
+    - `observed`, `error` and `n_sigma`: the measurement itself lies within `n_sigma` errors of
+      `observed`. For an efficiency, 1 means that data and simulation agree.
+    """
+
+    measurement: Measurement
+    tolerance: ArrayLike | None = None
+    _: KW_ONLY
+    interval: Sequence[ArrayLike] | None = None
+    observed: ArrayLike | None = None
+    error: ArrayLike | None = None
+    n_sigma: float | None = None
+
+    def __post_init__(self) -> None:
+        given = [form is not None for form in (self.tolerance, self.interval, self.observed)]
+        if sum(given) != 1:
+            raise self._refusal("needs exactly one of tolerance, interval and observed")
+        if len({part is None for part in (self.observed, self.error, self.n_sigma)}) > 1:
+            raise self._refusal("needs observed, error and n_sigma together")
+        if self.interval is not None and len(self.interval) != 2:
+            raise self._refusal("needs its interval as [low, high]")
+        low, high = self._ends()
+        if not np.all(low < high):
+            what = "a rising interval" if self.interval is not None else "a width above zero"
+            raise self._refusal(f"needs {what}")
+        if self.measurement.relative:
+            # These two mix-ups can be feasible, and would then give a wrong answer in silence.
+            if self.interval is not None and np.all((low > 0.5) & (low < 1) & (high > 1)):
+                raise self._refusal("takes an interval of shifts: for 3% it is [-0.03, 0.03]")
+            if self.observed is not None and np.all(low + high < 0.5):
+                raise self._refusal("takes observed as data over simulation: 1 means agreement")
+
+    @property
+    def name(self) -> str:
+        return self.measurement.name
+
+    def allowed_shifts(self, nominal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest shift of each bin, given the values at w = 1."""
+        low, high = self._ends()
+        if low.size not in (1, nominal.size):
+            raise self._refusal(f"has {nominal.size} bins but {low.size} intervals")
+        origin = nominal if self.observed is not None else np.zeros_like(nominal)
+        return low - origin, high - origin
+
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            if self.interval is not None:
+                low, high = (np.asarray(end, float) for end in self.interval)
+            elif self.tolerance is not None:
+                high = np.asarray(self.tolerance, float)
+                low = -high
+            else:
+                width = np.asarray(self.error, float) * np.asarray(self.n_sigma, float)
+                centre = np.asarray(self.observed, float)
+                low, high = centre - width, centre + width
+            low, high = np.broadcast_arrays(low.ravel(), high.ravel())
+        except ValueError as error:
+            raise self._refusal(f"needs one number, or one for each bin ({error})") from error
+        return low, high
+
+    def _refusal(self, complaint: str) -> InputError:
+        return InputError(f"The check {self.name!r} {complaint}.")

@@ -1,0 +1,148 @@
+"""From weighted sums to the shifts of measurements, and their derivatives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from diffadvocate.problem.measurement import Measurement, Quotient, Sum
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A measurement without its names, so that equal ones share their compiled code."""
+
+    function: Callable[..., Any]
+    relative: bool
+    shapes: tuple[tuple[int, ...], ...]
+
+    def _split(self, sums: jax.Array) -> tuple[jax.Array, jax.Array]:
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])
+        parts = jnp.split(sums, ends[:-1])
+        arguments = [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+        if isinstance(self.function, Quotient):
+            above, below = self.function.split(*arguments)
+        else:
+            above, below = self.function(*arguments), 1.0
+        above, below = jnp.broadcast_arrays(above, below)
+        return above.ravel(), below.ravel()
+
+    def value(self, sums: jax.Array) -> jax.Array:
+        above, below = self._split(sums)
+        return above / below
+
+    def fraction(self, sums: jax.Array, nominal_sums: jax.Array) -> jax.Array:
+        """The shift, as a numerator stacked on a denominator that is 1 at w = 1.
+
+        For a ratio of two sums both are linear in the sums, which keeps its checks exactly linear.
+        """
+        (above, below), (above_0, below_0) = self._split(sums), self._split(nominal_sums)
+        scale = above_0 if self.relative else below_0
+        return jnp.stack([(above - below * above_0 / below_0) / scale, below / below_0])
+
+
+@cache
+def _is_affine(formula: Formula, size: int) -> bool:
+    """Whether the fraction's derivative, as a program, never reads the sums."""
+    ones = np.ones(size, np.float32)
+    program = jax.make_jaxpr(jax.jacfwd(formula.fraction))(ones, ones).jaxpr
+    _, is_read = dce_jaxpr(program, [True] * len(program.outvars))
+    return not is_read[0]
+
+
+@partial(jax.jit, static_argnums=0)
+def _expand(formula: Formula, sums: jax.Array, nominal_sums: jax.Array) -> tuple[jax.Array, ...]:
+    slopes = jax.jacfwd(formula.fraction, argnums=(0, 1))(sums, nominal_sums)
+    return formula.value(nominal_sums), formula.fraction(sums, nominal_sums), *slopes
+
+
+class Reading(NamedTuple):
+    """All measurements near one set of sums. A row is one bin of one measurement."""
+
+    nominal: np.ndarray
+    """Each row's function at w = 1, before any division by itself."""
+    numerator: np.ndarray
+    denominator: np.ndarray
+    numerator_slope: np.ndarray
+    """(rows, sums)."""
+    denominator_slope: np.ndarray
+    nominal_slope: np.ndarray
+    """The derivative of the shifts by the sums at w = 1."""
+
+    @property
+    def shifts(self) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.numerator / self.denominator
+
+    @property
+    def shift_slope(self) -> np.ndarray:
+        return _quotient_rule(
+            self.numerator, self.denominator, self.numerator_slope, self.denominator_slope
+        )
+
+
+def _quotient_rule(
+    above: np.ndarray, below: np.ndarray, above_slope: np.ndarray, below_slope: np.ndarray
+) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (above_slope - (above / below)[:, None] * below_slope) / below[:, None]
+
+
+@dataclass(frozen=True)
+class Readout:
+    """Several measurements, as one hashable function of one vector of sums."""
+
+    formulas: tuple[Formula, ...]
+    positions: tuple[tuple[int, ...], ...]
+    """Where each formula's arguments lie in the vector."""
+
+    @classmethod
+    def of(cls, measurements: Sequence[Measurement], starts: Mapping[Sum, int]) -> "Readout":
+        formulas = [
+            Formula(m.function, m.relative, tuple((s.size,) if s.bins else () for s in m.sums))
+            for m in measurements
+        ]
+        positions = [
+            tuple(starts[s] + cell for s in m.sums for cell in range(s.size)) for m in measurements
+        ]
+        return cls(tuple(formulas), tuple(positions))
+
+    def is_fractional(self, index: int) -> bool:
+        """Whether that measurement is linear in the sums, or a ratio of two such functions."""
+        return _is_affine(self.formulas[index], len(self.positions[index]))
+
+    def first(self, count: int) -> "Readout":
+        return Readout(self.formulas[:count], self.positions[:count])
+
+    def fractions(self, sums: jax.Array, nominal_sums: jax.Array) -> jax.Array:
+        """Every row's numerator and denominator, (2, rows), for use inside `jit`."""
+        parts = [
+            formula.fraction(sums[np.array(where)], nominal_sums[np.array(where)])
+            for formula, where in zip(self.formulas, self.positions, strict=True)
+        ]
+        return jnp.concatenate(parts, axis=1)
+
+    def read_each(self, sums: np.ndarray, nominal_sums: np.ndarray) -> list[Reading]:
+        """Each measurement's rows, in float64 on the host."""
+        readings = []
+        for formula, positions in zip(self.formulas, self.positions, strict=True):
+            where = np.array(positions)
+            with jax.enable_x64():
+                expansion = _expand(formula, sums[where], nominal_sums[where])
+            nominal, fraction, *local_slopes = map(np.asarray, expansion)
+            slopes = np.zeros((2, *fraction.shape, len(sums)))
+            # One sum may be several arguments, and its slopes then add.
+            np.add.at(slopes, (..., where), np.stack(local_slopes))
+            nominal_slope = _quotient_rule(*fraction, *slopes[1])
+            readings.append(Reading(nominal, *fraction, *slopes[0], nominal_slope))
+        return readings
+
+    def read(self, sums: np.ndarray, nominal_sums: np.ndarray) -> Reading:
+        """All rows together."""
+        fields = zip(*self.read_each(sums, nominal_sums), strict=True)
+        return Reading(*map(np.concatenate, fields))

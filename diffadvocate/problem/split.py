@@ -1,0 +1,40 @@
+"""Pseudo-random keys from events' values, so that no result depends on the order of rows."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+# Rows that agree more often than this are a category, such as a charge, not copies of one event.
+MOST_COPIES = 8
+
+
+def _mix(state: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function."""
+    state = state + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    return state ^ (state >> np.uint64(31))
+
+
+def event_keys(columns: Iterable[np.ndarray], ties: Sequence[np.ndarray]) -> np.ndarray:
+    """A uniform 64-bit key for each event; copies of an event share theirs.
+
+    The members of a category get different keys, dealt in the order of the columns `ties`.
+    """
+    keys = np.zeros(len(ties[0]), np.uint64)
+    for column in columns:
+        # The last bits are dropped, since a change of units disturbs them.
+        keys = _mix(keys ^ ((column.astype(np.float32) + 0).view(np.uint32) >> 4))
+    ordered = np.sort(keys)
+    crowded = ordered[MOST_COPIES:][ordered[MOST_COPIES:] == ordered[:-MOST_COPIES]]
+    if crowded.size:
+        members = np.flatnonzero(np.isin(keys, crowded))
+        members = members[np.lexsort([tie[members] for tie in (*ties, keys)])]
+        place = np.arange(len(members)) - np.searchsorted(keys[members], keys[members])
+        keys[members] = _mix(keys[members] + place.astype(np.uint64))
+    return keys
+
+
+def is_held_out(keys: np.ndarray) -> np.ndarray:
+    return (keys & np.uint64(1)).astype(bool)

@@ -1,0 +1,147 @@
+"""The first pass over the events: their extents and quantiles, and whether they make sense."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from diffadvocate.errors import InputError
+from diffadvocate.problem.channel import Channel, Events
+from diffadvocate.problem.measurement import Bins, Quantity, quantity_name
+from diffadvocate.problem.split import event_keys
+
+KEPT_EVENTS = 2**18
+MOST_CATEGORIES = 64
+FEWEST_EFFECTIVE_EVENTS = 50
+# MeV beside GeV is a factor of 1,000; real channels differ by far less than this.
+SUSPECT_SCALE_RATIO = 200
+
+
+def values_of(quantity: Quantity, events: Events) -> np.ndarray:
+    if isinstance(quantity, str):
+        return events[quantity]
+    return events.checked(quantity(events), repr(quantity_name(quantity)))
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """One quantity in one or more channels, each channel with a total weight of 1."""
+
+    low: float
+    high: float
+    categories: np.ndarray | None
+    """All distinct values, if they are few."""
+    values: np.ndarray = field(repr=False)
+    """The values, sorted; of a large channel, a random share."""
+    weights: np.ndarray = field(repr=False)
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """Quantiles under |u|, which unlike u gives a rising distribution function."""
+        filled = np.cumsum(np.abs(self.weights))
+        # The nudge keeps rounding in the sum from deciding between two neighbours.
+        index = np.searchsorted(filled, (np.asarray(levels) - 1e-10) * filled[-1])
+        return self.values[np.minimum(index, len(filled) - 1)]
+
+    @property
+    def magnitude(self) -> float:
+        return float(np.abs(self.quantiles(np.array([0.1, 0.9]))).max())
+
+
+def pooled(parts: Sequence[Distribution]) -> Distribution:
+    values = np.concatenate([part.values for part in parts])
+    order = np.argsort(values, kind="stable")
+    return Distribution(
+        min(part.low for part in parts),
+        max(part.high for part in parts),
+        _categories([part.categories for part in parts]),
+        values[order],
+        np.concatenate([part.weights for part in parts])[order],
+    )
+
+
+def _categories(parts: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    few = [part for part in parts if part is not None]
+    if len(few) < len(parts):
+        return None
+    # A glance at the first rows spares sorting a continuous column.
+    if any(len(np.unique(part[:1024])) > MOST_CATEGORIES for part in few):
+        return None
+    distinct = np.unique(np.concatenate(few))
+    return distinct if len(distinct) <= MOST_CATEGORIES else None
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the first pass learns of one channel."""
+
+    size: int
+    total_weight: float
+    effective_size: float
+    """(Σu)²/Σu²."""
+    distributions: dict[Quantity, Distribution]
+
+
+def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Survey:
+    size, total, squares = 0, 0.0, 0.0
+    extents: list[np.ndarray] = []
+    categories: list[np.ndarray | None] = [np.empty(0)] * len(quantities)
+    kept = np.empty((len(quantities) + 1, 0))
+    for events in channel.slices(name):
+        table = np.stack(
+            [*(values_of(quantity, events) for quantity in quantities), events.weights]
+        )
+        size += events.size
+        total += table[-1].sum()
+        squares += np.square(table[-1]).sum()
+        extents += [table.min(axis=1), table.max(axis=1)]
+        categories = [_categories(pair) for pair in zip(categories, table, strict=False)]
+        kept = np.concatenate([kept, table], axis=1)
+        if kept.shape[1] > KEPT_EVENTS:
+            keys = event_keys(kept[:-1], [kept[-1]])
+            kept = kept[:, np.argpartition(keys, KEPT_EVENTS)[:KEPT_EVENTS]]
+    if not total > 0:
+        raise InputError(f"The weights of channel {name!r} sum to {total:g}; that must be above 0.")
+    effective_size = total**2 / squares
+    if effective_size < FEWEST_EFFECTIVE_EVENTS:
+        raise InputError(
+            f"Channel {name!r} has too few events for a meaningful answer: {size} rows, with an "
+            f"effective size (Σu)²/Σu² of {effective_size:.3g}. It needs {FEWEST_EFFECTIVE_EVENTS}."
+        )
+    lows, highs = np.min(extents, axis=0), np.max(extents, axis=0)
+    weights = kept[-1] / kept[-1].sum()
+    distributions = {}
+    for row, quantity in enumerate(quantities):
+        order = np.argsort(kept[row])
+        distributions[quantity] = Distribution(
+            float(lows[row]), float(highs[row]), categories[row], kept[row, order], weights[order]
+        )
+    return Survey(size, float(total), float(effective_size), distributions)
+
+
+def pooled_feature(feature: str, by_channel: Sequence[tuple[str, Distribution]]) -> Distribution:
+    """A feature over all channels that feed it, unless it is constant or in mixed units."""
+    together = pooled([part for _, part in by_channel])
+    if together.low == together.high:
+        raise InputError(
+            f"The feature {feature!r} is {together.low:g} in every event. Remove it, or mend it."
+        )
+    sizes = sorted((part.magnitude, name) for name, part in by_channel if part.categories is None)
+    if sizes and 0 < SUSPECT_SCALE_RATIO * sizes[0][0] < sizes[-1][0]:
+        (small, in_small), (large, in_large) = sizes[0], sizes[-1]
+        raise InputError(
+            f"The feature {feature!r} reaches about {large:.3g} in channel {in_large!r} but "
+            f"{small:.3g} in {in_small!r}. Is one in MeV and the other in GeV? Use one unit."
+        )
+    return together
+
+
+def equally_filled(bins: Bins, distribution: Distribution) -> Bins:
+    """`bins` with edges in place of a count."""
+    below = distribution.quantiles(np.arange(1, bins.size) / bins.size)
+    if len(np.unique(below)) < len(below) or np.any(below >= distribution.values[-1]):
+        raise InputError(
+            f"{quantity_name(bins.of)!r} has too few distinct values for {bins.size} equally "
+            "filled bins. Give edges, or a smaller count."
+        )
+    above = distribution.values[np.searchsorted(distribution.values, below, side="right")]
+    return Bins(bins.of, [-np.inf, *(below + above) / 2, np.inf])

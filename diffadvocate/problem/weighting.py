@@ -1,0 +1,114 @@
+"""Explicit mismodellings: functions w that can be applied to any events."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.problem.channel import Apply, Channel
+
+
+class Basis(Protocol):
+    """Functions h_j of the features, of which a map is a linear combination."""
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+
+    def matrix(self, features: np.ndarray) -> Any:
+        """h_j of each event, on the host: a dense or sparse (events, functions) matrix."""
+
+    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
+        """Σ_j coefficients_j·h_j of each event, in JAX."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """One explicit map: a constant plus linear combinations of bases."""
+
+    constant: float = 0.0
+    terms: tuple[tuple[Basis, np.ndarray], ...] = ()
+
+    def __call__(self, features: Any) -> Any:
+        """w for features of shape (events, features): NumPy for NumPy, JAX for JAX."""
+        if isinstance(features, jax.Array):
+            start = jnp.full(len(features), self.constant)
+            return sum((basis.combine(features, c) for basis, c in self.terms), start)
+        features = np.asarray(features, float)
+        on_host = np.full(len(features), self.constant)
+        return sum((basis.matrix(features) @ c for basis, c in self.terms), on_host)
+
+
+Shapes = Mapping[str, Shape]
+"""An explicit map for each of a problem's maps."""
+
+
+def mixture(shapes: Sequence[Shape], shares: np.ndarray) -> Shape:
+    """Σ shares·shapes. With shares of 0 or more that sum to 1, range and slopes are kept."""
+    constant = 0.0
+    terms: dict[Basis, np.ndarray] = {}
+    for shape, share in zip(shapes, shares, strict=True):
+        if share:
+            constant += float(share * shape.constant)
+            for basis, coefficients in shape.terms:
+                terms[basis] = terms.get(basis, 0.0) + share * coefficients
+    return Shape(constant, tuple(terms.items()))
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """A worst case w, as a function of any events.
+
+    `w({"pt_plus": a, "pt_minus": b})` gives one weight for each event. On JAX arrays it works
+    under `jit`, `vmap` and `grad`.
+    """
+
+    shapes: Shapes
+    features: Mapping[str, tuple[str, ...]]
+    """Each map's features."""
+    applications: Mapping[str, tuple[Apply, ...]]
+    """How each of the problem's channels applies the maps."""
+
+    def __call__(self, events: Any, like: str | Sequence[Apply] | None = None) -> Any:
+        """w of each event.
+
+        Args:
+            events: a dict of arrays, a pandas frame or an awkward record array.
+            like: a channel, to apply the maps as it does, or a list of `Apply`. It is needed
+                only where the channels differ in this.
+        """
+        names = Channel(events).names
+        product: Any = 1.0
+        for use in self.uses(like):
+            wanted = [use.column(feature) for feature in self.features[use.map]]
+            if missing := [column for column in wanted if column not in names]:
+                raise unknown_name("column", missing[0], names, "the events given to w")
+            columns = [events[column] for column in wanted]
+            xp: Any = jnp if any(isinstance(column, jax.Array) for column in columns) else np
+            table = xp.stack(xp.broadcast_arrays(*map(xp.asarray, columns)), axis=-1)
+            flat = self.shapes[use.map](table.reshape(-1, len(wanted)))
+            product = product * flat.reshape(table.shape[:-1])
+        return product
+
+    def uses(self, like: str | Sequence[Apply] | None = None) -> tuple[Apply, ...]:
+        """The uses of maps that `like` stands for."""
+        if like is None:
+            distinct = set(self.applications.values())
+            if len(distinct) > 1:
+                raise InputError(
+                    "The channels apply the maps differently. Say which these events are like: "
+                    f"one of {list(self.applications)}."
+                )
+            return distinct.pop()
+        if isinstance(like, str):
+            if like not in self.applications:
+                raise unknown_name("channel", like, self.applications)
+            return self.applications[like]
+        for use in like:
+            if use.map not in self.shapes:
+                raise unknown_name("map", use.map, self.shapes)
+        return tuple(like)
