@@ -1,0 +1,125 @@
+"""Four-vectors, in forms that stay accurate in float32 at any boost."""
+
+import functools
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from diffadvocate.errors import unknown_name
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FourVector:
+    """A momentum and a mass in GeV, each an array over events.
+
+    The mass is stored, not the energy: at 1 TeV, E² − p² in float32 is off by several times a
+    muon's squared mass. `a + b` is the sum of two, with its invariant mass.
+    """
+
+    px: Array
+    py: Array
+    pz: Array
+    mass: Array
+
+    @classmethod
+    def from_columns(
+        cls, columns: Mapping[str, ArrayLike], label: str, mass: ArrayLike
+    ) -> "FourVector":
+        """The track in the columns `<label>_PX`, `_PY` and `_PZ`, under a mass hypothesis."""
+        names = [f"{label}_P{axis}" for axis in "XYZ"]
+        for name in names:
+            if name not in columns:
+                raise unknown_name("column", name, columns)
+        px, py, pz = (jnp.asarray(columns[name]) for name in names)
+        return cls(px, py, pz, jnp.full_like(px, mass))
+
+    @property
+    def energy(self) -> Array:
+        return jnp.sqrt(_dot(self, self) + self.mass**2)
+
+    @property
+    def momentum(self) -> Array:
+        """The three-momentum, along a new last axis."""
+        return jnp.stack([self.px, self.py, self.pz], axis=-1)
+
+    def __add__(self, other: "FourVector") -> "FourVector":
+        # E₁E₂ − p₁·p₂ = (E₁E₂ − p₁p₂) + p₁p₂(1 − cos θ), each part written without a difference.
+        p1, p2, m1, m2 = p(self), p(other), self.mass, other.mass
+        collinear = ((m1 * p2) ** 2 + (m2 * p1) ** 2 + (m1 * m2) ** 2) / (
+            self.energy * other.energy + p1 * p2
+        )
+        angular = p1 * p2 * _squared_chord(self, other, -1.0)
+        mass = jnp.sqrt(m1**2 + m2**2 + 2 * collinear + angular)
+        return FourVector(self.px + other.px, self.py + other.py, self.pz + other.pz, mass)
+
+
+def p(vector: FourVector) -> Array:
+    """The magnitude of the momentum."""
+    return jnp.sqrt(_dot(vector, vector))
+
+
+def pt(vector: FourVector) -> Array:
+    """The momentum transverse to the beam, which runs along z."""
+    return jnp.sqrt(vector.px**2 + vector.py**2)
+
+
+def eta(vector: FourVector) -> Array:
+    """The pseudorapidity."""
+    return jnp.arcsinh(vector.pz / pt(vector))
+
+
+def phi(vector: FourVector) -> Array:
+    """The azimuth, from −π to π."""
+    return jnp.arctan2(vector.py, vector.px)
+
+
+def opening_angle(a: FourVector, b: FourVector) -> Array:
+    """The angle between two momenta, in radians. An arccos would lose all below a milliradian."""
+    return 2 * jnp.arctan2(
+        jnp.sqrt(_squared_chord(a, b, -1.0)), jnp.sqrt(_squared_chord(a, b, 1.0))
+    )
+
+
+def invariant_mass(*vectors: FourVector) -> Array:
+    """The mass of the sum of some four-vectors."""
+    return functools.reduce(operator.add, vectors).mass
+
+
+def boost(vector: FourVector, frame: FourVector) -> FourVector:
+    """Take `vector` from the rest frame of `frame` to the frame in which `frame` is given."""
+    along = (_dot(vector, frame) / (frame.energy + frame.mass) + vector.energy) / frame.mass
+    return FourVector(
+        vector.px + along * frame.px,
+        vector.py + along * frame.py,
+        vector.pz + along * frame.pz,
+        vector.mass,
+    )
+
+
+def breakup_momentum(mass: ArrayLike, first: ArrayLike, second: ArrayLike) -> Array:
+    """The momentum of either daughter of a two-body decay at rest; next to 0 below threshold."""
+    total, difference = jnp.add(first, second), jnp.subtract(first, second)
+    above = jnp.maximum(mass - total, 0.0)
+    product = above * (mass + total) * (mass - difference) * (mass + difference)
+    # The floor keeps the gradient finite at threshold.
+    return jnp.sqrt(jnp.maximum(product, 1e-24)) / (2 * mass)
+
+
+def _dot(a: FourVector, b: FourVector) -> Array:
+    return a.px * b.px + a.py * b.py + a.pz * b.pz
+
+
+def _squared_chord(a: FourVector, b: FourVector, sign: float) -> Array:
+    """|â + sign·b̂|² of the two directions. The floors let a vector at rest through."""
+    scale_a, scale_b = 1 / jnp.maximum(p(a), 1e-18), sign / jnp.maximum(p(b), 1e-18)
+    return (
+        (scale_a * a.px + scale_b * b.px) ** 2
+        + (scale_a * a.py + scale_b * b.py) ** 2
+        + (scale_a * a.pz + scale_b * b.pz) ** 2
+    )

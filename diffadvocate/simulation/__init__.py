@@ -1,0 +1,37 @@
+"""A fast, differentiable simulation of heavy-hadron decays in a forward detector."""
+
+from diffadvocate.simulation.catalogue import (
+    DECAYS,
+    b_to_jpsi_k,
+    b_to_jpsi_kstar,
+    b_to_k_v,
+    b_to_kstar_mumu,
+    b_to_psi2s_k,
+    named_decay,
+)
+from diffadvocate.simulation.detector import Detector
+from diffadvocate.simulation.events import Events, Status
+from diffadvocate.simulation.generate import decay_at_rest, simulate, simulate_weighted
+from diffadvocate.simulation.particles import Particle, decay_from_dict, particle
+from diffadvocate.simulation.production import Production, b_production
+
+__all__ = [
+    "DECAYS",
+    "Detector",
+    "Events",
+    "Particle",
+    "Production",
+    "Status",
+    "b_production",
+    "b_to_jpsi_k",
+    "b_to_jpsi_kstar",
+    "b_to_k_v",
+    "b_to_kstar_mumu",
+    "b_to_psi2s_k",
+    "decay_at_rest",
+    "decay_from_dict",
+    "named_decay",
+    "particle",
+    "simulate",
+    "simulate_weighted",
+]

@@ -1,0 +1,154 @@
+"""Decay chains as data: a tree of particles whose masses and widths are its leaves."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from jax import Array
+
+from diffadvocate.errors import InputError, unknown_name
+
+Scalar = float | Array
+
+NARROW_WIDTH = 1e-3
+"""A tabulated width below this, in GeV, is lost in any resolution and is taken as none."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Particle:
+    """A particle and everything it decays to. `particle` builds one from its name.
+
+    Chains that differ only in masses and widths share one compiled program.
+
+    Attributes:
+        label: The prefix of its columns, if it is a final particle.
+        mass: In GeV; the pole mass if there is a width.
+        daughters: Empty for a final particle.
+        width: In GeV, of a Breit–Wigner line. None fixes the mass.
+        charge: In units of e. It decides how much the particle radiates.
+        orbital: The orbital angular momentum of its decay, for the running width.
+        visible: Whether a final particle is smeared and must pass the cuts.
+    """
+
+    label: str = field(metadata={"static": True})
+    mass: Scalar
+    daughters: tuple["Particle", ...] = ()
+    width: Scalar | None = None
+    charge: int = field(default=0, metadata={"static": True})
+    orbital: int = field(default=0, metadata={"static": True})
+    visible: bool = field(default=True, metadata={"static": True})
+
+    def walk(self) -> Iterator["Particle"]:
+        """This particle and all its descendants."""
+        yield self
+        for daughter in self.daughters:
+            yield from daughter.walk()
+
+    @property
+    def final_state(self) -> list["Particle"]:
+        return [member for member in self.walk() if not member.daughters]
+
+
+def particle(
+    name: str,
+    *daughters: Particle | str,
+    mass: Scalar | None = None,
+    width: Scalar | None = None,
+    label: str | None = None,
+    orbital: int | None = None,
+    visible: bool | None = None,
+) -> Particle:
+    """A particle by its PDG or EvtGen name, decaying to `daughters`.
+
+    >>> decay = particle("B0", particle("K*0", "K+", "pi-"), particle("J/psi", "mu+", "mu-"))
+
+    Whatever is not given comes from the `particle` library. A name that it does not know needs
+    a `mass`, and takes its daughters' charge. A resonance wider than 1 MeV gets a Breit–Wigner
+    line, unless `width=0`, with its spin for `orbital`. Labels are spelt as in RapidSim, `mup`
+    for mu+. Neutrinos are invisible.
+    """
+    members = tuple(particle(d) if isinstance(d, str) else d for d in daughters)
+    entry = _table().get(name)
+    if entry is None:
+        if mass is None:
+            raise unknown_name("particle", name, _table())
+        charge, neutrino = sum(member.charge for member in members), False
+    else:
+        charge, neutrino = round(entry.charge), abs(entry.pdgid) in (12, 14, 16)
+        if mass is None:
+            if entry.mass is None and not neutrino:
+                raise InputError(f"The mass of {name} is not tabulated: give one.")
+            mass = (entry.mass or 0.0) / 1000
+        if width is None and members and (entry.width or 0.0) / 1000 > NARROW_WIDTH:
+            width = entry.width / 1000
+    if isinstance(width, int | float) and width == 0:
+        width = None
+    if orbital is None:
+        orbital = 0 if width is None or entry is None else int(entry.J or 0)
+    return Particle(
+        label=label or _label(name),
+        mass=mass,
+        daughters=members,
+        width=width,
+        charge=charge,
+        orbital=orbital,
+        visible=not neutrino if visible is None else visible,
+    )
+
+
+_KEYS: dict[str, tuple[tuple[type, ...], str]] = {
+    "name": ((str,), "a string"),
+    "daughters": ((list, tuple), "a list"),
+    "mass": ((float, int), "a number in GeV"),
+    "width": ((float, int), "a number in GeV"),
+    "label": ((str,), "a string"),
+    "orbital": ((int,), "an integer"),
+    "visible": ((bool,), "true or false"),
+}
+
+
+def decay_from_dict(description: Mapping[str, Any] | str) -> Particle:
+    """A chain from TOML or JSON: a name, or a table of the arguments of `particle`.
+
+    >>> decay = decay_from_dict({"name": "D0", "daughters": ["K-", {"name": "pi+", "label": "h"}]})
+    """
+    if isinstance(description, str):
+        return particle(description)
+    if not isinstance(description, Mapping):
+        raise InputError(f"A particle is a name or a table with a name, not {description!r}.")
+    for key, value in description.items():
+        if key not in _KEYS:
+            raise unknown_name("key", str(key), _KEYS, "a decay")
+        types, expected = _KEYS[key]
+        if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
+            raise InputError(f"In a decay, {key} must be {expected}, not {value!r}.")
+    options = dict(description)
+    if "name" not in options:
+        raise InputError(f"A particle needs a name, and {options!r} has none.")
+    daughters = map(decay_from_dict, options.pop("daughters", ()))
+    return particle(options.pop("name"), *daughters, **options)
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    """The library's entries by name. Its own look-up builds every name anew on each call."""
+    from particle import Particle as Entry
+    from particle.exceptions import MatchingIDNotFound
+
+    by_name, by_alias = {}, {}
+    # Nuclei are nine tenths of the table, and quarks have no place in a final state.
+    for entry in sorted(e for e in Entry.all() if 10 < abs(e.pdgid) < 10**9):
+        by_name[entry.name] = entry
+        with contextlib.suppress(MatchingIDNotFound):
+            by_alias[entry.evtgen_name] = entry
+    return by_alias | by_name
+
+
+def _label(name: str) -> str:
+    spelt = name.translate(str.maketrans({"+": "p", "-": "m", "*": "st", "~": "bar", "/": ""}))
+    return re.sub(r"\W+", "_", spelt).strip("_")
