@@ -1,0 +1,121 @@
+"""Loading an analysis file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.io.assembly import assemble, definitions, map_inputs, measured_columns
+from diffadvocate.io.columns import FileColumns
+from diffadvocate.io.context import located
+from diffadvocate.io.events.paths import find_files, fingerprint
+from diffadvocate.io.schema import AnalysisFile, parse_analysis
+from diffadvocate.io.selection import Pass, Progress, Source
+from diffadvocate.problem.problem import Problem
+
+MAX_ANALYSIS_BYTES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """A problem, and what it was read from."""
+
+    path: Path
+    text: str
+    problem: Problem
+    files: Mapping[str, Sequence[Path]]
+    """Each channel's files."""
+    rows_read: Mapping[str, int]
+    """Each channel's number of rows before its cut."""
+
+    def fingerprints(self) -> dict[str, dict[str, int | str]]:
+        """The `fingerprint` of each event file, by its path from the analysis file's folder."""
+        paths = dict.fromkeys(path for files in self.files.values() for path in files)
+        return {os.path.relpath(path, self.path.parent): fingerprint(path) for path in paths}
+
+
+def load_analysis(path: str | os.PathLike[str], progress: Progress | None = None) -> Problem:
+    """The problem that an analysis file states, with its events read and selected.
+
+    Args:
+        progress: called as `progress(label, done, total)` while each channel is read.
+    """
+    return read_analysis(path, progress).problem
+
+
+def read_analysis(path: str | os.PathLike[str], progress: Progress | None = None) -> Analysis:
+    """As `load_analysis`, with the file's text and the event files beside the problem."""
+    path, text = _read_text(path)
+    with located(path):
+        file = parse_analysis(text)
+        columns = {}
+        for name, section in file.channels.items():
+            with located(f"channels.{name}.files"):
+                files = find_files(section.files, path.parent.absolute())
+            columns[name] = FileColumns(_source(file, name, files), f"{path}: channels.{name}")
+        problem = assemble(file, columns)
+    candidates = [check.measurement for check in problem.candidates]
+    for name, channel in problem.channels.items():
+        used = map_inputs(problem, name) + measured_columns(problem.measurements, name)
+        # A channel without any column would have no length, so it gets its unit weights.
+        used += [channel.weights] if channel.weights else [] if used else ["1"]
+        columns[name].load(used, measured_columns(candidates, name), progress)
+    return Analysis(
+        path,
+        text,
+        problem,
+        {name: each.source.files for name, each in columns.items()},
+        {name: each.rows_read for name, each in columns.items()},
+    )
+
+
+def read_map_inputs(
+    analysis_text: str,
+    channel: str,
+    events: str | os.PathLike[str],
+    *,
+    tree: str | None = None,
+    progress: Progress | None = None,
+) -> dict[str, np.ndarray]:
+    """The columns that feed a channel's maps, for every row of any event file, in its order.
+
+    The channel's cut is not applied and its own files are not needed. A value that cannot be
+    computed, such as the pT of a muon that is not there, is NaN.
+
+    Args:
+        tree: the tree to read, if it is neither the channel's nor the file's only one.
+    """
+    file = parse_analysis(analysis_text)
+    if channel not in file.channels:
+        raise unknown_name("channel", channel, file.channels)
+    texts = map_inputs(assemble(file, dict.fromkeys(file.channels)), channel)
+    source = replace(_source(file, channel, find_files([events])), cut=None)
+    source = replace(source, tree=tree or source.tree)
+    batches = [each.values for each in Pass(source, texts, progress=progress, finite=False)]
+    return {text: np.concatenate([b[text] for b in batches], dtype=np.float64) for text in texts}
+
+
+def _source(file: AnalysisFile, channel: str, files: Sequence[Path]) -> Source:
+    section = file.channels[channel]
+    defined = definitions(file, channel)
+    return Source(channel, files, defined, section.cut, section.tree, section.csv)
+
+
+def _read_text(name: str | os.PathLike[str]) -> tuple[Path, str]:
+    if os.path.isdir(name):
+        raise InputError(f"{name} is a folder. Name the analysis file in it.")
+    path, *others = find_files([name])
+    if others:
+        raise InputError(f"{name} matches several files. Name one analysis file.")
+    cure = "For event files, `diffadvocate init` writes one."
+    try:
+        if path.stat().st_size > MAX_ANALYSIS_BYTES:
+            raise InputError(f"{path} is over 4 MiB, too long for an analysis file. {cure}")
+        return path, path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not an analysis file saved as UTF-8 text. {cure}") from error

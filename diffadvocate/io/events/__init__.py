@@ -1,0 +1,1 @@
+"""Event files: finding them, reading them a slice at a time, and writing them."""

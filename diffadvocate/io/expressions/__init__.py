@@ -1,0 +1,1 @@
+"""Expressions over columns: parsed by a grammar, and never executed as Python."""

@@ -1,0 +1,159 @@
+"""One pass over a channel's files: the cut, then expressions on the rows that it keeps."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from diffadvocate.errors import InputError
+from diffadvocate.io.context import located
+from diffadvocate.io.events.opening import open_table, read_batches
+from diffadvocate.io.events.table import Batch, Table
+from diffadvocate.io.expressions.jagged import Jagged
+from diffadvocate.io.expressions.operations import is_condition, is_text
+from diffadvocate.io.expressions.program import Definitions, Plan, Program
+from diffadvocate.io.expressions.syntax import quoted
+from diffadvocate.io.schema import CsvDialect
+
+Progress = Callable[[str, int, int], object]
+"""`progress(label, done, total)`, in bytes of the files."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a channel's events come from."""
+
+    name: str
+    files: Sequence[Path]
+    definitions: Definitions
+    cut: str | None = None
+    tree: str | None = None
+    csv: CsvDialect | None = None
+
+
+class Selected(NamedTuple):
+    size: int
+    values: dict[str, np.ndarray]
+
+
+class Pass:
+    """Iterating gives the expressions `texts` on the selected rows, a batch at a time.
+
+    Args:
+        visit: called with each file's program before its rows are read.
+        finite: whether NaN and infinity are refused, once all of them are counted.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        texts: Sequence[str],
+        *,
+        progress: Progress | None = None,
+        visit: Callable[[Program], object] | None = None,
+        finite: bool = True,
+    ) -> None:
+        self.source, self.texts = source, texts
+        self._progress, self._visit, self._finite = progress, visit, finite
+        self.rows_read = self.rows_kept = self.rows_undecided = 0
+        self._faulty_rows: Counter[str] = Counter()
+        self._first_fault: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[Selected]:
+        source = self.source
+        for path in source.files:
+            with open_table(path, source.tree, source.csv) as table:
+                yield from self._of_table(table)
+            self._report(path, 1.0)
+        self._require_sound()
+
+    def _of_table(self, table: Table) -> Iterator[Selected]:
+        program = Program(self.source.definitions, table)
+        with located("cut"):
+            cut = program.plan([self.source.cut] if self.source.cut else [])
+        plan = program.plan(self.texts)
+        if self._visit:
+            self._visit(program)
+        start = 0
+        for batch in read_batches(table, list(dict.fromkeys(cut.columns + plan.columns))):
+            with located(table.path):
+                kept = self._passing(cut, batch)
+                rows = batch if kept is None else _selected(batch, plan, kept)
+                values = plan.run(rows.columns, rows.size)
+            for text, column in values.items():
+                if self._finite and not (is_finite := np.isfinite(column)).all():
+                    self._faulty_rows[text] += rows.size - int(np.count_nonzero(is_finite))
+                    row = int(np.argmin(is_finite))
+                    row = row if kept is None else int(np.flatnonzero(kept)[row])
+                    if text not in self._first_fault:
+                        place = f"entry {start + row} (from 0) of {table.path}"
+                        self._first_fault[text] = place + _inputs(program.plan([text]), batch, row)
+            start += batch.size
+            self.rows_read += batch.size
+            self.rows_kept += rows.size
+            self._report(table.path, start / table.size if table.size else 0.0)
+            yield Selected(rows.size, values)
+
+    def _passing(self, cut: Plan, batch: Batch) -> np.ndarray | None:
+        for text, verdicts in cut.run(batch.columns, batch.size).items():
+            if not is_condition(verdicts):
+                raise InputError(
+                    f"The cut {quoted(text)} gives numbers, not true or false. "
+                    "Compare it, as in x != 0, or move its factor to weight."
+                )
+            self.rows_undecided += int(np.count_nonzero(np.isnan(verdicts)))
+            return verdicts == 1
+        return None
+
+    def _report(self, path: Path, share: float) -> None:
+        if self._progress:
+            before, length = self._extents[path]
+            total = sum(self._extents[self.source.files[-1]])
+            self._progress(f"Reading {self.source.name}", before + int(share * length), total)
+
+    @cached_property
+    def _extents(self) -> dict[Path, tuple[int, int]]:
+        """The bytes before each file, and in it."""
+        lengths = [path.stat().st_size if path.exists() else 0 for path in self.source.files]
+        starts = itertools.accumulate(lengths, initial=0)
+        return dict(zip(self.source.files, zip(starts, lengths, strict=False), strict=True))
+
+    def _require_sound(self) -> None:
+        first, *others = self.source.files
+        files = f"{first} and {len(others)} more files" if others else first
+        if not self.rows_read:
+            raise InputError(f"There are no events in {files}. Check the file, and its tree.")
+        if not self.rows_kept:
+            raise InputError(
+                f"The cut {quoted(self.source.cut or '')} leaves none of the {self.rows_read} "
+                f"events of {files}. Loosen it, and check its units."
+            )
+        for text, count in self._faulty_rows.items():
+            raise InputError(
+                f"{quoted(text)} is NaN, infinite or missing in {count} of {self.rows_kept} rows"
+                f"{' after the cut' if self.source.cut else ''}; first in "
+                f"{self._first_fault[text]}. Mend those rows, or cut them away, as with "
+                "isfinite(x) or len(x) > 0."
+            )
+
+
+def _selected(batch: Batch, plan: Plan, kept: np.ndarray) -> Batch:
+    columns = {column: batch.columns[column].compress(kept) for column in plan.columns}
+    return Batch(int(np.count_nonzero(kept)), columns)
+
+
+def _inputs(plan: Plan, batch: Batch, row: int) -> str:
+    """What an expression read in one row, the likely culprits first."""
+    shown = []
+    for column in plan.columns:
+        values = batch.columns[column]
+        if isinstance(values, Jagged):
+            shown.append((1, f"len({column.name}) = {values.counts[row]}"))
+        elif not is_text(values):
+            shown.append((2 * np.isfinite(values[row]), f"{column.name} = {values[row]:g}"))
+    return f", where {', '.join(text for _, text in sorted(shown)[:4])}" if shown else ""
