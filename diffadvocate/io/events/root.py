@@ -7,22 +7,11 @@ from pathlib import Path
 import uproot
 
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.io.events.table import BATCH_ROWS, Batch, Table
+from diffadvocate.io.events.table import BATCH_ROWS, Batch, SeveralTreesError, Table
 from diffadvocate.io.expressions.jagged import Values
 from diffadvocate.io.expressions.program import Column
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
-
-
-class SeveralTreesError(InputError):
-    """The file has several trees, and none was named."""
-
-    def __init__(self, path: Path, sizes: dict[str, int]) -> None:
-        self.largest = max(sizes, key=sizes.__getitem__)
-        super().__init__(
-            f"{path} has several trees: {', '.join(sizes)}. "
-            f'Name one, as in tree = "{self.largest}".'
-        )
 
 
 class RootTable(Table):

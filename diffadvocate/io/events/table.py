@@ -14,6 +14,17 @@ from diffadvocate.io.expressions.program import Column
 BATCH_ROWS = 2**17
 
 
+class SeveralTreesError(InputError):
+    """The file has several trees, and none was named."""
+
+    def __init__(self, path: Path, sizes: dict[str, int]) -> None:
+        self.largest = max(sizes, key=sizes.__getitem__)
+        super().__init__(
+            f"{path} has several trees: {', '.join(sizes)}. "
+            f'Name one, as in tree = "{self.largest}".'
+        )
+
+
 class Batch(NamedTuple):
     size: int
     columns: dict[Column, Values]
