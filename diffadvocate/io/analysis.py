@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.assembly import assemble, definitions, map_inputs, measured_columns
 from diffadvocate.io.columns import FileColumns
 from diffadvocate.io.context import located
+from diffadvocate.io.events.opening import open_table
 from diffadvocate.io.events.paths import find_files, fingerprint
+from diffadvocate.io.events.table import SeveralTreesError
 from diffadvocate.io.schema import AnalysisFile, parse_analysis
 from diffadvocate.io.selection import Pass, Progress, Source
 from diffadvocate.problem.problem import Problem
@@ -60,9 +63,9 @@ def read_analysis(path: str | os.PathLike[str], progress: Progress | None = None
     candidates = [check.measurement for check in problem.candidates]
     for name, channel in problem.channels.items():
         used = map_inputs(problem, name) + measured_columns(problem.measurements, name)
-        # A channel without any column would have no length, so it gets its unit weights.
-        used += [channel.weights] if channel.weights else [] if used else ["1"]
-        columns[name].load(used, measured_columns(candidates, name), progress)
+        used += [channel.weights] if channel.weights else []
+        # A channel without any column would have no length, so it gets a constant one.
+        columns[name].load(used or ["1"], measured_columns(candidates, name), progress)
     return Analysis(
         path,
         text,
@@ -93,9 +96,15 @@ def read_map_inputs(
         raise unknown_name("channel", channel, file.channels)
     texts = map_inputs(assemble(file, dict.fromkeys(file.channels)), channel)
     source = replace(_source(file, channel, find_files([events])), cut=None)
-    source = replace(source, tree=tree or source.tree)
+    source = replace(source, tree=tree or _only_tree(source) or source.tree)
     batches = [each.values for each in Pass(source, texts, progress=progress, finite=False)]
     return {text: np.concatenate([b[text] for b in batches], dtype=np.float64) for text in texts}
+
+
+def _only_tree(source: Source) -> str | None:
+    with suppress(SeveralTreesError), open_table(source.files[0], csv=source.csv) as table:
+        return table.tree
+    return None
 
 
 def _source(file: AnalysisFile, channel: str, files: Sequence[Path]) -> Source:

@@ -125,7 +125,7 @@ def _check(section: CheckSection, file: AnalysisFile) -> Check:
     check = Check(
         measurement,
         _per_bin(section.tolerance),
-        interval=section.interval and [_per_bin(end) for end in section.interval],
+        interval=_interval(section.interval),
         observed=_per_bin(section.observed),
         error=_per_bin(section.error),
         n_sigma=section.n_sigma,
@@ -137,3 +137,14 @@ def _check(section: CheckSection, file: AnalysisFile) -> Check:
 
 def _per_bin(values: list[float] | None) -> Any:
     return values[0] if values and len(values) == 1 else values
+
+
+def _interval(parts: list[list[float]] | None) -> list[Any] | None:
+    """The file has [low, high], or such a pair for each bin; a Check takes the lows and highs."""
+    if parts is None:
+        return None
+    if all(len(part) == 1 for part in parts):
+        return [part[0] for part in parts]
+    if any(len(part) != 2 for part in parts):
+        raise InputError("The interval must be [low, high], or a list of such pairs, one a bin.")
+    return [list(ends) for ends in zip(*parts, strict=True)]

@@ -24,7 +24,9 @@ _FEATURES = 2
 _MOST_TRIES = 100
 _MOST_LISTED_COLUMNS = 120
 _WEIGHT = re.compile(r"weight|wgt|^w$|(^|_)sw$", re.IGNORECASE)
-_BOOKKEEPING = re.compile(r"^_|true|^gen|^lhe|^htxs|event|^run|lumi|index|(^|_)id$", re.IGNORECASE)
+_BOOKKEEPING = re.compile(
+    r"^_|true|^gen|^lhe|^htxs|event|^run|lumi|index|(^|_)id$|(?-i:^n[A-Z])", re.IGNORECASE
+)
 _TRACK = re.compile(r"^(mu|e[pm]_|el|l\d|lep|k|pi|h\d|track)", re.IGNORECASE)
 _TRANSVERSE = re.compile(r"(^|_)pt(\d|_|$)", re.IGNORECASE)
 _MOMENTUM_X = re.compile(r"(.*_|)(px)(\d*)", re.IGNORECASE)

@@ -59,8 +59,11 @@ class CsvTable(Table):
         with self._explaining():
             events = self._rows.limit(_ALL_ROWS, offset=1).project(", ".join([*outputs, "true"]))
             for rows in events.to_arrow_reader(BATCH_ROWS):
-                pairs = zip(columns, rows.columns[::2], rows.columns[1::2], strict=False)
-                yield Batch(len(rows), {pair[0]: self._values(*pair, start) for pair in pairs})
+                values = {
+                    column: self._values(column, rows[2 * index], rows[2 * index + 1], start)
+                    for index, column in enumerate(columns)
+                }
+                yield Batch(len(rows), values)
                 start += len(rows)
 
     def _outputs(self, column: Column) -> tuple[str, str]:
@@ -129,34 +132,40 @@ def _rows_of_text(
 
     The header is the first row: as a header, DuckDB would rename one of the columns `p` and `P`.
     """
-    pattern = escape(str(path.absolute()))
-    declared = {"delim": dialect.separator, "skip": dialect.skip_rows}
-    options = {name: value for name, value in declared.items() if value is not None}
+    source = f"{_literal(escape(str(path.absolute())))}, " + _options(
+        header=False, quote='"', escape='"', comment=dialect.comment, encoding=dialect.encoding
+    )
     # With the header's place known, a ragged row is left to the strict read, which names it.
-    options |= {"ignore_errors": "skip" in options, "header": False, "all_varchar": True}
-    options |= {"quote": '"', "escape": '"', "comment": dialect.comment}
-    options |= {"encoding": dialect.encoding}
-    settings = ", ".join(f"{name} = ${name}" for name in options)
-    separator, skipped, width = connection.execute(
-        f"SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv($path, {settings})",
-        {"path": pattern, **options},
+    declared = _options(
+        delim=dialect.separator,
+        skip=dialect.skip_rows,
+        ignore_errors=dialect.skip_rows is not None,
+        all_varchar=True,
+    )
+    separator, skipped, width = connection.sql(
+        f"SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv({source}, {declared})"
     ).fetchall()[0]
     cells = [f"c{index}" for index in range(width)]
-    rows = connection.read_csv(
-        pattern,
+    settled = _options(
+        delim=separator,
+        skip=skipped,
         columns=dict.fromkeys(cells, "VARCHAR"),
-        sep=separator,
-        skiprows=skipped,
-        header=False,
-        quotechar='"',
-        escapechar='"',
-        comment=dialect.comment,
-        encoding=dialect.encoding,
         auto_detect=False,
         hive_partitioning=False,
         allow_quoted_nulls=False,
     )
-    return rows.filter(f"coalesce({', '.join(cells)}) IS NOT NULL"), skipped
+    is_filled = f"coalesce({', '.join(cells)}) IS NOT NULL"
+    return connection.sql(f"FROM read_csv({source}, {settled}) WHERE {is_filled}"), skipped
+
+
+def _options(**options: object) -> str:
+    given = {name: value for name, value in options.items() if value is not None}
+    return ", ".join(f"{name} = {_literal(value)}" for name, value in given.items())
+
+
+def _literal(value: object) -> str:
+    """A value in SQL. A query with bound parameters would run at once, not as a stream."""
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value)
 
 
 def _folded(name: str) -> str:

@@ -1,5 +1,6 @@
 """ROOT files: TTrees and RNTuples."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -37,34 +38,42 @@ class RootTable(Table):
         self._events = directory[self.tree]
         self._is_rntuple = not isinstance(self._events, uproot.TTree)
         self.size = self._events.num_entries
-        self.names = self._events.keys(full_paths=self._is_rntuple)
+        self._locations = _by_shortest_name(self._events.keys())
+        self.names = list(self._locations)
 
     def read(self, columns: Sequence[Column]) -> Iterator[Batch]:
-        names = list(dict.fromkeys(column.name for column in columns))
-        for arrays in self._fields(names) if self._is_rntuple else self._branches(names):
-            yield Batch(len(arrays[names[0]]), {column: arrays[column.name] for column in columns})
+        slices_of = self._field if self._is_rntuple else self._branch
+        for arrays in zip(*(slices_of(column.name) for column in columns), strict=True):
+            yield Batch(len(arrays[0]), dict(zip(columns, arrays, strict=True)))
 
-    def _branches(self, names: list[str]) -> Iterator[dict[str, Values]]:
-        branches = [self._events[name] for name in names]
-        is_flat = all(isinstance(each.interpretation, uproot.AsDtype) for each in branches)
+    def _branch(self, name: str) -> Iterator[Values]:
+        wanted = self._events[self._locations[name]]
+        if wanted.branches:
+            raise self.unusable(name, f"objects, with the members {', '.join(wanted.keys())}")
+        is_flat = isinstance(wanted.interpretation, uproot.AsDtype)
         convert = self.from_numpy if is_flat else self.from_awkward
         # A filter, because uproot would evaluate names that are passed as expressions.
-        for arrays in self._events.iterate(
-            filter_branch=lambda branch: any(branch is each for each in branches),
+        for (array,) in self._events.iterate(
+            filter_branch=lambda branch: branch is wanted,
             step_size=BATCH_ROWS,
             library="np" if is_flat else "ak",
-            how=dict,
+            how=tuple,
         ):
-            yield {
-                name: convert(name, arrays[branch.name])
-                for name, branch in zip(names, branches, strict=True)
-            }
+            yield convert(name, array)
 
-    def _fields(self, names: list[str]) -> Iterator[dict[str, Values]]:
+    def _field(self, name: str) -> Iterator[Values]:
+        field = self._events[name]
         # uproot decodes whole clusters, so a smaller step would decode each many times.
         for cluster in self._events.cluster_summaries:
             start, stop = cluster.num_first_entry, cluster.num_first_entry + cluster.num_entries
-            arrays = (
-                self._events[name].array(entry_start=start, entry_stop=stop) for name in names
-            )
-            yield dict(zip(names, map(self.from_awkward, names, arrays), strict=True))
+            yield self.from_awkward(name, field.array(entry_start=start, entry_stop=stop))
+
+
+def _by_shortest_name(paths: Sequence[str]) -> dict[str, str]:
+    """A member of a split object goes by its own name or, where that is shared, as `muon.px`."""
+    counts = Counter(path.rpartition("/")[2] for path in paths)
+    names = {}
+    for path in paths:
+        own = path.rpartition("/")[2]
+        names[own if counts[own] == 1 else path.replace("/", ".")] = path
+    return names

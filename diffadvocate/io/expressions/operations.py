@@ -69,11 +69,13 @@ def _or(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def is_condition(values: np.ndarray) -> bool:
-    return values.dtype == bool or bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
+    if values.dtype == bool:
+        return True
+    return bool(np.all(np.isnan(numbers(values)) | (values == 0) | (values == 1)))
 
 
 def _invert(values: np.ndarray) -> np.ndarray:
-    if not is_condition(numbers(values)):
+    if not is_condition(values):
         raise InputError("~ negates a condition, not a number. Write ~(x > 0), or x == 0")
     return _not(values)
 
@@ -94,8 +96,9 @@ def _on_bits(operation: np.ufunc, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _logic_or_bits(
     logic: Callable[..., np.ndarray], bits: np.ufunc, a: np.ndarray, b: np.ndarray
 ) -> np.ndarray:
-    a, b = numbers(a), numbers(b)
-    return logic(a, b) if is_condition(a) and is_condition(b) else _on_bits(bits, a, b)
+    if is_condition(a) and is_condition(b):
+        return logic(a, b)
+    return _on_bits(bits, numbers(a), numbers(b))
 
 
 def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
