@@ -9,9 +9,7 @@ from jax import Array
 
 from diffadvocate.physics import FourVector, eta, p, pt
 from diffadvocate.simulation.particles import Scalar
-from diffadvocate.simulation.random import azimuth, normal
-
-DRAWS = 3
+from diffadvocate.simulation.random import Draws
 
 # σ(p)/p in per cent, against p in GeV.
 _RESOLUTION = {
@@ -42,18 +40,28 @@ class Detector:
     scattering: Scalar = 2.1e-3
 
 
-def smear(detector: Detector, track: FourVector, uniforms: Array) -> FourVector:
-    """The track as measured, from `DRAWS` uniform numbers along the first axis."""
+def smear(detector: Detector, momenta: Array, draws: Draws) -> Array:
+    """Momenta with axes (xyz, track, event), as measured."""
+    track = _massless(momenta)
+    along_x, along_y, along_track = draws.normal(momenta.size // momenta.shape[-1]).reshape(
+        momenta.shape
+    )
     momentum = p(track)
     variance = detector.slope_resolution**2 + (detector.scattering / momentum) ** 2
-    # Box–Muller: a Gaussian in both slopes is one radius and one azimuth.
-    kick = track.pz * jnp.sqrt(jnp.maximum(-2 * jnp.log(uniforms[0]) * variance, 1e-30))
-    cos, sin = azimuth(uniforms[1])
-    deflected = FourVector(track.px + kick * cos, track.py + kick * sin, track.pz, track.mass)
+    kick = track.pz * jnp.sqrt(variance + 1e-30)
+    deflected = FourVector(
+        track.px + kick * along_x, track.py + kick * along_y, track.pz, track.mass
+    )
 
-    error = detector.momentum_smearing * _resolution(momentum) * normal(uniforms[2])
-    factor = detector.momentum_scale * (1 + error) * momentum / p(deflected)
-    return FourVector(factor * deflected.px, factor * deflected.py, factor * track.pz, track.mass)
+    error = detector.momentum_smearing * _resolution(momentum) * along_track
+    measured = detector.momentum_scale * (1 + error) * momentum
+    # XLA computes a root once, where it would repeat a product for each component.
+    factor = jnp.sqrt(measured**2 / (deflected.px**2 + deflected.py**2 + deflected.pz**2))
+    return factor * jnp.stack([deflected.px, deflected.py, deflected.pz])
+
+
+def _massless(momenta: Array) -> FourVector:
+    return FourVector(momenta[0], momenta[1], momenta[2], jnp.zeros(()))
 
 
 def _resolution(momentum: Array) -> Array:
@@ -64,7 +72,8 @@ def _resolution(momentum: Array) -> Array:
     return percent / 100
 
 
-def passes(detector: Detector, track: FourVector) -> Array:
+def passes(detector: Detector, momenta: Array) -> Array:
+    track = _massless(momenta)
     transverse = pt(track)
     return (
         (transverse > detector.min_pt)
@@ -73,8 +82,9 @@ def passes(detector: Detector, track: FourVector) -> Array:
     )
 
 
-def efficiency(detector: Detector, track: FourVector, softness: Scalar) -> Array:
+def efficiency(detector: Detector, momenta: Array, softness: Scalar) -> Array:
     """`passes`, with each edge a sigmoid of scale `softness` in η, and half that in pT/GeV."""
+    track = _massless(momenta)
     pseudorapidity = eta(track)
     return (
         jax.nn.sigmoid(2 * (pt(track) - detector.min_pt) / softness)

@@ -1,22 +1,25 @@
 """The three ways to make events: selected and unweighted, weighted, and bare."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from diffadvocate.errors import InputError
 from diffadvocate.physics import FourVector
 from diffadvocate.simulation import detector as detection
-from diffadvocate.simulation import phase_space, random
-from diffadvocate.simulation import production as producing
+from diffadvocate.simulation import phase_space
 from diffadvocate.simulation.detector import Detector
 from diffadvocate.simulation.events import MIN_EFFICIENCY, Events, Status
+from diffadvocate.simulation.fusion import computed_once
 from diffadvocate.simulation.particles import Particle, Scalar
-from diffadvocate.simulation.production import Production, b_production
+from diffadvocate.simulation.production import Production, b_production, produce
+from diffadvocate.simulation.random import Draws
 from diffadvocate.simulation.validation import (
     Bound,
     check_chain,
@@ -47,7 +50,7 @@ def simulate(
     Bad arguments, and cuts that keep next to nothing, raise an `InputError`. Under `jit` and
     `vmap` they set the status instead. For gradients, see `simulate_weighted`.
     """
-    setup = _prepare(key, decay, production, detector)
+    setup = _prepare(key, decay, production, detector, *setup_bounds(production, detector))
     return _checked(_selected(setup, check_size(n), radiation))
 
 
@@ -69,7 +72,8 @@ def simulate_weighted(
 
     >>> slope = jax.grad(lambda mass: simulate_weighted(key, b_to_k_v(mass), 10**6).acceptance)
     """
-    setup = _prepare(key, decay, production, detector, Bound("softness", softness, 0.0))
+    bounds = *setup_bounds(production, detector), Bound("softness", softness, 0.0)
+    setup = _prepare(key, decay, production, detector, *bounds)
     return _checked(_weighted(setup, check_size(n), radiation, softness))
 
 
@@ -96,17 +100,15 @@ def _prepare(
     detector: Detector | None = None,
     *bounds: Bound,
 ) -> _Setup:
-    if jnp.shape(key) == () and not jax.dtypes.issubdtype(
-        getattr(key, "dtype", int), jax.dtypes.prng_key
-    ):
+    if not hasattr(key, "dtype"):
         raise InputError(f"{key!r} is no random key. Make one with jax.random.key(seed).")
     check_chain(decay)
-    if production is not None and detector is not None:
-        bounds += tuple(setup_bounds(production, detector))
     valid = require(*decay_bounds(decay), *bounds)
     # One type for every number, or 3, 3.0 and an array's 3.0 would each compile anew.
-    numbers = jax.tree.map(lambda x: jnp.asarray(x, float), (decay, production, detector))
-    return _Setup(key, *numbers, jnp.asarray(valid, bool))
+    decay, production, detector = jax.tree.map(
+        lambda x: jnp.asarray(x, float), (decay, production, detector)
+    )
+    return _Setup(key, decay, production, detector, jnp.asarray(valid, bool))
 
 
 def _checked(events: Events) -> Events:
@@ -115,44 +117,35 @@ def _checked(events: Events) -> Events:
 
 def _batch_size() -> int:
     """A CPU is fastest while a batch stays in its cache; an accelerator needs far more."""
-    return 2048 if jax.default_backend() == "cpu" else 2**17
+    return 4096 if jax.default_backend() == "cpu" else 2**16
 
 
-class _Batch(NamedTuple):
-    """Candidates before the cuts. The axes of `tracks` are the final state and the events."""
-
-    tracks: FourVector
-    weights: Array
-    spare_uniform: Array
-
-
-def _candidates(setup: _Setup, index: Array, radiation: bool) -> _Batch:
-    decay, size = setup.decay, _batch_size()
-    final_state = decay.final_state
-    smearing = 0 if setup.detector is None else detection.DRAWS * len(final_state)
-    rows = smearing + phase_space.draws(decay, radiation) + bool(phase_space.free_masses(decay))
-    rows += 0 if setup.production is None else producing.DRAWS
-    table = random.uniforms(random.key_words(setup.key), index, rows, size)
-    uniforms = iter(table[smearing:])
-
-    mass, line_weight = phase_space.parent_mass(decay, uniforms)
-    if setup.production is None:
-        parent = FourVector(jnp.zeros(()), jnp.zeros(()), jnp.zeros(()), mass)
-    else:
-        parent = producing.produce(setup.production, mass, uniforms)
-    final, weights = phase_space.cascade(decay, parent, radiation, uniforms)
-    # Each inner mass cancels between its dm² and its own phase space; the parent's is left.
-    weights = jnp.broadcast_to(weights * line_weight, size)
-
-    tracks = jax.tree.map(
-        lambda *rows: jnp.stack(rows).reshape(len(rows), -1),
-        *(final[member.label] for member in final_state),
+def _candidates(
+    setup: _Setup, batch: Array, size: int, radiation: bool
+) -> tuple[Array, Array, Draws]:
+    """Events before the cuts: momenta with axes (xyz, final particle, event), and weights."""
+    decay, production, detector = setup.decay, setup.production, setup.detector
+    steps, free = len(decay.final_state) - 1, phase_space.free_masses(decay)
+    produced = production is not None
+    draws = Draws(
+        setup.key,
+        batch,
+        size,
+        # The last one is left for the caller, to unweight with.
+        uniforms=2 * produced + free + steps * (1 + radiation) + bool(free),
+        azimuths=produced + steps,
+        normals=0 if detector is None else 3 * (steps + 1),
     )
-    if setup.detector is not None:
-        noise = table[:smearing].reshape(detection.DRAWS, len(final_state), size)
-        smeared = detection.smear(setup.detector, tracks, noise)
-        tracks = jax.tree.map(functools.partial(_where_visible, decay), smeared, tracks)
-    return _Batch(tracks, weights, table[-1])
+    chain = phase_space.draw_chain(decay, draws)
+    parent = jnp.zeros((3, size)) if production is None else produce(production, draws)
+    bodies = phase_space.cascade(chain, parent, radiation, draws)
+    true = jnp.stack([bodies[chain.final[member.label]] for member in decay.final_state], axis=1)
+
+    def measured(detector: Detector) -> Array:
+        return _where_visible(decay, detection.smear(detector, true, draws), true)
+
+    momenta = true if detector is None else computed_once(lambda: measured(detector), batch)
+    return momenta, jnp.broadcast_to(chain.weights, size), draws
 
 
 def _where_visible(decay: Particle, visible: Array, invisible: Array | bool | float) -> Array:
@@ -165,44 +158,49 @@ def _where_visible(decay: Particle, visible: Array, invisible: Array | bool | fl
 
 
 def _events(
-    decay: Particle, momenta: Array, weights: Array, acceptance: Array, status: Array
+    decay: Particle, momenta: Any, weights: Array, acceptance: Array, status: Array
 ) -> Events:
-    """Name the `momenta`, whose axes are the final state, xyz and the events."""
-    poison = jnp.where(status == Status.OK, 1.0, jnp.nan)
+    """Name the `momenta`, which are indexed by final particle, xyz and event."""
     tracks = {
-        member.label: FourVector(
-            *(poison * row for row in momentum), jnp.full_like(weights, member.mass)
-        )
-        for member, momentum in zip(decay.final_state, momenta, strict=True)
+        member.label: FourVector(px, py, pz, jnp.full_like(weights, member.mass))
+        for member, (px, py, pz) in zip(decay.final_state, momenta, strict=True)
     }
-    return Events(tracks, poison * weights, poison * acceptance, status)
+    return Events(tracks, weights, acceptance, status)
+
+
+def _nan_unless(ok: Array, values: Array) -> Array:
+    """A failure must not look like a result. As a product, it spoils gradients too."""
+    return values * jnp.where(ok, 1.0, jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _weighted(setup: _Setup, n: int, radiation: bool, softness: Scalar | None) -> Events:
-    @jax.checkpoint  # A gradient would otherwise keep kilobytes for each event.
-    def batch(index: Array) -> Any:
-        tracks, weights, _ = _candidates(setup, index, radiation)
-        kept = weights
-        if setup.detector is not None and softness is not None:
-            efficiency = detection.efficiency(setup.detector, tracks, softness)
-            kept *= _where_visible(setup.decay, efficiency, 1.0).prod(axis=0)
-        return (
-            [list(rows) for rows in zip(tracks.px, tracks.py, tracks.pz, strict=True)],
-            weights,
-            kept,
-        )
+    fewest = -(-n // _batch_size())
+    # Batches that divide n leave nothing to trim, which saves a copy of the whole sample.
+    batches = next((count for count in range(fewest, 2 * fewest) if n % count == 0), fewest)
 
-    batches = lax.map(batch, jnp.arange(-(-n // _batch_size())))
-    momenta, produced, kept = jax.tree.map(lambda rows: rows.reshape(-1)[:n], batches)
-    weights = kept / produced.mean()
+    @jax.checkpoint  # A gradient would otherwise keep every intermediate of every event.
+    def make(batch: Array) -> Any:
+        momenta, produced, _ = _candidates(setup, batch, -(-n // batches), radiation)
+        kept = produced
+        if setup.detector is not None and softness is not None:
+            efficiency = detection.efficiency(setup.detector, momenta, softness)
+            kept *= math.prod(_where_visible(setup.decay, efficiency, 1.0))
+        by_track = _nan_unless(setup.valid, momenta).swapaxes(0, 1)
+        return [list(track) for track in by_track], kept, produced
+
+    made = lax.map(make, jnp.arange(batches))
+    momenta, kept, produced = jax.tree.map(lambda rows: rows.reshape(-1)[:n], made)
+    if setup.detector is None and not phase_space.free_masses(setup.decay):
+        kept = produced = jnp.ones(n)  # As they are all equal, XLA may drop them from the loop.
+    weights = kept / _nan_unless(setup.valid, produced.mean())
     status = jnp.where(setup.valid, Status.OK, Status.BAD_PARAMETERS)
     return _events(setup.decay, momenta, weights, weights.mean(), status)
 
 
 class _Harvest(NamedTuple):
     momenta: Array
-    count: Array
+    filled: Array
     batches: Array
     produced: Array
     accepted: Array
@@ -213,57 +211,71 @@ class _Harvest(NamedTuple):
 def _selected(setup: _Setup, n: int, radiation: bool) -> Events:
     # A vmapped loop would copy every sample's whole output at each turn, and leave the cache.
     run = jax.custom_batching.sequential_vmap(lambda setup: _select(setup, n, radiation))
-    return _refusing_gradients(run)(setup)
+    momenta, acceptance, status = _refusing_gradients(run)(setup)
+    results = momenta[..., :n].swapaxes(0, 1), jnp.ones(n), acceptance
+    momenta, weights, acceptance = (_nan_unless(status == Status.OK, part) for part in results)
+    return _events(setup.decay, momenta, weights, acceptance, status)
 
 
-def _select(setup: _Setup, n: int, radiation: bool) -> Events:
+def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array]:
     decay, detector, size = setup.decay, setup.detector, _batch_size()
     assert detector is not None
+    # Moving a whole batch would cost more than the usual cuts keep. Events are independent, so
+    # dropping any beyond the quota biases nothing.
+    quota = size * 3 // 8
 
     def worth_going_on(harvest: _Harvest) -> Array:
         # The grace of 20 events keeps an unlucky start from ending a viable run.
-        viable = harvest.count + 20 > harvest.batches * (size * MIN_EFFICIENCY)
-        return setup.valid & viable & (harvest.count < n)
+        viable = harvest.filled + 20 > harvest.batches * (size * MIN_EFFICIENCY)
+        return setup.valid & viable & (harvest.filled < n)
 
     def add_batch(harvest: _Harvest) -> _Harvest:
-        tracks, weights, uniform = _candidates(setup, harvest.batches, radiation)
-        keep = passed = _where_visible(decay, detection.passes(detector, tracks), True).all(axis=0)
+        momenta, weights, draws = _candidates(setup, harvest.batches, size, radiation)
+        keep = passed = _where_visible(decay, detection.passes(detector, momenta), True).all(axis=0)
         # The largest weight so far stands in for a bound that has no closed form. That
         # undersamples only the one-in-all-candidates-so-far share of phase space above it.
         max_weight = jnp.maximum(harvest.max_weight, weights.max())
         if phase_space.free_masses(decay):
-            keep &= uniform * max_weight < weights
+            keep &= draws.uniform(1)[0] * max_weight < weights
         rank = _running_count(keep)
-        slots = jnp.where(keep, harvest.count + rank - 1, n)
-        rows = tracks.momentum.swapaxes(0, 1)
+        # The others go to one spare slot: to drop them would take a branch that is hard to predict.
+        slots = jnp.where(keep, jnp.minimum(rank - 1, quota), quota)
+        kept = jnp.zeros(quota + 1, jnp.int32).at[slots].set(jnp.arange(size, dtype=jnp.int32))[:-1]
+        # Whatever lies beyond the last kept event is overwritten by the next batch.
+        packed = momenta.at[:, :, kept].get(mode="promise_in_bounds")
         return _Harvest(
-            momenta=harvest.momenta.at[slots].set(rows, mode="drop"),
-            count=harvest.count + rank[-1],
+            momenta=lax.dynamic_update_slice_in_dim(harvest.momenta, packed, harvest.filled, 2),
+            filled=harvest.filled + jnp.minimum(rank[-1], quota),
             batches=harvest.batches + 1,
-            produced=harvest.produced + weights.sum(),
-            accepted=harvest.accepted + jnp.where(passed, weights, 0.0).sum(),
+            produced=harvest.produced + weights,
+            accepted=harvest.accepted + jnp.where(passed, weights, 0.0),
             max_weight=max_weight,
         )
 
     none, zero = jnp.zeros((), jnp.int32), jnp.zeros(())
-    empty = _Harvest(jnp.zeros((n, len(decay.final_state), 3)), none, none, zero, zero, zero)
+    empty = _Harvest(
+        jnp.zeros((3, len(decay.final_state), n + quota)),
+        none,
+        none,
+        jnp.zeros(size),
+        jnp.zeros(size),
+        zero,
+    )
     harvest = lax.while_loop(worth_going_on, add_batch, empty)
-    status = jnp.where(harvest.count < n, Status.TOO_FEW_SELECTED, Status.OK)
+    status = jnp.where(harvest.filled < n, Status.TOO_FEW_SELECTED, Status.OK)
     status = jnp.where(setup.valid, status, Status.BAD_PARAMETERS)
-    momenta = jnp.moveaxis(harvest.momenta, 0, -1)
-    return _events(decay, momenta, jnp.ones(n), harvest.accepted / harvest.produced, status)
+    return harvest.momenta, harvest.accepted.sum() / harvest.produced.sum(), status
 
 
 def _running_count(flags: Array) -> Array:
-    """`cumsum`, from bit counts within words of 32 flags; on a CPU it is several times faster."""
-    bits = jnp.arange(32, dtype=jnp.uint32)
-    words = (flags.reshape(-1, 32).astype(jnp.uint32) << bits).sum(axis=1, dtype=jnp.uint32)
-    within = lax.population_count(words[:, None] << (31 - bits)).astype(jnp.int32)
-    totals = lax.population_count(words).astype(jnp.int32)
-    return (within + (jnp.cumsum(totals) - totals)[:, None]).reshape(-1)
+    """`cumsum` as two products with triangular matrices, which on a CPU is several times faster."""
+    rows = flags.reshape(-1, 32).astype(jnp.float32)
+    within = rows @ np.tri(32, dtype=np.float32).T
+    before = np.tri(len(rows), k=-1, dtype=np.float32) @ within[:, -1]
+    return (within + before[:, None]).astype(jnp.int32).reshape(-1)
 
 
-def _refusing_gradients(function: Callable[[_Setup], Events]) -> Callable[[_Setup], Events]:
+def _refusing_gradients(function: Callable[[_Setup], Any]) -> Callable[[_Setup], Any]:
     def refuse(*_: Any) -> NoReturn:
         raise InputError(
             "simulate has no gradient, since one would miss the events that cross its cuts. "

@@ -39,7 +39,7 @@ def draw_mass(particle: Particle, ceiling: Scalar, uniform: Array) -> tuple[Arra
     offset = half_width * jnp.tan(low + (high - low) * uniform)
     mass = pole + offset
 
-    barrier, width = 1.0, particle.width
+    barrier, width = jnp.ones(()), particle.width
     if len(particle.daughters) == 2 and all(d.width is None for d in particle.daughters):
         masses = [daughter.mass for daughter in particle.daughters]
         momentum, at_pole = breakup_momentum(mass, *masses), breakup_momentum(pole, *masses)

@@ -60,6 +60,7 @@ def particle(
     mass: Scalar | None = None,
     width: Scalar | None = None,
     label: str | None = None,
+    charge: int | None = None,
     orbital: int | None = None,
     visible: bool | None = None,
 ) -> Particle:
@@ -77,9 +78,9 @@ def particle(
     if entry is None:
         if mass is None:
             raise unknown_name("particle", name, _table())
-        charge, neutrino = sum(member.charge for member in members), False
+        usual_charge, neutrino = sum(member.charge for member in members), False
     else:
-        charge, neutrino = round(entry.charge), abs(entry.pdgid) in (12, 14, 16)
+        usual_charge, neutrino = round(entry.charge), abs(entry.pdgid) in (12, 14, 16)
         if mass is None:
             if entry.mass is None and not neutrino:
                 raise InputError(f"The mass of {name} is not tabulated: give one.")
@@ -95,7 +96,7 @@ def particle(
         mass=mass,
         daughters=members,
         width=width,
-        charge=charge,
+        charge=usual_charge if charge is None else charge,
         orbital=orbital,
         visible=not neutrino if visible is None else visible,
     )
@@ -107,6 +108,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
     "mass": ((float, int), "a number in GeV"),
     "width": ((float, int), "a number in GeV"),
     "label": ((str,), "a string"),
+    "charge": ((int,), "an integer"),
     "orbital": ((int,), "an integer"),
     "visible": ((bool,), "true or false"),
 }

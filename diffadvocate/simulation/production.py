@@ -1,7 +1,6 @@
 """The momentum with which the parent is produced."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import jax
@@ -9,11 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from diffadvocate.errors import InputError
-from diffadvocate.physics import FourVector
 from diffadvocate.simulation.particles import Scalar
-from diffadvocate.simulation.random import azimuth
-
-DRAWS = 3
+from diffadvocate.simulation.random import Draws
 
 
 @jax.tree_util.register_dataclass
@@ -55,20 +51,17 @@ def b_production(energy: float) -> Production:
     )
 
 
-def produce(production: Production, mass: Array, uniforms: Iterator[Array]) -> FourVector:
-    """Parents of this mass, by inverting each distribution function on `DRAWS` rows."""
+def produce(production: Production, draws: Draws) -> Array:
+    """Momenta with axes (xyz, event), by inverting each distribution function."""
+    (for_pt, for_eta), ((cos,), (sin,)) = draws.uniform(2), draws.azimuth(1)
     scale, rise, tail = production.pt_scale, production.pt_rise, production.pt_tail
     below_max = 1 - (1 + (production.max_pt / scale) ** rise) ** -tail
     # A power of an array is several times slower than its exp and log.
-    reduced = jnp.expm1(jnp.log1p(-below_max * next(uniforms)) / -tail)
+    reduced = jnp.maximum(jnp.exp(jnp.log(1 - below_max * for_pt) / -tail) - 1, 1e-8)
     pt = scale * jnp.exp(jnp.log(reduced) / rise)
 
     spread = math.sqrt(2) * production.eta_width
     low = lax.erf((production.min_eta - production.eta_mean) / spread)
     high = lax.erf((production.max_eta - production.eta_mean) / spread)
-    exp_eta = jnp.exp(
-        production.eta_mean + spread * lax.erf_inv(low + (high - low) * next(uniforms))
-    )
-
-    cos, sin = azimuth(next(uniforms))
-    return FourVector(pt * cos, pt * sin, pt * (exp_eta - 1 / exp_eta) / 2, mass)
+    exp_eta = jnp.exp(production.eta_mean + spread * lax.erf_inv(low + (high - low) * for_eta))
+    return pt * jnp.stack([cos, sin, (exp_eta - 1) * (exp_eta + 1) / (2 * exp_eta)])

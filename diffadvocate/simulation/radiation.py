@@ -6,43 +6,43 @@ is summed to all orders and given to one photon, which flies along a charged dau
 """
 
 import math
-from collections.abc import Iterator
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffadvocate.physics import breakup_momentum
+from diffadvocate.simulation.random import Draws
 
 FINE_STRUCTURE = 1 / 137.036
-DRAWS = 2
 
 
-def photon_momentum(
-    mass: Array, masses: tuple[Array, Array], charges: tuple[int, int], uniforms: Iterator[Array]
-) -> Array:
-    """The photon's momentum along the first daughter, in the parent's rest frame."""
-    momentum = breakup_momentum(mass, *masses)
+def photon_momentum(mass: Array, masses: Array, charges: np.ndarray, draws: Draws) -> Array:
+    """The photon's momentum along the first daughter, in the parent's rest frame.
+
+    Each row of `mass` is a decay; `masses` and `charges` have its two daughters on a first axis.
+    """
     # A neutral daughter, which may be massless, drops out whatever its rapidity.
-    first, second = (
-        jnp.arcsinh(momentum / daughter) if charge else jnp.ones(())
-        for daughter, charge in zip(masses, charges, strict=True)
+    speed = breakup_momentum(mass, *masses) / jnp.where(charges == 0, 1.0, masses)
+    first, second = jnp.log(speed + jnp.sqrt(1 + speed**2))
+    # artanh(β)/β − 1, for each pair of the three charges at relative velocity β.
+    rapidities = jnp.maximum(jnp.stack([first, second, first + second]), 1e-2)
+    dipoles = rapidities / jnp.tanh(rapidities) - 1
+    strengths = np.stack([*(charges.sum(axis=0) * charges), -charges.prod(axis=0)])
+    exponent = 2 * FINE_STRUCTURE / math.pi * (strengths * dipoles).sum(axis=0)
+
+    # One number picks the daughter; its place within that daughter's share is uniform again.
+    shares = charges**2 * dipoles[:2] + 1e-12
+    split, uniform = shares[0] / (shares[0] + shares[1]), draws.uniform(len(mass))
+    # Photons harden away from the split, so moving it changes none by a jump.
+    along_first = uniform < split
+    place = jnp.where(along_first, split - uniform, uniform - split) / jnp.where(
+        along_first, split, 1 - split
     )
-    own_first, own_second = _dipole(first), _dipole(second)
-    dipoles = sum(charges) * (charges[0] * own_first + charges[1] * own_second)
-    dipoles -= charges[0] * charges[1] * _dipole(first + second)
-    exponent = jnp.maximum(2 * FINE_STRUCTURE / math.pi * dipoles, 1e-9)
 
     # The spectrum in x = ω/ω_max is b/(x(1 + x)): within 7% of a lepton's splitting function
     # b(1 + (1 − x)²)/2x, and with a distribution function, (2x/(1 + x))^b, that inverts.
-    root = jnp.exp(jnp.log(next(uniforms)) / exponent)
+    root = jnp.exp(jnp.log(jnp.maximum(place, 1e-9)) / jnp.maximum(exponent, 1e-9))
     threshold = masses[0] + masses[1]
-    energy = root / (2 - root) * ((mass - threshold) * (mass + threshold) / (2 * mass))
-
-    shares = charges[0] ** 2 * own_first, charges[1] ** 2 * own_second
-    return jnp.where(next(uniforms) * (shares[0] + shares[1]) < shares[0], energy, -energy)
-
-
-def _dipole(rapidity: Array) -> Array:
-    """artanh(β)/β − 1, for two charges of relative velocity β = tanh(rapidity)."""
-    rapidity = jnp.maximum(rapidity, 1e-2)
-    return rapidity / jnp.tanh(rapidity) - 1
+    highest = (mass - threshold) * (mass + threshold) / (2 * mass)
+    return jnp.where(along_first, highest, -highest) * root / (2 - root)

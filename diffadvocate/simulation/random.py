@@ -1,16 +1,19 @@
 """Random numbers for whole batches of events.
 
-The generator is JAX's own, Threefry-2x32 with 20 rounds (Salmon et al., SC11), bit for bit.
-On a CPU `jax.random` runs the rounds as a loop over memory and discards half of the bits, which
-would cost more than all the physics. Written out, they compile to one vectorised pass.
+The generator is JAX's own, Threefry-2x32, at the 13 rounds with which it passes the BigCrush tests
+(Salmon et al., SC11). On a CPU `jax.random` runs 20 rounds as a loop over memory and discards half
+of the bits, which would cost more than all the physics. Written out, they are one vectorised pass.
 """
 
 import math
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from diffadvocate.simulation.fusion import computed_once
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
@@ -22,11 +25,11 @@ def key_words(key: Array) -> Array:
     return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
 
 
-def threefry(words: Array, left: Array, right: Array) -> tuple[Array, Array]:
+def threefry(words: Array, left: Array, right: Array, rounds: int = 13) -> tuple[Array, Array]:
     """Two random 32-bit words for each counter (left, right)."""
     schedule = (words[0], words[1], words[0] ^ words[1] ^ _PARITY)
     left, right = left + schedule[0], right + schedule[1]
-    for step in range(20):
+    for step in range(rounds):
         rotation = np.uint32(_ROTATIONS[step % 8])
         left = left + right
         right = left ^ ((right << rotation) | (right >> (32 - rotation)))
@@ -37,34 +40,75 @@ def threefry(words: Array, left: Array, right: Array) -> tuple[Array, Array]:
     return left, right
 
 
-def uniforms(words: Array, batch: Array, rows: int, size: int) -> Array:
-    """`rows` × `size` numbers strictly between 0 and 1, other ones for every `batch`."""
-    pairs = (rows + 1) // 2
-    position = jnp.arange(pairs * size, dtype=jnp.uint32).reshape(pairs, size)
-    halves = threefry(words, batch.astype(jnp.uint32), position)
-    # XLA gives a CPU kernel one output, so as two arrays the words would each be computed apart.
-    both = lax.optimization_barrier(lax.complex(*map(_unit_interval, halves)))
-    return jnp.concatenate([both.real, both.imag])[:rows].astype(float)
+class Draws:
+    """The random numbers of one batch of events, made at once and handed out row by row.
+
+    Every `batch` has its own. The keywords say how many rows of each kind to make.
+    """
+
+    def __init__(
+        self, key: Array, batch: Array, size: int, *, uniforms: int, azimuths: int, normals: int = 0
+    ) -> None:
+        self.batch = batch
+        # Box–Muller makes two Gaussians of a uniform number and an azimuth.
+        uniforms, azimuths = uniforms + _pairs(normals), azimuths + _pairs(normals)
+        rows = _pairs(uniforms + azimuths)
+        counter = key_words(key), batch.astype(jnp.uint32)
+
+        # The real and imaginary parts of a complex array are two outputs of one kernel.
+        def numbers() -> Array:
+            position = jnp.arange(rows * size, dtype=jnp.uint32).reshape(rows, size)
+            return lax.complex(*map(_unit_interval, threefry(*counter, position)))
+
+        pairs = computed_once(numbers, batch)
+        table = jnp.concatenate([pairs.real, pairs.imag]).astype(float)
+        self._uniforms = _Rows(table, start=azimuths)
+        self._azimuths = _Rows(
+            computed_once(lambda: lax.complex(*azimuth(table[:azimuths])), batch)
+        )
+
+    def uniform(self, rows: int) -> Array:
+        """Numbers strictly between 0 and 1."""
+        return self._uniforms.take(rows)
+
+    def azimuth(self, rows: int) -> tuple[Array, Array]:
+        """The cosines and sines of uniform angles."""
+        taken = self._azimuths.take(rows)
+        return taken.real, taken.imag
+
+    def normal(self, rows: int) -> Array:
+        radius = jnp.sqrt(-2 * jnp.log(self.uniform(_pairs(rows))))
+        return jnp.concatenate([radius * part for part in self.azimuth(_pairs(rows))])[:rows]
+
+
+@dataclass
+class _Rows:
+    table: Array
+    start: int = 0
+
+    def take(self, count: int) -> Array:
+        self.start += count
+        # Unlike indexing, this fails if more rows are taken than were made.
+        return lax.slice_in_dim(self.table, self.start - count, self.start)
+
+
+def _pairs(count: int) -> int:
+    return (count + 1) // 2
 
 
 def _unit_interval(bits: Array) -> Array:
     return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def normal(uniform: Array) -> Array:
-    return math.sqrt(2) * lax.erf_inv(2 * uniform - 1)
-
-
 def azimuth(uniform: Array) -> tuple[Array, Array]:
     """The cosine and sine of 2π(uniform − ½).
 
-    Taylor series of the half angle reach float32's precision, and unlike XLA's sine they vectorise.
+    XLA's sine does not vectorise. Six levels of Lambert's continued fraction for the tangent of
+    the half angle give the angle to float32's precision, and a unit vector to any.
     """
     half = math.pi * (uniform - 0.5)
     square = half * half
-    cos = sin = 1.0
-    for order in range(12, 0, -2):
-        cos = 1 - cos * square * (1 / (order * (order - 1)))
-        sin = 1 - sin * square * (1 / (order * (order + 1)))
-    sin_half, norm = sin * half, 1 / (cos * cos + sin * sin * square)
-    return (cos * cos - sin_half * sin_half) * norm, 2 * cos * sin_half * norm
+    rise = half * (10395 - square * (1260 - 21 * square))
+    run = 10395 - square * (4725 - square * (210 - square))
+    norm = 1 / (run * run + rise * rise)
+    return (run - rise) * (run + rise) * norm, 2 * run * rise * norm

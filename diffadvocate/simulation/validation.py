@@ -77,6 +77,8 @@ def decay_bounds(decay: Particle) -> Iterator[Bound]:
 def setup_bounds(production: Production, detector: Detector) -> Iterator[Bound]:
     if not isinstance(production, Production):
         raise InputError(f"{production!r} is no Production. Make one with b_production(energy).")
+    if not isinstance(detector, Detector):
+        raise InputError(f"{detector!r} is no Detector. Make one with Detector(min_pt=...).")
     for part in (production, detector):
         owner = f"{type(part).__name__}."
         for field in dataclasses.fields(part):
@@ -92,7 +94,7 @@ def setup_bounds(production: Production, detector: Detector) -> Iterator[Bound]:
 
 def require(*bounds: Bound) -> Any:
     """Raise for a bound that is known to be broken; return whether the traced ones hold."""
-    valid = True
+    valid: Any = True
     for name, value, floor, floor_name, strict in bounds:
         if isinstance(value, str) or value is None or getattr(value, "shape", ()) != ():
             raise InputError(f"{name} must be one number, not {value!r}. For several, use vmap.")
