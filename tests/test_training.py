@@ -42,7 +42,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
         if done == 10:
             raise KeyboardInterrupt
 
-    settings = {"steps": 20, "block": 5, "refresh": refresh}
+    settings = {"steps": 20, "block": 5, "refresh": refresh, "keep": 3}
     whole = train(decay, jnp.float32(1), **settings)
     file = tmp_path / "checkpoint"
     with pytest.raises(KeyboardInterrupt):

@@ -9,12 +9,14 @@ import numpy as np
 class Certificate:
     """Multipliers for the program
 
-        minimise cost·w  with  rows @ w ≤ bounds,  |w[heads] − w[tails]| ≤ steps,  low ≤ w ≤ high,
+        minimise  cost·w + constant
+        with      rows @ w ≤ bounds,  |w[heads] − w[tails]| ≤ steps,  low ≤ w ≤ high,
 
     where w holds the maps' values at the knots.
     """
 
     cost: np.ndarray
+    constant: float
     rows: np.ndarray
     bounds: np.ndarray
     heads: np.ndarray
@@ -26,10 +28,10 @@ class Certificate:
     flows: np.ndarray
 
     def lower_bound(self) -> float:
-        """A value that cost·w cannot go under. Weak duality: it needs no solver, and no trust."""
+        """A value that the minimum cannot lie under, by weak duality: it needs no solver."""
         multipliers, size = np.maximum(self.multipliers, 0), len(self.cost)
         reduced = self.cost + multipliers @ self.rows
         reduced = reduced + np.bincount(self.heads, self.flows, size)
         reduced = reduced - np.bincount(self.tails, self.flows, size)
-        at_best_end = np.minimum(reduced * self.low, reduced * self.high).sum()
+        at_best_end = self.constant + np.minimum(reduced * self.low, reduced * self.high).sum()
         return float(at_best_end - multipliers @ self.bounds - np.abs(self.flows) @ self.steps)

@@ -1,6 +1,7 @@
 """The one training loop: a pure step, scanned in blocks, with host work between the blocks."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,8 @@ class Training(NamedTuple, Generic[State]):
     """The step's metrics, with the steps along the first axis."""
     scores: list[float]
     """The validation score after each block."""
+    recent: list[State]
+    """The states after the last `keep` blocks, oldest first."""
 
 
 @partial(jax.jit, static_argnames=("step", "length", "batched"))
@@ -49,6 +52,7 @@ def train(
     refresh: Callable[[State, int], Any] | None = None,
     validate: Callable[[State], float] | None = None,
     patience: int | None = None,
+    keep: int = 0,
     checkpoint: Path | str | None = None,
     progress: Progress | None = None,
     label: str = "training",
@@ -64,6 +68,7 @@ def train(
         refresh: gives each block its `data`, from the state and the number of steps done.
         validate: scores the state after each block; lower is better.
         patience: stop after this many blocks without a better score.
+        keep: how many of the last blocks' states to return, for averaging or mixing.
         checkpoint: a file, replaced after each block. The same call resumes from it.
 
     >>> descend = lambda x, _: (x - 0.2 * x, x**2)
@@ -74,19 +79,18 @@ def train(
         raise InputError(f"steps and block must be at least 1, not {steps} and {block}.")
     if refresh is not None:
         data = refresh(state, 0)
-    done, best = 0, state
+    done, best, recent = 0, state, [state] * min(keep, math.ceil(steps / block))
     history: list[Any] = []
     scores: list[float] = []
     if checkpoint is not None:
         checkpoint = Path(checkpoint)
-        run = _fingerprint((state, data, steps, block))
+        run = _fingerprint((state, data, steps, block, keep))
         if checkpoint.exists():
             metrics = jax.eval_shape(
                 partial(run_block, step, length=1, batched=batched), state, data
             )
-            done, scores, (state, best, past) = _restore(
-                checkpoint, run, (state, state, metrics[1])
-            )
+            template = (state, best, recent, metrics[1])
+            done, scores, (state, best, recent, past) = _restore(checkpoint, run, template)
             history = [past]
     while done < steps and not _stalled(scores, patience):
         if refresh is not None and done:
@@ -94,16 +98,17 @@ def train(
         length = min(block, steps - done)
         state, metrics = jax.block_until_ready(run_block(step, state, data, length, batched))
         history.append(metrics)
+        recent = [*recent, state][1:]
         done += length
         if validate is not None:
             scores.append(float(np.nan_to_num(validate(state), nan=np.inf)))
         if validate is None or np.argmin(scores) == len(scores) - 1:
             best = state
         if checkpoint is not None:
-            _save(checkpoint, run, done, scores, (state, best, _joined(history)))
+            _save(checkpoint, run, done, scores, (state, best, recent, _joined(history)))
         if progress is not None:
             progress(label, done, steps)
-    return Training(best, _joined(history), scores)
+    return Training(best, _joined(history), scores, recent)
 
 
 def _stalled(scores: list[float], patience: int | None) -> bool:

@@ -114,7 +114,10 @@ class Readout:
 
     def is_fractional(self, index: int) -> bool:
         """Whether that measurement is linear in the sums, or a ratio of two such functions."""
-        return _is_affine(self.formulas[index], len(self.positions[index]))
+        formula = self.formulas[index]
+        if isinstance(formula.function, Quotient):
+            return formula.function.above == 1 and len(formula.shapes) <= 2
+        return _is_affine(formula, len(self.positions[index]))
 
     def first(self, count: int) -> "Readout":
         return Readout(self.formulas[:count], self.positions[:count])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal
 
 import jax
@@ -79,6 +80,22 @@ class Sample:
         features = {name: tuple(each.features) for name, each in problem.maps.items()}
         uses = {name: problem.applications(name) for name in problem.channels}
         return Weighting(shapes, features, uses)
+
+    def tightened(self, share: float) -> np.ndarray:
+        """The checks' intervals, with each end moved inwards by this share of its width."""
+        return self.intervals + np.array([[share], [-share]]) * self.check_widths
+
+    def checks_of(self, rows: np.ndarray) -> list[str]:
+        """The names of the checks that own the rows marked true among the checks' rows."""
+        marked = np.r_[False, rows]
+        pairs = zip(self.problem.checks, self.rows[1:], strict=False)
+        return [check.name for check, span in pairs if marked[span].any()]
+
+    @cached_property
+    def is_fractional(self) -> bool:
+        """Whether the target and the checks are ratios of expressions that are linear in the maps."""
+        judged = range(1 + len(self.problem.checks))
+        return self.problem.is_linear and all(map(self.readout.is_fractional, judged))
 
     def labels(self, index: int) -> list[str]:
         """What to call each row of one measurement."""
@@ -214,6 +231,10 @@ class Sample:
         self.intervals = np.concatenate([np.empty((2, 0)), *ends], axis=1)
         """The lowest and the highest shift of each row of the checks."""
         self.check_rows = slice(1, 1 + self.intervals.shape[1])
+        slope = self.read("all", nominal_sums).shift_slope[self.check_rows]
+        half_widths = np.diff(self.intervals, axis=0)[0] / 2
+        self.check_widths = np.minimum(half_widths, 0.1 * np.abs(slope) @ np.abs(nominal_sums) + 1e-12)
+        """A scale for each row: its tolerance or, where that is wide or one-sided, its response."""
 
     def _require_fixed_scale(self) -> None:
         """Refuse maps that can shrink to nothing unnoticed: εw meets any slope."""

@@ -1,6 +1,7 @@
 """The weighted sums Σ u·w·f / Σ u of a sample, their derivatives and their statistical errors."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
@@ -74,3 +75,16 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     reading = sample.read(part, means[: len(sample.sum_channels)])
     slopes = np.concatenate([reading.shift_slope, reading.nominal_slope], axis=1)
     return slopes @ covariance @ slopes.T
+
+
+def pull_spread(sample: Sample) -> np.ndarray:
+    """For each row, the largest shift that a change of w with a root mean square of 1 can cause."""
+
+    def squares(chunk: Chunk) -> np.ndarray:
+        rooted = replace(chunk, weights=np.sqrt(np.abs(chunk.weights))).plain_terms.tocsr()
+        return len(chunk.maps) ** 2 * (rooted @ rooted.T).toarray()
+
+    products = sample.reduce("training", squares) / sample.total_weights["training"]
+    slope = sample.read("training", sample.nominal_sums["training"]).shift_slope
+    spread = np.sqrt(np.abs(((slope @ products) * slope).sum(axis=1)))
+    return np.where(spread > 0, spread, 1.0)

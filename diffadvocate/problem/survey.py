@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Channel, Events
@@ -31,11 +32,13 @@ class Distribution:
     high: float
     categories: np.ndarray | None
     """All distinct values, if they are few."""
+    size: int
+    """The number of events."""
     values: np.ndarray = field(repr=False)
     """The values, sorted; of a large channel, a random share."""
     weights: np.ndarray = field(repr=False)
 
-    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+    def quantiles(self, levels: ArrayLike) -> np.ndarray:
         """Quantiles under |u|, which unlike u gives a rising distribution function."""
         filled = np.cumsum(np.abs(self.weights))
         # The nudge keeps rounding in the sum from deciding between two neighbours.
@@ -54,6 +57,7 @@ def pooled(parts: Sequence[Distribution]) -> Distribution:
         min(part.low for part in parts),
         max(part.high for part in parts),
         _categories([part.categories for part in parts]),
+        sum(part.size for part in parts),
         values[order],
         np.concatenate([part.weights for part in parts])[order],
     )
@@ -112,8 +116,9 @@ def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Surve
     distributions = {}
     for row, quantity in enumerate(quantities):
         order = np.argsort(kept[row])
+        extent = float(lows[row]), float(highs[row])
         distributions[quantity] = Distribution(
-            float(lows[row]), float(highs[row]), categories[row], kept[row, order], weights[order]
+            *extent, categories[row], size, kept[row, order], weights[order]
         )
     return Survey(size, float(total), float(effective_size), distributions)
 

@@ -1,0 +1,176 @@
+"""The worst case within a convex family of maps, by one linear program or a sequence of them.
+
+One program settles linear sums under a linear target. A ratio takes a few (Dinkelbach's method).
+Anything else is linearised again at each step, within a trust region.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from diffadvocate.problem.readout import Reading
+from diffadvocate.problem.sample import Part, Sample
+from diffadvocate.problem.sums import sum_slopes, weighted_sums
+from diffadvocate.problem.weighting import Basis, Shape, Shapes
+
+MOST_STEPS = 40
+# Where a target's denominator can vanish, the search stops at this fraction of it.
+SMALLEST_DENOMINATOR = 1e-3
+
+
+class Program(NamedTuple):
+    """Minimise cost·x + constant with rows @ x ≤ bounds."""
+
+    cost: np.ndarray
+    constant: float
+    rows: np.ndarray
+    bounds: np.ndarray
+
+
+class Optimum(Protocol):
+    @property
+    def x(self) -> np.ndarray: ...
+
+    @property
+    def multipliers(self) -> np.ndarray: ...
+
+
+class Family(Protocol):
+    """Maps that are linear in a vector x, which lies in a convex set."""
+
+    @property
+    def along(self) -> Mapping[str, Basis | Sequence[Shape]]:
+        """Each map's functions, in the order of x."""
+
+    def shapes(self, x: np.ndarray) -> Shapes: ...
+
+    def solve(self, program: Program) -> Optimum:
+        """The optimum or, if no x meets the rows, the x that breaks them least."""
+
+
+class Point(NamedTuple):
+    """One member of a family, and the measurements there."""
+
+    x: np.ndarray
+    reading: Reading
+    sum_slope: np.ndarray
+
+
+class Summit(NamedTuple):
+    """Where an ascent ends."""
+
+    point: Point
+    multipliers: np.ndarray
+    """(2, rows of the checks): the target's gain for each unit that the low or high end yields."""
+    reach: float
+    """The target's shift at the last program's optimum, to first order."""
+    pivot: float
+    """The target's shift where that program was set up."""
+    program: Program
+    optimum: Optimum
+
+
+def violations(sample: Sample, shifts: np.ndarray, intervals: np.ndarray) -> np.ndarray:
+    """How far each check's row lies below and above its interval, (2, rows)."""
+    checks = shifts[sample.check_rows]
+    beyond = np.maximum(np.stack([intervals[0] - checks, checks - intervals[1]]), 0)
+    return np.nan_to_num(beyond, nan=np.inf, posinf=np.inf)
+
+
+class Terrain:
+    """A family of maps on one part of a sample."""
+
+    def __init__(self, sample: Sample, part: Part, family: Family) -> None:
+        self.sample, self.part, self.family = sample, part, family
+        self._linear = all(len(sample.problem.applications(c)) <= 1 for c in sample.channels)
+        self._sums_at_zero = np.zeros(0)
+        self._sum_slope = np.zeros(0)
+
+    def at(self, x: np.ndarray) -> Point:
+        if not (self._linear and self._sum_slope.size):
+            shapes = self.family.shapes(x)
+            slopes = sum_slopes(self.sample, self.part, shapes, self.family.along)
+            self._sum_slope = np.concatenate(list(slopes.values()), axis=1)
+            if self._linear:
+                # Only a channel that applies no map has sums at w = 0; this spares a pass.
+                problem = self.sample.problem
+                unmapped = [not problem.applications(c) for c in self.sample.sum_channels]
+                self._sums_at_zero = self.sample.nominal_sums[self.part] * unmapped
+            else:
+                sums = weighted_sums(self.sample, self.part, shapes)
+                self._sums_at_zero = sums - self._sum_slope @ x
+        sums = self._sums_at_zero + self._sum_slope @ x
+        return Point(x, self.sample.read(self.part, sums), self._sum_slope)
+
+    def program(self, point: Point, sign: int, intervals: np.ndarray) -> Program:
+        """The problem linearised at a point; a row for each finite end of an interval."""
+        reading, checks = point.reading, self.sample.check_rows
+        side, row = np.nonzero(np.isfinite(intervals))
+        ends, outward = intervals[side, row], 2 * side - 1
+        # The target is the first row: it is measured against its shift at this point.
+        row = np.r_[0, row + checks.start]
+        ends, outward = np.r_[reading.shifts[0], ends], np.r_[-sign, outward]
+        values = outward * (reading.numerator[row] - ends * reading.denominator[row])
+        slopes = reading.numerator_slope[row] - ends[:, None] * reading.denominator_slope[row]
+        slopes = (outward[:, None] * slopes) @ point.sum_slope
+        offsets = values - slopes @ point.x
+        return Program(slopes[0], float(offsets[0]), slopes[1:], -offsets[1:])
+
+    def climb(self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float) -> Summit:
+        """Move the target as far as possible in the direction `sign`, to a relative precision."""
+        sample, point = self.sample, self.at(start)
+        exact = sample.is_fractional
+        trust = 1.0
+        for _ in range(MOST_STEPS):
+            program = self.program(point, sign, intervals)
+            summit = self._step(point, program, sign, intervals, trust)
+            gain = abs(summit.reach - summit.pivot)
+            settled = gain <= precision * abs(summit.reach) + 1e-12
+            if exact:
+                if settled or not point.reading.denominator_slope[0].any():
+                    break
+                if not summit.point.reading.denominator[0] > SMALLEST_DENOMINATOR:
+                    return summit._replace(point=self._short_of(point, summit.point))
+                point = summit.point
+                continue
+            prices = 2 * summit.multipliers + 1e-3 * abs(summit.reach) / sample.check_widths
+            before, after = (self._merit(p, sign, intervals, prices) for p in (point, summit.point))
+            broken = violations(sample, summit.point.reading.shifts, intervals)
+            if settled and np.all(broken <= 1e-4 * sample.check_widths):
+                break
+            promised = sign * summit.reach - before
+            if after > before:
+                point = summit.point
+            if not after - before > 0.25 * promised:
+                trust /= 2
+            summit = summit._replace(point=point)
+        return summit
+
+    def _step(
+        self, point: Point, program: Program, sign: int, intervals: np.ndarray, trust: float
+    ) -> Summit:
+        """The best of the family after shrinking it towards the point by the factor `trust`."""
+        here = program.rows @ point.x
+        optimum = self.family.solve(program._replace(bounds=here + (program.bounds - here) / trust))
+        x = point.x + trust * (optimum.x - point.x)
+        new = self.at(x)
+        pivot = float(point.reading.shifts[0])
+        scale = new.reading if self.sample.is_fractional else point.reading
+        denominators = np.maximum(scale.denominator, SMALLEST_DENOMINATOR)
+        multipliers = np.zeros(intervals.shape)
+        multipliers[np.isfinite(intervals)] = optimum.multipliers
+        multipliers *= denominators[self.sample.check_rows] / denominators[0]
+        reach = pivot - sign * (program.cost @ x + program.constant) / denominators[0]
+        return Summit(new, multipliers, float(reach), pivot, program, optimum)
+
+    def _short_of(self, start: Point, end: Point) -> Point:
+        above, below = start.reading.denominator[0], end.reading.denominator[0]
+        share = max(above - SMALLEST_DENOMINATOR, 0) / (above - below)
+        return self.at(start.x + share * (end.x - start.x))
+
+    def _merit(self, point: Point, sign: int, intervals: np.ndarray, prices: np.ndarray) -> float:
+        shifts = point.reading.shifts
+        with np.errstate(invalid="ignore"):
+            merit = sign * shifts[0] - np.sum(prices * violations(self.sample, shifts, intervals))
+        return float(merit) if np.isfinite(merit) else -np.inf

@@ -1,0 +1,129 @@
+"""`found`, for every advocate: a last adjustment that makes the checks pass on held-out events."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from diffadvocate.advocate.ascent import Program, Terrain, violations
+from diffadvocate.advocate.result import Outcome, Side
+from diffadvocate.errors import InfeasibleError
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.sums import shift_covariance
+from diffadvocate.problem.weighting import Shape, Shapes, mixture
+
+
+class _Shares(NamedTuple):
+    x: np.ndarray
+    multipliers: np.ndarray
+
+
+class Mixtures(NamedTuple):
+    """For each map, the weighted means of some shapes."""
+
+    along: Mapping[str, Sequence[Shape]]
+
+    def shapes(self, x: np.ndarray) -> Shapes:
+        shares = x.reshape(len(self.along), -1)
+        return {n: mixture(s, row) for (n, s), row in zip(self.along.items(), shares, strict=True)}
+
+    def solve(self, program: Program) -> _Shares:
+        count, size = program.rows.shape
+        # Shares sum to 1, so a common part of the columns tells the solver nothing.
+        cost_scale = np.ptp(program.cost) or 1.0
+        scales = np.ptp(program.rows, axis=1)
+        scales[scales <= 1e-12 * np.abs(program.rows).max(axis=1)] = 1.0
+        totals = np.kron(np.eye(len(self.along)), np.ones(size // len(self.along)))
+        solution = scipy.optimize.linprog(
+            np.r_[program.cost / cost_scale, np.full(count, 1e5)],
+            np.c_[program.rows / scales[:, None], -np.eye(count)],
+            program.bounds / scales,
+            np.c_[totals, np.zeros((len(totals), count))],
+            np.ones(len(totals)),
+            options={"primal_feasibility_tolerance": 1e-10},
+        )
+        if not solution.success:
+            raise RuntimeError(f"The last adjustment failed: {solution.message}")
+        shares = np.maximum(solution.x[:size], 0)
+        shares /= totals.T @ (totals @ shares)
+        return _Shares(shares, -solution.ineqlin.marginals * cost_scale / scales)
+
+
+def settle(
+    sample: Sample, sign: int, candidates: Sequence[Shapes], multipliers: np.ndarray | None = None
+) -> Side:
+    """Mix candidate maps and constant ones into the worst case that passes on held-out events.
+
+    A mixture keeps the range and the slopes of its parts.
+
+    Args:
+        candidates: a few maps that an advocate shaped on the training events, the best last.
+        multipliers: the checks' prices in that search, which carry their noise into the error.
+    """
+    problem = sample.problem
+    family = Mixtures(
+        {
+            name: [*map(Shape, (1.0, *each.range)), *(shapes[name] for shapes in candidates)]
+            for name, each in problem.maps.items()
+        }
+    )
+    terrain = Terrain(sample, "held_out", family)
+    # Aim a hair inside, so that rounding and curvature leave the checks passing.
+    intervals = sample.tightened(1e-8 if sample.is_fractional else 1e-3)
+    corners = np.tile(np.eye(3 + len(candidates)), len(problem.maps))
+    unchanged = terrain.at(corners[0])
+    starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
+    summits = [terrain.climb(sign, intervals, start, precision=1e-4) for start in starts]
+    passing = [
+        point
+        for point in (*(summit.point for summit in summits), unchanged)
+        if not violations(sample, point.reading.shifts, sample.intervals).any()
+    ]
+    if not passing:
+        broken = violations(sample, summits[0].point.reading.shifts, sample.intervals).any(axis=0)
+        raise InfeasibleError(
+            "No mismodelling was found that passes every check on the held-out events. Still "
+            f"failing: {', '.join(map(repr, sample.checks_of(broken)))}. Widen the intervals, "
+            "the range or the slopes, or simulate more events."
+        )
+    best = max(passing, key=lambda point: sign * point.reading.shifts[0])
+    shapes, shifts = family.shapes(best.x), best.reading.shifts
+    covariance = shift_covariance(sample, "held_out", shapes)
+    if multipliers is None:
+        multipliers = summits[0].multipliers
+    outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(covariance), 0)))
+    return Side(
+        found=float(shifts[0]),
+        found_error=optimum_error(sample, sign, covariance, multipliers),
+        w=sample.weighting(shapes),
+        checks=outcomes[: len(problem.checks)],
+        spectators=outcomes[len(problem.checks) :],
+    )
+
+
+def optimum_error(
+    sample: Sample, sign: int, covariance: np.ndarray, multipliers: np.ndarray
+) -> float:
+    """The noise of an optimum: the target's own, and each check's times its price."""
+    response = np.zeros(len(covariance))
+    response[0], response[sample.check_rows] = sign, multipliers[0] - multipliers[1]
+    return float(np.sqrt(max(response @ covariance @ response, 0)))
+
+
+def _outcomes(sample: Sample, shifts: np.ndarray, errors: np.ndarray) -> tuple[Outcome, ...]:
+    ends = np.tile([[-np.inf], [np.inf]], len(shifts))
+    ends[:, sample.check_rows] = sample.intervals
+    return tuple(
+        Outcome(
+            measurement.name,
+            tuple(sample.labels(index)),
+            measurement.relative,
+            sample.nominal[index],
+            shifts[rows],
+            errors[rows],
+            *ends[:, rows],
+        )
+        for index, (measurement, rows) in enumerate(zip(sample.measurements, sample.rows, strict=True))
+        if index > 0
+    )

@@ -1,0 +1,109 @@
+"""A network as the basis of a map: w = α₀·h₀(x) + α₁·h₁(x), where h₀ + h₁ = 1."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
+from diffadvocate.nn.two_class import TwoClassNetwork
+from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.survey import Distribution
+
+# Events are padded to whole blocks, so that one compiled program serves samples of any size.
+BLOCK_EVENTS = 8192
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that compiled code depends on."""
+
+    network: SlopeLimitedNetwork | TwoClassNetwork
+    gridded: tuple[int, ...]
+    """The features with a resolution."""
+
+    def __call__(
+        self, parameters: dict, limits: dict, inputs: jax.Array, sharpness: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """h₁ and a logit. Along a feature with a resolution, h₁ is linear between the knots."""
+        if not self.gridded:
+            return self.network(parameters, limits, inputs, sharpness)
+        axes = np.array(self.gridded)
+        origin, spacing = limits["origin"][axes, None], limits["spacing"][axes, None]
+        place = (inputs[axes] - origin) / spacing
+        left = jnp.floor(place)
+        sides = np.array(list(itertools.product((0, 1), repeat=len(axes))))[..., None]
+        knots = jax.vmap(lambda side: inputs.at[axes].set(origin + (left + side) * spacing))(sides)
+        shares = jnp.where(sides, place - left, 1 - (place - left)).prod(axis=1)
+        outputs = jax.vmap(self.network, (None, None, 0, None))(parameters, limits, knots, sharpness)
+        return (shares * outputs[0]).sum(axis=0), (shares * outputs[1]).sum(axis=0)
+
+
+@partial(jax.jit, static_argnums=0)
+def _share(architecture: Architecture, *arguments: Any) -> jax.Array:
+    return architecture(*arguments)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkBasis:
+    """With both α inside the map's range, w keeps to the range and to the slopes."""
+
+    architecture: Architecture
+    parameters: dict
+    limits: dict
+    sharpness: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    size = 2
+
+    def standardised(self, features: Any) -> Any:
+        return ((features - self.centre) / self.scale).T
+
+    def matrix(self, features: np.ndarray) -> np.ndarray:
+        count = len(features)
+        padded = np.zeros((len(self.centre), math.ceil(count / BLOCK_EVENTS) * BLOCK_EVENTS), np.float32)
+        padded[:, :count] = self.standardised(features)
+        parameters, limits, sharpness = jax.device_put((self.parameters, self.limits, self.sharpness))
+        shares = [
+            _share(self.architecture, parameters, limits, padded[:, i : i + BLOCK_EVENTS], sharpness)
+            for i in range(0, count, BLOCK_EVENTS)
+        ]
+        share = np.concatenate([np.empty(0), *shares])[:count].clip(0, 1)
+        return np.stack([1 - share, share]).T
+
+    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
+        inputs = self.standardised(features)
+        share = _share(self.architecture, self.parameters, self.limits, inputs, self.sharpness)
+        return coefficients[0] + (coefficients[1] - coefficients[0]) * share.clip(0, 1)
+
+
+def untrained_basis(
+    rng: np.random.Generator,
+    assumed: Map,
+    distributions: list[Distribution],
+    features: np.ndarray,
+    network: SlopeLimitedNetwork | TwoClassNetwork,
+) -> NetworkBasis:
+    """A basis for a map, scaled to its features' distributions and started on some events."""
+    below, centre, above = np.array([d.quantiles([0.16, 0.5, 0.84]) for d in distributions]).T
+    extent = np.array([d.high - d.low for d in distributions])
+    scale = np.where(above > below, above - below, extent) / 2
+    low, high = assumed.range
+    spacing = np.array([assumed.resolution.get(feature, 1.0) for feature in assumed.features])
+    limits = {
+        # The allowance is for rounding in float32.
+        "slopes": np.array(assumed.slopes) * scale / (high - low) * (1 - 1e-5),
+        "level": (1 - low) / (high - low),
+        "swing": min(1, 2 / (high - low)),
+        "origin": -(centre % spacing) / scale,
+        "spacing": spacing / scale,
+    }
+    gridded = tuple(i for i, name in enumerate(assumed.features) if name in assumed.resolution)
+    parameters = network.init(rng, ((features - centre) / scale).T, limits)
+    in_float32 = jax.tree.map(np.float32, (parameters, limits, 0.0))
+    return NetworkBasis(Architecture(network, gridded), *in_float32, centre, scale)
