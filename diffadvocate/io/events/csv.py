@@ -105,10 +105,11 @@ class CsvTable(Table):
             return stream.read(2**20).decode(self._dialect.encoding, "replace").splitlines()
 
     def _with_advice(self, complaint: str) -> InputError:
-        shown = "".join(f"  {line[:100]!r}\n" for line in self._first_lines()[:3])
+        shown = "".join(f"  {line!r:.100}\n" for line in self._first_lines()[:3])
         return InputError(
-            f"{complaint} The file begins:\n{shown}All rows need as many fields as the header; "
-            "with skip_rows set, one that differs is named. Declare the layout as in "
+            f"{complaint} The file begins:\n{shown}All lines need the same ending and as many "
+            "fields as the header; with skip_rows set, a ragged one is named. A layout is declared "
+            "in the channel: "
             'csv = { separator = ";", decimal = ",", skip_rows = 1, encoding = "utf-8" }.'
         )
 
