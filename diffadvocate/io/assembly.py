@@ -113,7 +113,7 @@ def _measurement(section: MeasurementSection, file: AnalysisFile) -> Measurement
             section.relative_to,
             bins=bins,
             per_bin=section.per_bin,
-            name=section.name,
+            name=section.name or None,
         )
     if len(section.channel) > 1 or section.relative_to or section.per_bin:
         raise InputError("A mean is taken over one channel, without relative_to or per_bin.")
