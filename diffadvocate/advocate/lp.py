@@ -10,12 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.simplex import LPStatus, Vertex, optimal_vertex, with_sign_bounds
+from diffadvocate.advocate.simplex import LPStatus, Vertex, dot, with_sign_bounds
+from diffadvocate.advocate.simplex_primitive import vertex_in_float64
 from diffadvocate.errors import InputError
 
 __all__ = ["LPSolution", "LPStatus", "solve_lp"]
-
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 _Numbers = ArrayLike | Sequence[Any]
 _Pair = tuple[Array, Array]
@@ -101,11 +100,14 @@ def _solve(c: Array, A: Array, b: Array) -> LPSolution:
 
 
 def _on_all_rows(per_basis_row: Array, vertex: Vertex, m: int) -> Array:
-    """Spread over the rows of A. Unlike a scatter, the product takes a NaN to every row."""
-    return _dot(per_basis_row, vertex.basis[:, None] == jnp.arange(m, dtype=vertex.basis.dtype))
+    """Spread over the rows of A. Unlike a scatter, this takes a NaN to every row."""
+    selection = vertex.basis[:, None] == jnp.arange(m, dtype=vertex.basis.dtype)
+    return jnp.where(selection, per_basis_row[:, None], 0 * per_basis_row[:, None]).sum(axis=0)
 
 
-_differentiable_vertex = jax.custom_jvp(optimal_vertex)
+@jax.custom_jvp
+def _differentiable_vertex(c: Array, A: Array, b: Array) -> Vertex:
+    return vertex_in_float64(c, A, b)
 
 
 @_differentiable_vertex.defjvp
@@ -120,15 +122,15 @@ def _vertex_jvp(program: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
     def optimality(point: _Pair, c: Array, A: Array, b: Array) -> _Pair:
         x, multipliers = point
         rows, bounds = (array[vertex.basis] for array in with_sign_bounds(A, b))
-        return _dot(rows, x) - bounds, c + _dot(multipliers, rows)
+        return dot(rows, x) - bounds, c + dot(multipliers, rows)
 
     def solve(matvec: Callable[[_Pair], _Pair], target: _Pair) -> _Pair:
         # The walk has left the inverse. `matvec` still supplies the higher derivatives.
         return lax.custom_linear_solve(
             matvec,
             target,
-            solve=lambda _, pair: (_dot(inverse, pair[0]), _dot(pair[1], inverse)),
-            transpose_solve=lambda _, pair: (_dot(pair[0], inverse), _dot(inverse, pair[1])),
+            solve=lambda _, pair: (dot(inverse, pair[0]), dot(pair[1], inverse)),
+            transpose_solve=lambda _, pair: (dot(pair[0], inverse), dot(inverse, pair[1])),
         )
 
     point = (vertex.x, vertex.multipliers)
@@ -136,7 +138,7 @@ def _vertex_jvp(program: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
     # The envelope theorem gives c·x_dot without the cancellations of nearly parallel rows.
     c_dot, A_dot, b_dot = tangents
     duals = _on_all_rows(vertex.multipliers, vertex, len(b_dot))
-    value_dot = _dot(c_dot, vertex.x) + _dot(duals, _dot(A_dot, vertex.x) - b_dot)
+    value_dot = dot(c_dot, vertex.x) + dot(duals, dot(A_dot, vertex.x) - b_dot)
     constant = jax.tree.map(jax.custom_derivatives.zero_from_primal, vertex)
     return vertex, constant._replace(x=x_dot, value=value_dot, multipliers=multipliers_dot)
 
