@@ -105,6 +105,7 @@ def main() -> None:
 
     table = Table(
         *(name.replace("_", "\n") for name in results[0]),
+        box=None,
         caption=f"us: microseconds a program. right: of {LANES}, within {RIGHT_WITHIN:g} of HiGHS.",
     )
     for result in results:
