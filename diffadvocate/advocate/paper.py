@@ -281,7 +281,10 @@ def evaluate(recipe: PaperRecipe, params: Any, task: Task, key: Array) -> Evalua
     lp = solve_lp(_dot(task.cost, h), _dot(task.rows, h), task.bounds)
     # Without an α the log-det term goes on alone. It parts the channels, which may cure the LP.
     alpha = jnp.where(lp.status == LPStatus.OPTIMAL, lp.x, 0.0)
-    loss_slope = jnp.outer(task.cost, alpha) - jnp.linalg.inv(h).T  # Eq. 15 and 16
+    inverse = jnp.linalg.inv(h)
+    # Where H is singular up to rounding, a finite inverse would be noise.
+    inverse = jnp.where(jnp.abs(inverse).max() * jnp.finfo(h.dtype).eps < 0.1, inverse, jnp.nan)
+    loss_slope = jnp.outer(task.cost, alpha) - inverse.T  # Eq. 15 and 16
     if onset is None or recipe.penalty_events is None:
         penalty, gradient = passes.loss_gradient(network, params, task.chunks, loss_slope, onset)
     else:

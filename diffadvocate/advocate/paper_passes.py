@@ -34,7 +34,8 @@ class Chunks(NamedTuple):
 
 def _chunk_size(events: int) -> int:
     """The size that splits `events` evenly into chunks that suit the device."""
-    largest = 800 if jax.default_backend() == "cpu" else 2**17
+    # On a CPU, smaller chunks are too little work to share among cores.
+    largest = 8000 if jax.default_backend() == "cpu" else 2**17
     count = -(-events // largest)
     return 32 * -(-events // (32 * count))
 
