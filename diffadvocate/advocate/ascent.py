@@ -78,52 +78,53 @@ def violations(sample: Sample, shifts: np.ndarray, intervals: np.ndarray) -> np.
     return np.nan_to_num(beyond, nan=np.inf, posinf=np.inf)
 
 
+def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -> Program:
+    """The problem linearised at a point; a row for each finite end of an interval."""
+    reading, checks = point.reading, sample.check_rows
+    side, row = np.nonzero(np.isfinite(intervals))
+    ends, outward = intervals[side, row], 2 * side - 1
+    # The target is the first row: it is measured against its shift at this point.
+    row = np.r_[0, row + checks.start]
+    ends, outward = np.r_[reading.shifts[0], ends], np.r_[-sign, outward]
+    values = outward * (reading.numerator[row] - ends * reading.denominator[row])
+    slopes = reading.numerator_slope[row] - ends[:, None] * reading.denominator_slope[row]
+    slopes = (outward[:, None] * slopes) @ point.sum_slope
+    offsets = values - slopes @ point.x
+    return Program(slopes[0], float(offsets[0]), slopes[1:], -offsets[1:])
+
+
 class Terrain:
     """A family of maps on one part of a sample."""
 
-    def __init__(self, sample: Sample, part: Part, family: Family) -> None:
-        self.sample, self.part, self.family = sample, part, family
-        self._linear = all(len(sample.problem.applications(c)) <= 1 for c in sample.channels)
-        self._sums_at_zero = np.zeros(0)
-        self._sum_slope = np.zeros(0)
+    def __init__(
+        self, sample: Sample, part: Part, family: Family, sum_slope: np.ndarray | None = None
+    ) -> None:
+        """Where the sums are linear, a known `sum_slope` spares the pass over the events."""
+        self.sample, self.part, self.family, self._sum_slope = sample, part, family, sum_slope
+        # Only a channel that applies no map has sums at w = 0.
+        unmapped = [not sample.problem.applications(name) for name in sample.sum_channels]
+        self._sums_at_zero = sample.nominal_sums[part] * unmapped
 
     def at(self, x: np.ndarray) -> Point:
-        if not (self._linear and self._sum_slope.size):
-            shapes = self.family.shapes(x)
-            slopes = sum_slopes(self.sample, self.part, shapes, self.family.along)
+        sample, part = self.sample, self.part
+        if self._sum_slope is None or not sample.has_linear_sums:
+            slopes = sum_slopes(sample, part, self.family.shapes(x), self.family.along)
             self._sum_slope = np.concatenate(list(slopes.values()), axis=1)
-            if self._linear:
-                # Only a channel that applies no map has sums at w = 0; this spares a pass.
-                problem = self.sample.problem
-                unmapped = [not problem.applications(c) for c in self.sample.sum_channels]
-                self._sums_at_zero = self.sample.nominal_sums[self.part] * unmapped
-            else:
-                sums = weighted_sums(self.sample, self.part, shapes)
-                self._sums_at_zero = sums - self._sum_slope @ x
-        sums = self._sums_at_zero + self._sum_slope @ x
-        return Point(x, self.sample.read(self.part, sums), self._sum_slope)
+        if sample.has_linear_sums:
+            sums = self._sums_at_zero + self._sum_slope @ x
+        else:
+            sums = weighted_sums(sample, part, self.family.shapes(x))
+        return Point(x, sample.read(part, sums), self._sum_slope)
 
-    def program(self, point: Point, sign: int, intervals: np.ndarray) -> Program:
-        """The problem linearised at a point; a row for each finite end of an interval."""
-        reading, checks = point.reading, self.sample.check_rows
-        side, row = np.nonzero(np.isfinite(intervals))
-        ends, outward = intervals[side, row], 2 * side - 1
-        # The target is the first row: it is measured against its shift at this point.
-        row = np.r_[0, row + checks.start]
-        ends, outward = np.r_[reading.shifts[0], ends], np.r_[-sign, outward]
-        values = outward * (reading.numerator[row] - ends * reading.denominator[row])
-        slopes = reading.numerator_slope[row] - ends[:, None] * reading.denominator_slope[row]
-        slopes = (outward[:, None] * slopes) @ point.sum_slope
-        offsets = values - slopes @ point.x
-        return Program(slopes[0], float(offsets[0]), slopes[1:], -offsets[1:])
-
-    def climb(self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float) -> Summit:
+    def climb(
+        self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float
+    ) -> Summit:
         """Move the target as far as possible in the direction `sign`, to a relative precision."""
         sample, point = self.sample, self.at(start)
         exact = sample.is_fractional
         trust = 1.0
         for _ in range(MOST_STEPS):
-            program = self.program(point, sign, intervals)
+            program = linearised(sample, point, sign, intervals)
             summit = self._step(point, program, sign, intervals, trust)
             gain = abs(summit.reach - summit.pivot)
             settled = gain <= precision * abs(summit.reach) + 1e-12

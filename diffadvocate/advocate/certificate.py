@@ -35,3 +35,22 @@ class Certificate:
         reduced = reduced - np.bincount(self.tails, self.flows, size)
         at_best_end = self.constant + np.minimum(reduced * self.low, reduced * self.high).sum()
         return float(at_best_end - multipliers @ self.bounds - np.abs(self.flows) @ self.steps)
+
+
+@dataclass(frozen=True, eq=False)
+class GridBound:
+    """The shift N/D of a target that no map on one grid exceeds, in the direction `sign`."""
+
+    sign: int
+    pivot: float
+    """A shift at or near the optimum."""
+    excess: Certificate
+    """For the minimum of sign·(pivot·D − N)."""
+    denominator: Certificate | None
+    """For the minimum of D; None where D is 1."""
+
+    def shift(self) -> float:
+        beyond = -self.excess.lower_bound()
+        if self.denominator is not None:
+            beyond = max(beyond, 0) / self.denominator.lower_bound()
+        return self.pivot + self.sign * beyond

@@ -111,6 +111,17 @@ def optimum_error(
     return float(np.sqrt(max(response @ covariance @ response, 0)))
 
 
+def noisy_checks(sample: Sample, covariance: np.ndarray) -> tuple[str, ...]:
+    """A note for each check whose tolerance is under twice its noise on all the events."""
+    noise = np.sqrt(np.maximum(np.diag(covariance), 0))[sample.check_rows]
+    names = sample.checks_of(np.diff(sample.intervals, axis=0)[0] / 2 < 2 * noise)
+    return tuple(
+        f"The tolerance of {name!r} is within twice the noise of the simulation, so the figures "
+        "rest on fluctuations and may be too small. Simulate more events, or use fewer bins."
+        for name in names
+    )
+
+
 def _outcomes(sample: Sample, shifts: np.ndarray, errors: np.ndarray) -> tuple[Outcome, ...]:
     ends = np.tile([[-np.inf], [np.inf]], len(shifts))
     ends[:, sample.check_rows] = sample.intervals
@@ -124,6 +135,8 @@ def _outcomes(sample: Sample, shifts: np.ndarray, errors: np.ndarray) -> tuple[O
             errors[rows],
             *ends[:, rows],
         )
-        for index, (measurement, rows) in enumerate(zip(sample.measurements, sample.rows, strict=True))
+        for index, (measurement, rows) in enumerate(
+            zip(sample.measurements, sample.rows, strict=True)
+        )
         if index > 0
     )

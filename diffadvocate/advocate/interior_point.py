@@ -33,7 +33,10 @@ class Lattice:
     @cached_property
     def differences(self) -> scipy.sparse.csr_array:
         edges = np.arange(len(self.steps))
-        entries = (np.repeat([1.0, -1.0], len(edges)), (np.tile(edges, 2), np.r_[self.heads, self.tails]))
+        entries = (
+            np.repeat([1.0, -1.0], len(edges)),
+            (np.tile(edges, 2), np.r_[self.heads, self.tails]),
+        )
         return scipy.sparse.csr_array(entries, shape=(len(edges), len(self.low)))
 
     @cached_property
@@ -62,8 +65,9 @@ def solve_on_lattice(
 ) -> Solution:
     """Minimise cost·w over the lattice with rows @ w ≤ bounds, by Mehrotra's method.
 
-    The solution always lies within the lattice. `gap` is the duality gap to reach, as a fraction of how far
-    the cost can vary. The caller checks the rows, and proves the value with a `Certificate`.
+    The solution always lies within the lattice. `gap` is the duality gap to reach, as a fraction
+    of how far the cost can vary. The caller checks the rows, and proves the value with a
+    `Certificate`.
     """
     span = lattice.high - lattice.low
     cost_scale = np.abs(cost) @ span or 1.0
@@ -75,14 +79,17 @@ def solve_on_lattice(
         primal_error, dual_error = system.errors(w, slack, dual)
         complementarity = slack * dual
         missed = np.abs(primal_error).max(initial=0)
-        if complementarity.sum() + np.abs(dual_error) @ span < gap and missed < 1e-3 * gap:
+        allowed = gap * (1 + BREAKING_COST * system.groups(slack)[-1].sum())
+        if complementarity.sum() + np.abs(dual_error) @ span < allowed and missed < 1e-3 * gap:
             break
         try:
             newton = _Newton(system, slack, dual, primal_error, dual_error)
         except np.linalg.LinAlgError:
             break  # Rounding has ended the progress; the certificate tells what was reached.
         _, d_slack, d_dual = newton.step(-complementarity)
-        reach = (slack + _length(slack, d_slack) * d_slack) @ (dual + _length(dual, d_dual) * d_dual)
+        reach = (slack + _length(slack, d_slack) * d_slack) @ (
+            dual + _length(dual, d_dual) * d_dual
+        )
         centring = max((reach / complementarity.sum()) ** 2, 1e-3) * complementarity.mean()
         d_w, d_slack, d_dual = newton.step(centring - complementarity - d_slack * d_dual)
         primal_length = _length(slack, d_slack, 0.99)

@@ -40,7 +40,9 @@ class Architecture:
         sides = np.array(list(itertools.product((0, 1), repeat=len(axes))))[..., None]
         knots = jax.vmap(lambda side: inputs.at[axes].set(origin + (left + side) * spacing))(sides)
         shares = jnp.where(sides, place - left, 1 - (place - left)).prod(axis=1)
-        outputs = jax.vmap(self.network, (None, None, 0, None))(parameters, limits, knots, sharpness)
+        outputs = jax.vmap(self.network, (None, None, 0, None))(
+            parameters, limits, knots, sharpness
+        )
         return (shares * outputs[0]).sum(axis=0), (shares * outputs[1]).sum(axis=0)
 
 
@@ -66,11 +68,17 @@ class NetworkBasis:
 
     def matrix(self, features: np.ndarray) -> np.ndarray:
         count = len(features)
-        padded = np.zeros((len(self.centre), math.ceil(count / BLOCK_EVENTS) * BLOCK_EVENTS), np.float32)
+        padded = np.zeros(
+            (len(self.centre), math.ceil(count / BLOCK_EVENTS) * BLOCK_EVENTS), np.float32
+        )
         padded[:, :count] = self.standardised(features)
-        parameters, limits, sharpness = jax.device_put((self.parameters, self.limits, self.sharpness))
+        parameters, limits, sharpness = jax.device_put(
+            (self.parameters, self.limits, self.sharpness)
+        )
         shares = [
-            _share(self.architecture, parameters, limits, padded[:, i : i + BLOCK_EVENTS], sharpness)
+            _share(
+                self.architecture, parameters, limits, padded[:, i : i + BLOCK_EVENTS], sharpness
+            )
             for i in range(0, count, BLOCK_EVENTS)
         ]
         share = np.concatenate([np.empty(0), *shares])[:count].clip(0, 1)
@@ -90,9 +98,8 @@ def untrained_basis(
     network: SlopeLimitedNetwork | TwoClassNetwork,
 ) -> NetworkBasis:
     """A basis for a map, scaled to its features' distributions and started on some events."""
-    below, centre, above = np.array([d.quantiles([0.16, 0.5, 0.84]) for d in distributions]).T
-    extent = np.array([d.high - d.low for d in distributions])
-    scale = np.where(above > below, above - below, extent) / 2
+    centre = np.array([spread.quantiles(0.5) for spread in distributions])
+    scale = np.array([spread.width for spread in distributions])
     low, high = assumed.range
     spacing = np.array([assumed.resolution.get(feature, 1.0) for feature in assumed.features])
     limits = {

@@ -11,16 +11,16 @@ import jax
 import numpy as np
 
 from diffadvocate.advocate.batches import Draws, draw
-from diffadvocate.advocate.found import settle
+from diffadvocate.advocate.found import noisy_checks, settle
 from diffadvocate.advocate.network_basis import NetworkBasis, untrained_basis
 from diffadvocate.advocate.neural_step import Anchor, Batch, Data, State, Step, initial_states
 from diffadvocate.advocate.result import Side
-from diffadvocate.errors import InputError
+from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
 from diffadvocate.nn.training import Progress, train
 from diffadvocate.nn.two_class import TwoClassNetwork
 from diffadvocate.problem.sample import Part, Sample
-from diffadvocate.problem.sums import pull_spread, sum_slopes, weighted_sums
+from diffadvocate.problem.sums import pull_spread, shift_covariance, sum_slopes, weighted_sums
 from diffadvocate.problem.weighting import Shape, Shapes
 
 # The last block aims this share of each tolerance inside, which leaves room for its noise.
@@ -163,7 +163,9 @@ def _train_together(
 
     def refresh(state: State, done: int) -> Data:
         blocks = []
-        for (trainee, sign), kept, lane in zip(jobs, snapshots, _lanes(state.parameters), strict=True):
+        for (trainee, sign), kept, lane in zip(
+            jobs, snapshots, _lanes(state.parameters), strict=True
+        ):
             bases = trainee.snapshot(lane, done)
             # Holding on to a basis keeps its values on the held-out events for `settle`.
             if step.steps - done < MIXED_SNAPSHOTS * settings.block_steps:
@@ -200,9 +202,37 @@ def _train_together(
         ]
         snapshots[lane].clear()
         multipliers = states[-1].multipliers * trainee.units[0] / trainee.units[1:]
-        side = settle(trainee.sample, sign, list(map(trainee.shapes, candidates)), multipliers)
-        sides.append(replace(side, history=trained.history[:, lane]))
+        shapes = list(map(trainee.shapes, candidates))
+        side = settle(trainee.sample, sign, shapes, multipliers)
+        history = trained.history[:, lane]
+        notes = _doubts(trainee.sample, sign, side, shapes[-1], history)
+        sides.append(replace(side, history=history, notes=notes))
     return sides
+
+
+def _doubts(
+    sample: Sample, sign: int, side: Side, last: Shapes, history: np.ndarray
+) -> tuple[str, ...]:
+    """A failed search looks like a safe analysis, so each sign of one becomes a note."""
+    # Half of the events have twice the variance of all.
+    notes = noisy_checks(sample, shift_covariance(sample, "held_out", last) / 2)
+    way = "Upwards" if sign > 0 else "Downwards"
+    try:
+        constant = settle(sample, sign, []).found
+    except InfeasibleError:
+        constant = -sign * np.inf
+    reached = float(history[-max(len(history) // 20, 1) :].mean())
+    if sign * (side.found - constant) <= 2 * side.found_error + 1e-9:
+        notes += (
+            f"{way}, the network found no more than a constant w does, within the error. Either "
+            "the features do not tell the channels apart, or the search failed.",
+        )
+    elif sign * (reached - side.found) > max(0.2 * abs(reached), 2 * side.found_error):
+        notes += (
+            f"{way}, training reached {reached:.3g}, but only {side.found:.3g} passes the checks "
+            "on held-out events. Train for longer, or simulate more events.",
+        )
+    return notes
 
 
 def neural_sides(

@@ -1,12 +1,14 @@
 """What every advocate returns."""
 
-from collections.abc import Mapping
+import html
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from diffadvocate.advocate.certificate import Certificate
+from diffadvocate.advocate.certificate import GridBound
 from diffadvocate.problem.weighting import Weighting
 
 Direction = Literal["down", "up"]
@@ -21,6 +23,16 @@ class Target:
     """The value at w = 1; for an efficiency or a ratio of them, 1."""
     relative: bool
     """Whether shifts are fractions, rather than in the target's own units."""
+
+    def format(self, shift: float, error: float | None = None) -> str:
+        """A shift as a percentage, or in the target's units, to three digits."""
+        scale, unit = (100, "%") if self.relative else (1, "")
+        rounded = float(f"{scale * shift:.3g}")
+        decimals = int(np.clip(2 - math.floor(math.log10(abs(rounded) or 1)), 0, 6 if unit else 15))
+        text = f"{scale * shift:+.{decimals}f}".replace("-", "−")
+        return (
+            f"{text}{unit}" if error is None else f"({text} ± {scale * error:.{decimals}f}){unit}"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +65,12 @@ class Proof:
     """The number of knots of each nested grid, coarsest first."""
     optima: tuple[float, ...]
     """The optimum on each."""
-    certificates: tuple[Certificate, ...]
-    """The programs and duals behind `proved`."""
+    bounds: tuple[GridBound, ...]
+    """The programs and duals behind `proved`: one, or one for each ratio in a product of ratios."""
+
+    def verify(self) -> float:
+        """`proved`, worked out again from the duals alone."""
+        return math.prod(1 + bound.shift() for bound in self.bounds) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +92,8 @@ class Side:
     proof: Proof | None = field(default=None, repr=False)
     history: np.ndarray | None = field(default=None, repr=False)
     """The neural advocate's estimate of the shift at each training step."""
+    notes: tuple[str, ...] = field(default=(), repr=False)
+    """This direction's share of the result's notes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,3 +114,45 @@ class Result:
         """The directions that were asked for."""
         both = zip(DIRECTIONS, (self.down, self.up), strict=True)
         return {direction: side for direction, side in both if side is not None}
+
+    @property
+    def headline(self) -> str:
+        """The answer in a sentence, with its condition."""
+        sides, show = list(self.sides.values()), self.target.format
+        found = " or ".join(show(side.found) for side in sides)
+        sentence = f"With every check passing, the {self.target.name} can be shifted by {found}"
+        limits = [show(side.limit) for side in sides if side.limit is not None]
+        if len(limits) == len(sides):
+            sentence += f", and by no more than {' or '.join(limits)},"
+        else:
+            sentence += ", and perhaps by more: this is only a floor, and it holds"
+        held = "" if self.method == "paper" else ", within the stated range and slopes"
+        return f"{sentence} if the efficiency is mismodelled in the stated features alone{held}."
+
+    def table(self) -> list[list[str]]:
+        """The figures with their statistical errors, under a row of headings."""
+        rows = [["", *self.sides]]
+        for kind in ("found", "limit", "linearised"):
+            pairs = [(getattr(s, kind), getattr(s, f"{kind}_error")) for s in self.sides.values()]
+            if kind != "linearised" or any(shift is not None for shift, _ in pairs):
+                cells = ["none" if s is None else self.target.format(s, e) for s, e in pairs]
+                rows.append([kind, *cells])
+        return rows
+
+    def __str__(self) -> str:
+        rows = ["  " + "".join(f"{cell:<20}" for cell in row).rstrip() for row in self.table()]
+        parts = [self.headline, "\n".join(rows)]
+        for title, lines in (("Assumptions", self.assumptions), ("Notes", self.notes)):
+            if lines:
+                parts.append("\n- ".join([f"{title}:", *lines]))
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: Iterable[str]) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        head, *body = self.table()
+        rows = [tagged("th", head), *(tagged("td", row) for row in body)]
+        table = "".join(f"<tr>{row}</tr>" for row in rows)
+        conditions = tagged("li", (*self.assumptions, *self.notes))
+        return f"{tagged('p', [self.headline])}<table>{table}</table><ul>{conditions}</ul>"

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -224,6 +224,18 @@ class Check:
             raise self._refusal(f"has {nominal.size} bins but {low.size} intervals")
         origin = nominal if self.observed is not None else np.zeros_like(nominal)
         return low - origin, high - origin
+
+    def widened(self, factor: float) -> "Check":
+        """The check with its interval scaled about its centre or, if one-sided, about zero."""
+        if self.n_sigma is not None:
+            return replace(self, n_sigma=factor * self.n_sigma)
+        low, high = self._ends()
+        with np.errstate(invalid="ignore"):
+            half_width = np.where(
+                np.isfinite(high - low), (high - low) / 2, np.minimum(abs(low), abs(high))
+            )
+        growth = np.where(np.isfinite(half_width), (factor - 1) * half_width, 0)
+        return Check(self.measurement, interval=(low - growth, high + growth))
 
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
         try:

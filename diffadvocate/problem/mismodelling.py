@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from diffadvocate.errors import InputError, unknown_name
 
@@ -61,3 +61,8 @@ class Map:
     def slopes(self) -> tuple[float, ...]:
         """The steepest slope of each feature; infinite where none is stated."""
         return tuple(float(self.max_slope.get(feature, math.inf)) for feature in self.features)
+
+    def steepened(self, factor: float) -> "Map":
+        """The map with every stated slope multiplied by `factor`."""
+        slopes = {name: factor * s for name, s in self.max_slope.items() if s < math.inf}
+        return replace(self, max_slope=slopes)

@@ -1,6 +1,6 @@
 """A problem: channels, a target, checks and a mismodelling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,12 +61,6 @@ class Problem:
         """The target, then the checks, then the spectators."""
         return (self.target, *(check.measurement for check in self.checks), *self.spectators)
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether the target's and the checks' sums are linear in the maps."""
-        used = (self.target, *(check.measurement for check in self.checks))
-        return all(len(self.applications(s.channel)) <= 1 for m in used for s in m.sums)
-
     def applications(self, channel: str) -> tuple[Apply, ...]:
         """The uses of maps whose product is w in this channel."""
         maps, uses = self.maps, self.channels[channel].apply
@@ -88,6 +82,12 @@ class Problem:
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some fields changed."""
         return replace(self, **changes)
+
+    def with_maps(self, change: Callable[[Map], Map]) -> "Problem":
+        """A copy with every map changed alike."""
+        if isinstance(self.mismodelling, Map):
+            return self.replace(mismodelling=change(self.mismodelling))
+        return self.replace(mismodelling={name: change(each) for name, each in self.maps.items()})
 
     @staticmethod
     def _require(role: str, items: Any, kind: type, example: str) -> None:

@@ -25,6 +25,10 @@ PARTS: tuple[Part, ...] = ("all", "training", "held_out")
 MOST_CACHED_EVENTS = 4_000_000
 
 
+class UnfixedScaleError(InputError):
+    """A map can shrink to nothing without any check noticing."""
+
+
 class Sample:
     """The events of a problem, and the measurements as rows: target, checks, then spectators."""
 
@@ -43,6 +47,7 @@ class Sample:
             self.starts[term] = len(self.sum_channels)
             self.sum_channels += [term.channel] * term.size
         self.channels = list(dict.fromkeys(self.sum_channels))
+        self.has_linear_sums = all(len(problem.applications(c)) <= 1 for c in self.channels)
         self.readout = Readout.of(self.measurements, self.starts)
 
         self._cache: list[Chunk] | None = None
@@ -91,11 +96,20 @@ class Sample:
         pairs = zip(self.problem.checks, self.rows[1:], strict=False)
         return [check.name for check, span in pairs if marked[span].any()]
 
+    def has_linear_terms(self, index: int) -> bool:
+        """Whether that measurement's sums are linear in the maps."""
+        sums = self.measurements[index].sums
+        return all(len(self.problem.applications(term.channel)) <= 1 for term in sums)
+
     @cached_property
-    def is_fractional(self) -> bool:
-        """Whether the target and the checks are ratios of expressions that are linear in the maps."""
+    def fractional(self) -> list[bool]:
+        """For the target and each check: is it a ratio of expressions linear in the maps?"""
         judged = range(1 + len(self.problem.checks))
-        return self.problem.is_linear and all(map(self.readout.is_fractional, judged))
+        return [self.has_linear_terms(i) and self.readout.is_fractional(i) for i in judged]
+
+    @property
+    def is_fractional(self) -> bool:
+        return all(self.fractional)
 
     def labels(self, index: int) -> list[str]:
         """What to call each row of one measurement."""
@@ -233,7 +247,9 @@ class Sample:
         self.check_rows = slice(1, 1 + self.intervals.shape[1])
         slope = self.read("all", nominal_sums).shift_slope[self.check_rows]
         half_widths = np.diff(self.intervals, axis=0)[0] / 2
-        self.check_widths = np.minimum(half_widths, 0.1 * np.abs(slope) @ np.abs(nominal_sums) + 1e-12)
+        self.check_widths = np.minimum(
+            half_widths, 0.1 * np.abs(slope) @ np.abs(nominal_sums) + 1e-12
+        )
         """A scale for each row: its tolerance or, where that is wide or one-sided, its response."""
 
     def _require_fixed_scale(self) -> None:
@@ -262,7 +278,7 @@ class Sample:
         )
         if shrinking.success:
             names = " and ".join(repr(str(name)) for name in np.compress(shrinking.x > 0, free))
-            raise InputError(
+            raise UnfixedScaleError(
                 f"The range of {names} starts at 0 and no check fixes its scale, so a tiny "
                 "multiple of any shape would pass every slope. Start the range above 0, or add a "
                 "check on a channel's efficiency without relative_to."

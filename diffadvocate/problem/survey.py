@@ -46,6 +46,12 @@ class Distribution:
         return self.values[np.minimum(index, len(filled) - 1)]
 
     @property
+    def width(self) -> float:
+        """The standard deviation, were it Gaussian; if most values are equal, half the extent."""
+        below, above = self.quantiles([0.16, 0.84])
+        return float(above - below if above > below else self.high - self.low) / 2
+
+    @property
     def magnitude(self) -> float:
         return float(np.abs(self.quantiles(np.array([0.1, 0.9]))).max())
 

@@ -1,0 +1,137 @@
+"""Which cross-check to do next."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from diffadvocate.advocate.bound import require_problem
+from diffadvocate.advocate.parallel import in_parallel
+from diffadvocate.advocate.proposals import proposals
+from diffadvocate.advocate.scenarios import Scenario, affordable_settings, scenario
+from diffadvocate.errors import InputError
+from diffadvocate.nn.training import Progress
+from diffadvocate.problem.measurement import Check
+from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.sample import Sample
+
+
+@dataclass(frozen=True)
+class Advice:
+    current: Scenario
+    """With the checks already done."""
+    ranking: tuple[Scenario, ...]
+    """With each candidate added alone, the narrowest first."""
+    together: tuple[Scenario, ...] = ()
+    """The best few, picked one after another; each entry includes the checks before it."""
+    features: tuple[Scenario, ...] = ()
+    """With w let to depend on one further feature."""
+    notes: tuple[str, ...] = ()
+
+
+def advise(
+    problem: Problem,
+    candidates: Sequence[Check] | None = None,
+    *,
+    together: int = 1,
+    further_features: Sequence[str] | Mapping[str, float | None] = (),
+    bins: int = 8,
+    tolerance: float = 0.02,
+    progress: Progress | None = None,
+) -> Advice:
+    """Rank checks not yet done by the limit that would remain if each passed.
+
+    Args:
+        candidates: by default the problem's own or, if it has none, the control channels' shapes
+            in each feature and in the features' sums, minima and maxima.
+        together: also pick this many candidates that work best as a set.
+        further_features: columns to let w depend on, one at a time, each with its `max_slope`.
+            Without one, w may change as much over its spread as over the present features'.
+        bins, tolerance: for the proposed shapes.
+    """
+    require_problem(problem)
+    if together < 1:
+        raise InputError(f"together must be 1 or more, not {together}.")
+    own = problem.replace(candidates=candidates or problem.candidates).candidates
+    options = list(own) or proposals(Sample(problem), bins, tolerance)
+    settings = affordable_settings(problem)
+    current = scenario("the checks already done", problem, settings)
+    notes: list[str] = []
+    if settings.level is not None:
+        notes.append(
+            "For speed these figures come from a coarser grid, so they are wider than the result."
+        )
+    if not options:
+        notes.append(
+            "There is no control channel to propose a check in. Add one, or name candidates."
+        )
+
+    def ranked(base: Problem, before: Scenario, label: str) -> list[tuple[Scenario, Check]]:
+        def attempt(check: Check) -> Scenario | None:
+            try:
+                after = scenario(check.name, base.replace(checks=[*base.checks, check]), settings)
+            except InputError as error:
+                if own and base is problem:
+                    raise
+                notes.append(f"{check.name!r} was left out: {error}")
+                return None
+            if before.kind != "limit":
+                return after
+            # The earlier limit still holds, whatever the new margin is.
+            if after.kind != "limit":
+                return replace(before, name=check.name)
+            return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
+
+        tried = zip(in_parallel(attempt, options, progress, label), options, strict=True)
+        return sorted(((s, check) for s, check in tried if s), key=lambda pair: pair[0].width)
+
+    ranking = latest = ranked(problem, current, "Trying checks")
+    picked: list[Scenario] = []
+    grown = problem
+    while together > 1 and latest:
+        best, check = latest[0]
+        picked.append(best)
+        grown = grown.replace(checks=[*grown.checks, check])
+        options = [option for _, option in latest[1:]]
+        if len(picked) == together:
+            break
+        latest = ranked(grown, best, f"Picking check {len(picked) + 1}")
+    if not isinstance(further_features, Mapping):
+        names = [further_features] if isinstance(further_features, str) else further_features
+        further_features = dict.fromkeys(names)
+    widened = in_parallel(
+        lambda pair: _with_feature(problem, *pair),
+        list(further_features.items()),
+        progress,
+        "Trying features",
+    )
+    return Advice(
+        current,
+        tuple(s for s, _ in ranking),
+        tuple(picked),
+        tuple(widened),
+        tuple(sorted(set(notes))),
+    )
+
+
+def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenario:
+    def extended(assumed: Map, slope: float) -> Map:
+        slopes = {**assumed.max_slope, column: slope}
+        return replace(assumed, features=[*assumed.features, column], max_slope=slopes)
+
+    if any(column in assumed.features for assumed in problem.maps.values()):
+        raise InputError(f"{column!r} is a feature already.")
+    if slope is None:
+        sample = Sample(problem.with_maps(lambda assumed: extended(assumed, math.inf)))
+        swings, widths = [], []
+        for name, assumed in problem.maps.items():
+            *present, new = (spread.width for spread in sample.features[name])
+            swings += [
+                s * w for s, w in zip(assumed.slopes, present, strict=True) if 0 < s < math.inf
+            ]
+            widths.append(new)
+        slope = float(f"{np.mean(swings) / np.mean(widths):.2g}") if swings else math.inf
+    variant = problem.with_maps(lambda assumed: extended(assumed, slope))
+    return scenario(f"{column}, with a max_slope of {slope:g}", variant)

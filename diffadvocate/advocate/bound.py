@@ -1,0 +1,189 @@
+"""The main job: from a problem to the bracket on its hidden bias."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import jax
+import numpy as np
+
+from diffadvocate.advocate.assumptions import assumptions
+from diffadvocate.advocate.exact import exact_side, no_limit
+from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids
+from diffadvocate.advocate.parallel import in_parallel
+from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
+from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.nn.training import Progress
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.sample import Sample
+
+if TYPE_CHECKING:
+    from diffadvocate.advocate.neural import NeuralSettings
+    from diffadvocate.advocate.paper import PaperRecipe
+
+    Settings = ExactSettings | NeuralSettings | PaperRecipe | None
+
+Method = Literal["auto", "exact", "neural", "paper"]
+_METHOD_OF_SETTINGS = {"ExactSettings": "exact", "NeuralSettings": "neural", "PaperRecipe": "paper"}
+
+
+def bound(
+    problem: Problem,
+    method: Method = "auto",
+    key: jax.Array | int | None = None,
+    *,
+    directions: Direction | Sequence[Direction] = DIRECTIONS,
+    settings: "Settings" = None,
+    progress: Progress | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+) -> Result:
+    """How far can the target move while every check passes?
+
+    Args:
+        method: "exact" gives `found` and a proved `limit`, for up to three continuous features
+            with slopes. "neural" gives `found`, for any. "auto" is exact wherever that applies.
+            "paper" is the published recipe, for comparison.
+        key: a JAX key, or a seed. Only the networks use it.
+        settings: the method's `ExactSettings`, `NeuralSettings` or `PaperRecipe`.
+        progress: called as `progress(label, done, total)`.
+        checkpoint: a folder from which the neural advocate resumes after an interruption.
+
+    >>> import numpy as np, diffadvocate as da
+    >>> x = np.random.default_rng(0).normal(size=(2, 50_000))
+    >>> problem = da.Problem(
+    ...     channels={"signal": {"x": x[0] + 0.5}, "control": {"x": x[1]}},
+    ...     target=da.efficiency("signal"),
+    ...     checks=[da.Check(da.efficiency("control"), tolerance=0.03)],
+    ...     mismodelling=da.Map(["x"], range=(0, 2), max_slope={"x": 0.2}),
+    ... )
+    >>> round(da.bound(problem).up.limit, 2)
+    0.13
+    """
+    options: dict[str, Any] = {"progress": progress, "checkpoint": checkpoint}
+    return sweep([problem], method, key, directions=directions, settings=settings, **options)[0]
+
+
+def sweep(
+    problems: Sequence[Problem],
+    method: Method = "auto",
+    key: jax.Array | int | None = None,
+    *,
+    directions: Direction | Sequence[Direction] = DIRECTIONS,
+    settings: "Settings" = None,
+    progress: Progress | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+) -> list[Result]:
+    """`bound` for each of several problems, such as one for each mass, but faster.
+
+    Networks for problems of one structure train as a single `vmap`; programs share the cores.
+    """
+    asked = checked_directions(directions)
+    signs = [SIGNS[direction] for direction in asked]
+    method = _checked_method(method, settings)
+    key = _as_key(key)
+    for problem in problems:
+        require_problem(problem)
+    results: dict[int, Result] = {}
+    for_networks: dict[int, Sample] = {}
+
+    def begin(index: int) -> None:
+        sample = Sample(problems[index])
+        if method in ("neural", "paper") or (method == "auto" and beyond_grids(sample)):
+            for_networks[index] = sample
+            return
+        ladder = Ladder(
+            sample, settings if isinstance(settings, ExactSettings) else ExactSettings()
+        )
+        results[index] = _result(sample, "exact", asked, [exact_side(ladder, s) for s in signs])
+
+    label = "Solving" if method in ("auto", "exact") else "Preparing"
+    in_parallel(begin, range(len(problems)), progress, label)
+    if for_networks:
+        indices = sorted(for_networks)
+        samples = [for_networks[index] for index in indices]
+        method = "paper" if method == "paper" else "neural"
+        found = _train(samples, signs, method, key, settings, progress, checkpoint)
+        for index, sample, sides in zip(indices, samples, found, strict=True):
+            reason = beyond_grids(sample) or "this method only searches; the exact one proves"
+            sides = [replace(side, notes=(no_limit(reason), *side.notes)) for side in sides]
+            results[index] = _result(sample, method, asked, sides)
+    return [results[index] for index in range(len(problems))]
+
+
+def _train(
+    samples: list[Sample],
+    signs: list[int],
+    method: str,
+    key: jax.Array,
+    settings: Any,
+    progress: Progress | None,
+    checkpoint: str | PathLike[str] | None,
+) -> list[list[Side]]:
+    # Imported here, so that the exact advocate does not wait for optax and flax to load.
+    if method == "paper":
+        from diffadvocate.advocate.paper import PaperRecipe
+        from diffadvocate.advocate.preset import paper_side
+
+        recipe = settings or PaperRecipe()
+        return [[paper_side(s, sign, key, recipe, progress) for sign in signs] for s in samples]
+    from diffadvocate.advocate.neural import NeuralSettings, neural_sides
+
+    seed = np.asarray(jax.random.key_data(key))
+    folder = None if checkpoint is None else Path(checkpoint)
+    return neural_sides(samples, signs, seed, settings or NeuralSettings(), progress, folder)
+
+
+def require_problem(problem: Problem) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"Expected a Problem, not {type(problem).__name__}. For an analysis file, pass "
+            "diffadvocate.load_analysis(path); for several problems, use diffadvocate.sweep."
+        )
+
+
+def checked_directions(directions: Direction | Sequence[Direction]) -> list[Direction]:
+    asked = [directions] if isinstance(directions, str) else list(directions)
+    for direction in asked or [""]:
+        if direction not in DIRECTIONS:
+            raise unknown_name("direction", str(direction), DIRECTIONS)
+    return [direction for direction in DIRECTIONS if direction in asked]
+
+
+def _checked_method(method: str, settings: Any) -> Any:
+    if method not in get_args(Method):
+        raise unknown_name("method", str(method), get_args(Method))
+    if settings is None:
+        return method
+    implied = _METHOD_OF_SETTINGS.get(type(settings).__name__)
+    if implied is None or method not in ("auto", implied):
+        raise InputError(f"{type(settings).__name__} are no settings for the {method} method.")
+    return implied
+
+
+def _as_key(key: Any) -> Any:
+    if key is None or isinstance(key, int | np.integer):
+        return jax.random.key(key or 0)
+    if np.shape(jax.random.key_data(key))[:-1]:
+        raise InputError(f"key must be one JAX key or a seed, but has shape {key.shape}.")
+    return key
+
+
+def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
+    target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
+    notes = [note for side in sides for note in side.notes]
+    for direction, side in by_direction.items():
+        if side.limit is not None and SIGNS[direction] * (side.found - side.limit) > 1e-6:
+            notes.append(
+                f"{direction.capitalize()}wards, `found` lies beyond `limit`. It is measured on "
+                "half of the events, so noise can do that: quote the larger, or simulate more."
+            )
+    return Result(
+        Target(target.name, float(sample.nominal[0][0]), target.relative),
+        by_direction.get("down"),
+        by_direction.get("up"),
+        method,
+        assumptions(sample.problem, bounded=method != "paper"),
+        tuple(dict.fromkeys(notes)),
+    )

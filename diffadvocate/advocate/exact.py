@@ -1,0 +1,82 @@
+"""The exact advocate: the worst of all multilinear maps on a grid, for up to three features."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from diffadvocate.advocate.found import settle
+from diffadvocate.advocate.ladder import Ladder, unbounded_features
+from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
+from diffadvocate.advocate.relaxation import relaxed_limit
+from diffadvocate.advocate.result import Side
+from diffadvocate.problem.weighting import Shapes
+
+# For `found`: the levels, and for each solve on one, the share of the tolerances left as room.
+# Finer grids only fit the noise of the training events.
+ROUNDS = {1: (0, 0), 2: (0, 0, 0.03)}
+
+
+class Limits(NamedTuple):
+    proved: Limit | None
+    linearised: Limit | None
+    notes: tuple[str, ...]
+
+
+def no_limit(reason: str) -> str:
+    return f"No limit is proved, since {reason}. `found` is only a floor: a larger bias may hide."
+
+
+def limits(ladder: Ladder, sign: int) -> Limits:
+    """All that the exact advocate can say about the far end of the bracket."""
+    sample = ladder.sample
+    if reason := unbounded_features(sample):
+        return Limits(None, None, (no_limit(reason),))
+    try:
+        limit = find_limit(ladder, sign)
+    except VanishingDenominatorError:
+        reason = (
+            "the checks let the target's denominator fall to zero; check that channel's "
+            "efficiency, or start the range above 0"
+        )
+        return Limits(None, None, (no_limit(reason),))
+    if limit.proof is not None:
+        return Limits(limit, None, limit.notes)
+    if proved := relaxed_limit(sample, sign, ladder.settings):
+        return Limits(proved, limit, (*limit.notes, *proved.notes))
+    what = "the target" if sample.has_linear_terms(0) else "a product of maps"
+    return Limits(None, limit, (no_limit(f"{what} is not linear in w"), *limit.notes))
+
+
+def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
+    """Solve on the training events, moving the intervals by what the held-out ones last read."""
+    sample = ladder.sample
+    rounds = {min(level, ladder.top): insets for level, insets in ROUNDS.items()}
+    candidates, summit, previous = [], None, 0
+    offsets = np.zeros(sample.intervals.shape[1])
+    for level, insets in rounds.items():
+        training, held_out = ladder.terrain("training", level), ladder.terrain("held_out", level)
+        for inset in insets:
+            start = ladder.start(level, summit, previous)
+            summit = training.climb(sign, sample.tightened(inset) - offsets, start, 10 * PRECISION)
+            gaps = held_out.at(summit.point.x).reading.shifts - summit.point.reading.shifts
+            offsets = np.nan_to_num(gaps[sample.check_rows], posinf=0, neginf=0)
+            candidates.append(training.family.shapes(summit.point.x))
+            previous = level
+    assert summit is not None
+    return candidates, summit.multipliers
+
+
+def exact_side(ladder: Ladder, sign: int) -> Side:
+    sample = ladder.sample
+    proved, linearised, notes = limits(ladder, sign)
+    side = replace(settle(sample, sign, *_candidates(ladder, sign)), notes=notes)
+    if proved is not None:
+        side = replace(side, limit=proved.value, limit_error=proved.error, proof=proved.proof)
+    if linearised is not None:
+        side = replace(side, linearised=linearised.value, linearised_error=linearised.error)
+    if priced := linearised or proved:
+        prices = np.r_[0, priced.multipliers.sum(axis=0)]
+        pairs = zip(side.checks, sample.rows[1:], strict=False)
+        side = replace(side, checks=tuple(replace(c, price=prices[rows]) for c, rows in pairs))
+    return side

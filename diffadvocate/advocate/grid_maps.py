@@ -1,0 +1,68 @@
+"""All maps on given grids that keep to their ranges and slopes, as one convex family."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from diffadvocate.advocate.ascent import Program
+from diffadvocate.advocate.certificate import Certificate
+from diffadvocate.advocate.grid import Grid
+from diffadvocate.advocate.interior_point import Lattice, Solution, solve_on_lattice
+from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.weighting import Shape, Shapes
+
+
+class GridMaps:
+    """The vector x holds each map's values at its knots, map after map.
+
+    A multilinear map is steepest along the edges of its cells, so bounding the difference across
+    each edge bounds its slopes everywhere.
+    """
+
+    def __init__(self, maps: Mapping[str, Map], grids: Mapping[str, Grid]) -> None:
+        self.along = grids
+        sizes = [grid.size for grid in grids.values()]
+        self._starts = np.cumsum([0, *sizes])
+        heads, tails, steps = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)]
+        for (name, grid), start in zip(grids.items(), self._starts, strict=False):
+            numbers = start + np.arange(grid.size).reshape(grid.shape)
+            low, high = maps[name].range
+            for axis, (knots, slope) in enumerate(zip(grid.knots, maps[name].slopes, strict=True)):
+                if slope < math.inf:
+                    lines = np.moveaxis(numbers, axis, -1).reshape(-1, len(knots))
+                    allowed = slope * np.diff(knots)
+                    binding = np.flatnonzero(allowed < high - low)
+                    heads.append(lines[:, binding + 1].ravel())
+                    tails.append(lines[:, binding].ravel())
+                    steps.append(np.tile(allowed[binding], len(lines)))
+        ends = np.repeat([maps[name].range for name in grids], sizes, axis=0).T.copy()
+        self.lattice = Lattice(*ends, *map(np.concatenate, (heads, tails, steps)))
+
+    @property
+    def size(self) -> int:
+        return int(self._starts[-1])
+
+    def shapes(self, x: np.ndarray) -> Shapes:
+        pairs = zip(self.along.items(), np.split(x, self._starts[1:-1]), strict=True)
+        return {name: Shape(terms=((grid, values),)) for (name, grid), values in pairs}
+
+    def nearest(self, shapes: Shapes) -> np.ndarray:
+        """The shapes at the knots; for maps on a coarser nested grid, the same maps."""
+        return np.concatenate([shapes[name](grid.points()) for name, grid in self.along.items()])
+
+    def solve(self, program: Program) -> Solution:
+        return solve_on_lattice(self.lattice, program.cost, program.rows, program.bounds)
+
+    def certificate(self, program: Program, solution: Solution) -> Certificate:
+        lattice = self.lattice
+        return Certificate(
+            *program,
+            lattice.heads,
+            lattice.tails,
+            lattice.steps,
+            lattice.low,
+            lattice.high,
+            solution.multipliers,
+            solution.flows,
+        )

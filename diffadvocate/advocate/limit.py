@@ -1,0 +1,144 @@
+"""The limit: the optimum on nested grids, proved by duality, plus a margin for finer ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from diffadvocate.advocate.ascent import SMALLEST_DENOMINATOR, Program, Summit, Terrain, violations
+from diffadvocate.advocate.assumptions import listed
+from diffadvocate.advocate.certificate import GridBound
+from diffadvocate.advocate.found import noisy_checks, optimum_error
+from diffadvocate.advocate.interior_point import Solution
+from diffadvocate.advocate.ladder import Ladder
+from diffadvocate.advocate.margin import grid_margin
+from diffadvocate.advocate.result import Proof
+from diffadvocate.errors import InfeasibleError
+from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.sums import shift_covariance
+
+PRECISION = 1e-3
+# By default a grid is refined further while its margin is over this share of the optimum, and over
+# a few statistical errors, and a factorisation takes no more operations than this.
+LARGE_MARGIN, CHEAP_OPERATIONS = 0.1, 5e8
+
+
+class Limit(NamedTuple):
+    """Without a proof, `value` is the limit of the problem linearised at its worst case."""
+
+    value: float
+    error: float
+    multipliers: np.ndarray
+    proof: Proof | None
+    notes: tuple[str, ...]
+
+
+class VanishingDenominatorError(Exception):
+    """The checks let the target's denominator reach zero, so no limit can be proved."""
+
+
+def find_limit(ladder: Ladder, sign: int) -> Limit:
+    sample = ladder.sample
+    optima: list[float] = []
+    summit, level = None, 0
+    while True:
+        terrain = ladder.terrain("all", level)
+        start = ladder.start(level, summit, level - 1)
+        summit = terrain.climb(sign, sample.intervals, start, PRECISION)
+        optima.append(summit.reach)
+        level += 1
+        if level <= ladder.top:
+            continue
+        family = ladder.family(level - 1)
+        may_refine = ladder.settings.level is None and ladder.dimensions > 0
+        may_refine = may_refine and level <= 8 and ladder.operations(level) <= CHEAP_OPERATIONS
+        if _breaks_checks(sample, summit, sample.intervals):
+            if may_refine:
+                continue
+            raise _conflict(terrain, start)
+        covariance = shift_covariance(sample, "all", family.shapes(summit.point.x))
+        error = optimum_error(sample, sign, covariance, summit.multipliers)
+        margin = 0.0
+        if ladder.dimensions:
+            events = sum(sample.surveys[name].size for name in sample.channels)
+            margin = grid_margin(sign * np.array(optima), ladder.dimensions, events / family.size)
+        if not (may_refine and margin > max(LARGE_MARGIN * abs(summit.reach), 4 * error)):
+            break
+    notes = noisy_checks(sample, covariance)
+    if not sample.is_fractional:
+        return Limit(summit.reach + sign * margin, error, summit.multipliers, None, notes)
+    bound = _grid_bound(ladder, level - 1, summit, sign)
+    proved = bound.shift()
+    if margin > LARGE_MARGIN * abs(proved):
+        margin = min(margin, max(sign * (_without_slopes_or_checks(sample, sign) - proved), 0))
+    sizes = tuple(ladder.family(each).size for each in range(level))
+    proof = Proof(proved, sign * margin, sizes, tuple(optima), (bound,))
+    return Limit(proved + sign * margin, error, summit.multipliers, proof, notes)
+
+
+def _grid_bound(ladder: Ladder, level: int, summit: Summit, sign: int) -> GridBound:
+    family, point = ladder.family(level), summit.point
+    assert isinstance(summit.optimum, Solution)
+    denominator = None
+    if point.reading.denominator_slope[0].any():
+        cost = point.reading.denominator_slope[0] @ point.sum_slope
+        constant = point.reading.denominator[0] - cost @ point.x
+        program = Program(cost, float(constant), summit.program.rows, summit.program.bounds)
+        denominator = family.certificate(program, family.solve(program))
+        if not denominator.lower_bound() > SMALLEST_DENOMINATOR:
+            raise VanishingDenominatorError
+    excess = family.certificate(summit.program, summit.optimum)
+    return GridBound(sign, summit.pivot, excess, denominator)
+
+
+def _without_slopes_or_checks(sample: Sample, sign: int) -> float:
+    """The extreme shift if each event took either end of the range: no margin can pass it."""
+    sums = sample.nominal_sums["all"]
+    shift = 0.0
+    for _ in range(30):
+        reading = sample.read("all", sums)
+        pull = sign * reading.shift_slope[0] / sample.total_weights["all"]
+
+        def at_the_ends(chunk: Chunk, pull: np.ndarray = pull) -> np.ndarray:
+            low, high = sample.problem.maps[chunk.maps[0]].range if chunk.maps else (1.0, 1.0)
+            return chunk.plain_terms @ np.where(pull @ chunk.plain_terms > 0, high, low)
+
+        sums = sample.reduce("all", at_the_ends) / sample.total_weights["all"]
+        reading = sample.read("all", sums)
+        if not reading.denominator[0] > 0:
+            break
+        if abs(reading.shifts[0] - shift) <= 1e-12:
+            return shift
+        shift = float(reading.shifts[0])
+    return sign * np.inf
+
+
+def _breaks_checks(sample: Sample, summit: Summit, intervals: np.ndarray) -> bool:
+    """Whether even the best solution of the last program breaks its rows."""
+    if not sample.is_fractional:
+        broken = violations(sample, summit.point.reading.shifts, intervals)
+        return bool(np.any(broken > 0.05 * sample.check_widths))
+    beyond = summit.program.rows @ summit.optimum.x - summit.program.bounds
+    return bool(np.any(beyond > 1e-3 * sample.check_widths[np.nonzero(np.isfinite(intervals))[1]]))
+
+
+def _conflict(terrain: Terrain, start: np.ndarray) -> InfeasibleError:
+    """Drop each check in turn, and leave it out if the rest still cannot pass."""
+    sample = terrain.sample
+    intervals, culprits = sample.intervals, []
+    for check, rows in zip(sample.problem.checks, sample.rows[1:], strict=False):
+        without = intervals.copy()
+        without[:, rows.start - 1 : rows.stop - 1] = [[-np.inf], [np.inf]]
+        if _breaks_checks(sample, terrain.climb(1, without, start, precision=1), without):
+            intervals = without
+        else:
+            culprits.append(repr(check.name))
+    what = (
+        f"the check {culprits[0]}"
+        if len(culprits) == 1
+        else f"the checks {listed(culprits)} together"
+    )
+    return InfeasibleError(
+        f"No w within the range and slopes passes {what}. Widen an interval, the range or the "
+        "slopes, or let w depend on another feature."
+    )

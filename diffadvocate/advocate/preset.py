@@ -1,0 +1,76 @@
+"""The paper's recipe as an advocate: trained as published, then judged like any other."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate.advocate.ascent import Point, linearised
+from diffadvocate.advocate.found import settle
+from diffadvocate.advocate.paper import PaperRecipe, train_paper
+from diffadvocate.advocate.result import Side
+from diffadvocate.errors import InputError
+from diffadvocate.nn.networks import MLP
+from diffadvocate.nn.training import Progress
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.weighting import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxBasis:
+    """The paper's h: one softmax output for each channel."""
+
+    widths: tuple[int, ...]
+    parameters: dict
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return self.widths[-1]
+
+    def _scores(self, features: np.ndarray | jax.Array) -> jax.Array:
+        logits = MLP(self.widths).apply(self.parameters, (features - self.centre) / self.scale)
+        return jax.nn.softmax(jnp.asarray(logits))
+
+    def matrix(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(self._scores(features), float)
+
+    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
+        return (self._scores(features) * coefficients).sum(axis=1)
+
+
+def paper_side(
+    sample: Sample, sign: int, key: jax.Array, recipe: PaperRecipe, progress: Progress | None
+) -> Side:
+    problem, sums = sample.problem, sample.nominal_sums["training"]
+    reading = sample.read("training", sums)
+    plain = all(term.of is None and not term.bins for term in sample.starts)
+    once = all(len(problem.applications(name)) == 1 for name in sample.channels)
+    if not (plain and once and len(problem.maps) == 1 and sample.is_fractional):
+        raise InputError(
+            "The paper's recipe takes one map, applied once, and only whole channels' efficiencies "
+            "or their ratios. Use the neural or the exact method."
+        )
+    if reading.denominator_slope[0].any():
+        raise InputError("The paper's recipe takes no ratio as its target. Use another method.")
+    # Here the sums are the channels' efficiencies, and the program is linear in them.
+    program = linearised(sample, Point(sums, reading, np.eye(len(sums))), sign, sample.intervals)
+    chunks = [list(sample.chunks("training", name)) for name in sample.channels]
+    solution = train_paper(
+        key,
+        [np.concatenate([chunk.features[0] for chunk in each]) for each in chunks],
+        [np.concatenate([chunk.weights for chunk in each]) for each in chunks],
+        program.cost,
+        program.rows,
+        program.bounds,
+        recipe,
+        progress,
+    )
+    solution = jax.device_get(solution)
+    widths = (*recipe.hidden, len(chunks))
+    basis = SoftmaxBasis(widths, solution.params, solution.centre, solution.scale)
+    shape = Shape(terms=((basis, np.asarray(solution.alpha, float)),))
+    side = settle(sample, sign, [dict.fromkeys(problem.maps, shape)])
+    return replace(side, history=-sign * (solution.history.objective + program.constant))

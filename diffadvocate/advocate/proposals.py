@@ -1,0 +1,75 @@
+"""Cross-checks that an analyst could do next: the shapes of the control channels."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffadvocate.problem.measurement import Bins, Check, efficiency, quantity_name
+from diffadvocate.problem.sample import Sample
+
+_COMBINERS: dict[str, Any] = {"sum": np.sum, "min": np.min, "max": np.max}
+
+
+@dataclass(frozen=True)
+class Combination:
+    """The sum, minimum or maximum of some columns, each times a factor."""
+
+    how: str
+    terms: tuple[tuple[str, float], ...]
+
+    def __call__(self, events: Mapping[str, np.ndarray]) -> np.ndarray:
+        return _COMBINERS[self.how]([factor * events[name] for name, factor in self.terms], axis=0)
+
+    @property
+    def __name__(self) -> str:
+        terms = [name if factor == 1 else f"{factor:g}*{name}" for name, factor in self.terms]
+        return " + ".join(terms) if self.how == "sum" else f"{self.how}({', '.join(terms)})"
+
+
+def proposals(sample: Sample, bins: int, tolerance: float) -> list[Check]:
+    """Each feature and the features' sums, minima and maxima, binned in each control channel."""
+    problem = sample.problem
+    checked = {term.channel for check in problem.checks for term in check.measurement.sums}
+    # The target's other channels, such as a normalisation, are controls only if already checked.
+    measured = {term.channel for term in problem.target.sums}
+    return [
+        Check(
+            efficiency(name, name, bins=axis, name=f"{name} shape in {quantity_name(axis.of)}"),
+            tolerance,
+        )
+        for name in problem.channels
+        if name in checked or name not in measured
+        for axis in _axes(sample, name, bins)
+    ]
+
+
+def _axes(sample: Sample, channel: str, count: int) -> Iterator[Bins]:
+    problem, spreads = sample.problem, sample.surveys[channel].distributions
+    slopes = {
+        use.column(feature): slope
+        for use in problem.applications(channel)
+        for feature, slope in zip(
+            problem.maps[use.map].features, problem.maps[use.map].slopes, strict=True
+        )
+    }
+    scales = {}
+    for column, slope in slopes.items():
+        values = spreads[column].categories
+        if values is None:
+            yield Bins(column, count=count)
+            # Times its slope, a feature is in units of w, so that unlike ones can be combined.
+            scales[column] = (
+                slope if 0 < slope < math.inf else float(f"{1 / spreads[column].magnitude:.0e}")
+            )
+        elif len(values) > 1:
+            yield Bins(column, [-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
+    groups = list(itertools.combinations(scales, 2)) if len(scales) <= 3 else []
+    for group in groups + [tuple(scales)] * (len(scales) > 2):
+        alike = len({scales[column] for column in group}) == 1
+        terms = tuple((column, 1.0 if alike else scales[column]) for column in group)
+        for how in _COMBINERS:
+            yield Bins(Combination(how, terms), count=count)

@@ -1,0 +1,194 @@
+"""Saved results: result.json for people and scripts, and an NPZ file of maps and duals."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from diffadvocate.advocate.result import DIRECTIONS, Outcome, Proof, Result, Side, Target
+from diffadvocate.errors import InputError
+from diffadvocate.io.atomic import atomic_path, write_text
+from diffadvocate.io.stored_arrays import pack, unpack
+
+if TYPE_CHECKING:
+    from diffadvocate.advocate.advisor import Advice
+    from diffadvocate.advocate.scenarios import Scenario
+
+FORMAT = 1
+RESULT_FILE = "result.json"
+_FIGURES = ("found", "found_error", "limit", "limit_error", "linearised", "linearised_error")
+_LIBRARIES = ("diffadvocate", "jax", "jaxlib", "numpy", "scipy", "optax", "flax")
+
+
+def result_record(result: Result) -> dict[str, Any]:
+    """The result as result.json holds it."""
+    sides = {direction: result.sides.get(direction) for direction in DIRECTIONS}
+    return {
+        "format": FORMAT,
+        "headline": result.headline,
+        "target": dataclasses.asdict(result.target),
+        **{direction: side and _side_record(side) for direction, side in sides.items()},
+        "method": result.method,
+        "assumptions": list(result.assumptions),
+        "notes": list(result.notes),
+    }
+
+
+def _side_record(side: Side) -> dict[str, Any]:
+    proof = side.proof
+    return {
+        **{figure: getattr(side, figure) for figure in _FIGURES},
+        "proof": proof and {k: v for k, v in vars(proof).items() if k != "bounds"},
+        "checks": [vars(outcome) for outcome in side.checks],
+        "spectators": [vars(outcome) for outcome in side.spectators],
+        "notes": side.notes,
+    }
+
+
+def scenario_record(scenario: "Scenario") -> dict[str, Any]:
+    """`down` and `up` are limits; any weaker figure goes under its own key."""
+    ends = {"down": scenario.down, "up": scenario.up}
+    if scenario.kind == "limit":
+        return {"name": scenario.name, **ends}
+    return {"name": scenario.name, "down": None, "up": None, scenario.kind: ends}
+
+
+def advice_record(advice: "Advice") -> dict[str, Any]:
+    return {
+        "advice": list(map(scenario_record, advice.ranking)),
+        "advice_baseline": scenario_record(advice.current),
+        "advice_together": list(map(scenario_record, advice.together)),
+        "further_features": list(map(scenario_record, advice.features)),
+        "advice_notes": advice.notes,
+    }
+
+
+def _plain(node: Any) -> Any:
+    """As strict JSON, which has no infinity: null stands for it."""
+    if isinstance(node, np.ndarray | np.generic):
+        node = node.tolist()
+    if isinstance(node, Mapping):
+        return {str(key): _plain(item) for key, item in node.items()}
+    if isinstance(node, list | tuple):
+        return list(map(_plain, node))
+    return None if isinstance(node, float) and not math.isfinite(node) else node
+
+
+def save_result(
+    result: Result,
+    folder: str | os.PathLike[str],
+    extras: Mapping[str, Any] | None = None,
+    report: str | None = None,
+) -> Path:
+    """Write result.json, the arrays, and `report` as report.html. Returns result.json's path.
+
+    The arrays' file is named after its content and result.json is replaced last, so a run that
+    dies on the way leaves the earlier result whole.
+
+    Args:
+        extras: further keys for result.json, such as the provenance.
+    """
+    folder = Path(folder)
+    tree: dict[str, Any] = {}
+    for direction, side in result.sides.items():
+        tree[f"{direction}/w"], tree[f"{direction}/history"] = side.w, side.history
+        tree[f"{direction}/bounds"] = side.proof and side.proof.bounds
+    arrays = pack(tree)
+    name = _arrays_name(arrays)
+    versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
+    record = {**result_record(result), **(extras or {}), "versions": versions, "arrays": name}
+    text = json.dumps(_plain(record), indent=1, ensure_ascii=False)
+    outdated = None
+    with suppress(InputError):
+        outdated = read_record(folder).get("arrays")
+    with atomic_path(folder / name) as temporary:
+        temporary.write_bytes(arrays)
+    if report is not None:
+        write_text(folder / "report.html", report)
+    write_text(folder / RESULT_FILE, text + "\n")
+    for old in folder.glob("arrays-*.npz"):
+        if old.name == outdated != name:
+            old.unlink()
+    return folder / RESULT_FILE
+
+
+def _arrays_name(content: bytes) -> str:
+    return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.npz"
+
+
+def _json_path(path: str | os.PathLike[str]) -> Path:
+    return Path(path) / RESULT_FILE if os.path.isdir(path) else Path(path)
+
+
+def read_record(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The content of a result.json, given it or its folder."""
+    path = _json_path(path)
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is damaged, or is no result: {error}.") from error
+    if not isinstance(record, dict) or "format" not in record:
+        raise InputError(f"{path} is no result of diffadvocate: it has no format number.")
+    if record["format"] != FORMAT:
+        raise InputError(f"{path} has format {record['format']}. Upgrade diffadvocate to read it.")
+    return record
+
+
+def load_result(path: str | os.PathLike[str]) -> Result:
+    """A saved result, with its worst-case maps and its proof, given result.json or its folder."""
+    record, path = read_record(path), _json_path(path)
+    try:
+        file = path.with_name(record["arrays"])
+        content = file.read_bytes()
+        if _arrays_name(content) != file.name:
+            raise InputError(f"{file.name} is damaged")
+        stored = unpack(content)
+        down, up = (record[d] and _side(record[d], d, stored) for d in DIRECTIONS)
+        words = tuple(record["assumptions"]), tuple(record["notes"])
+        return Result(Target(**record["target"]), down, up, record["method"], *words)
+    except OSError as error:
+        raise InputError(f"{path} needs {record['arrays']} beside it: {error.strerror}.") from error
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"Cannot load {path}: {cause}.") from error
+
+
+def _side(record: dict[str, Any], direction: str, stored: dict[str, Any]) -> Side:
+    proof = record["proof"]
+    if proof is not None:
+        ladder = tuple(proof["knots"]), tuple(proof["optima"])
+        proof = Proof(proof["proved"], proof["margin"], *ladder, stored[f"{direction}/bounds"])
+    return Side(
+        **{figure: record[figure] for figure in _FIGURES},
+        w=stored[f"{direction}/w"],
+        checks=tuple(map(_outcome, record["checks"])),
+        spectators=tuple(map(_outcome, record["spectators"])),
+        proof=proof,
+        history=stored[f"{direction}/history"],
+        notes=tuple(record["notes"]),
+    )
+
+
+def _outcome(record: dict[str, Any]) -> Outcome:
+    def numbers(key: str, null: float = np.nan) -> np.ndarray:
+        return np.array([null if value is None else value for value in record[key]], float)
+
+    return Outcome(
+        record["name"],
+        tuple(record["labels"]),
+        record["relative"],
+        *map(numbers, ("nominal", "shift", "error")),
+        low=numbers("low", -np.inf),
+        high=numbers("high", np.inf),
+        price=None if record["price"] is None else numbers("price"),
+    )

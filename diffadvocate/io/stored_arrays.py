@@ -1,0 +1,80 @@
+"""Maps and certificates as one NPZ file: plain arrays, and a JSON outline of how they nest."""
+
+import dataclasses
+import importlib
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diffadvocate.errors import InputError
+
+OUTLINE = "outline"
+# Only these are ever built from a file. Their names and fields are part of the saved format.
+_MODULES = {
+    "Apply": "problem.channel",
+    "Shape": "problem.weighting",
+    "Weighting": "problem.weighting",
+    "Grid": "advocate.grid",
+    "Certificate": "advocate.certificate",
+    "GridBound": "advocate.certificate",
+    "Architecture": "advocate.network_basis",
+    "NetworkBasis": "advocate.network_basis",
+    "SoftmaxBasis": "advocate.preset",
+    "SlopeLimitedNetwork": "nn.slope_limited",
+    "TwoClassNetwork": "nn.two_class",
+}
+
+
+def pack(tree: Mapping[str, Any]) -> bytes:
+    """Each array is stored under its path, such as `down/bounds/0/excess/cost`."""
+    arrays: dict[str, Any] = {}
+
+    def outline(node: Any, path: str) -> Any:
+        if isinstance(node, np.ndarray | np.generic | float):
+            arrays[path] = node
+            return {"array": path}
+        if isinstance(node, tuple | list):
+            return [outline(item, f"{path}/{index}") for index, item in enumerate(node)]
+        if isinstance(node, Mapping):
+            # Users' names stay out of the paths.
+            pairs = enumerate(node.items())
+            return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
+        if dataclasses.is_dataclass(node):
+            names = [field.name for field in dataclasses.fields(node)]
+            fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
+            return {"type": type(node).__name__, "fields": fields}
+        return node
+
+    text = json.dumps({path: outline(node, path) for path, node in tree.items()})
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays, **{OUTLINE: text})
+    return buffer.getvalue()
+
+
+def unpack(content: bytes) -> dict[str, Any]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+
+        def build(node: Any) -> Any:
+            if isinstance(node, list):
+                return tuple(map(build, node))
+            if not isinstance(node, dict):
+                return node
+            if "array" in node:
+                return arrays[node["array"]][()]
+            if "mapping" in node:
+                return {key: build(item) for key, item in node["mapping"].items()}
+            return _instance(node["type"], {k: build(item) for k, item in node["fields"].items()})
+
+        return {path: build(node) for path, node in json.loads(arrays[OUTLINE][()]).items()}
+
+
+def _instance(name: str, fields: dict[str, Any]) -> Any:
+    if name not in _MODULES:
+        raise InputError(f"it holds a {name!r}, which this version does not know")
+    kind = getattr(importlib.import_module(f"diffadvocate.{_MODULES[name]}"), name)
+    if name == "Apply":
+        return kind(fields["map"], **dict(fields["columns"]))
+    return kind(**fields)
