@@ -1,8 +1,8 @@
 """Random numbers for whole batches of events.
 
-The generator is JAX's own, Threefry-2x32, at the 13 rounds with which it passes the BigCrush tests
-(Salmon et al., SC11). On a CPU `jax.random` runs 20 rounds as a loop over memory and discards half
-of the bits, which would cost more than all the physics. Written out, they are one vectorised pass.
+The generator is JAX's own, Threefry-2x32, at the 13 rounds from which its authors know of no
+statistical flaw (the Random123 library). On a CPU `jax.random` runs 20 rounds as a loop over memory
+and uses half of the bits, at a cost above all the physics. Written out, they are one fast pass.
 """
 
 import math
