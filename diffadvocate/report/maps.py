@@ -1,0 +1,145 @@
+"""The worst-case maps, over the channels' distributions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure, FigureBase
+from matplotlib.gridspec import SubplotSpec
+from matplotlib.lines import Line2D
+
+from diffadvocate.advocate.result import Direction, Result
+from diffadvocate.problem.problem import Problem
+from diffadvocate.report import feature_axes
+from diffadvocate.report.canvas import COLOURS, INK, MARKERS, legend_above, new_figure, open_frame
+from diffadvocate.report.lettering import plain
+from diffadvocate.report.map_view import PLANE_CELLS, MapView, Profile, map_views
+from diffadvocate.report.wording import WORST_CASES
+
+MOST_COLUMNS = 4
+LEGEND_HEIGHT = 0.35
+# Pale at both ends, so that the channels' contours stay legible.
+_W_COLOURS = LinearSegmentedColormap.from_list(
+    "w", ["#4f94c4", "#b9d7ea", "#fbfbf9", "#f8cdae", "#e2803f"]
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A strip of panels: its height in inches, and what draws it."""
+
+    height: float
+    draw: Callable[[FigureBase, SubplotSpec], dict[str, Artist]]
+
+
+def plot_maps(result: Result, problem: Problem) -> Figure:
+    """Each map's worst cases: over two of its features, and along every one.
+
+    With more than two features, the plane is a slice through the two that matter most.
+    """
+    rows = [row for view in map_views(result, problem) for row in map_rows(view, problem)]
+    figure = new_figure(height_of(rows))
+    draw_rows(figure, rows)
+    return figure
+
+
+def map_rows(view: MapView, problem: Problem) -> list[Row]:
+    """The most telling row comes first."""
+    count = len(view.events.rulers)
+    groups = np.array_split(np.arange(count), -(-count // MOST_COLUMNS))
+    rows = [Row(2.9, partial(_draw_profiles, view, problem, each.tolist())) for each in groups]
+    return rows if count == 1 else [Row(3.6, partial(_draw_planes, view, problem)), *rows]
+
+
+def height_of(rows: Sequence[Row]) -> float:
+    return LEGEND_HEIGHT + sum(row.height for row in rows)
+
+
+def draw_rows(figure: FigureBase, rows: Sequence[Row]) -> None:
+    grid = figure.add_gridspec(len(rows), height_ratios=[row.height for row in rows])
+    entries: dict[str, Artist] = {}
+    for index, row in enumerate(rows):
+        entries |= row.draw(figure, grid[index])
+    if entries:
+        longest = max(len(line) for label in entries for line in label.split("\n"))
+        legend_above(figure, entries, columns=min(len(entries), 130 // (longest + 8)))
+
+
+def _channel_entries(view: MapView, problem: Problem) -> dict[str, Artist]:
+    return {
+        plain(name, 30): Line2D([], [], **feature_axes.channel_style(problem, name))
+        for name in view.events.channels
+    }
+
+
+def _symbol(view: MapView, problem: Problem) -> str:
+    return "w" if len(problem.maps) == 1 else plain(f"w of {view.name}", 20)
+
+
+def _draw_planes(
+    view: MapView, problem: Problem, figure: FigureBase, place: SubplotSpec
+) -> dict[str, Artist]:
+    across, upwards = (view.events.rulers[index] for index in view.pair)
+    planes = {direction: view.plane(direction) for direction in view.shapes}
+    reach = max(1e-3, *(np.abs(plane - 1).max() for plane in planes.values()))
+    continuous = across.categories is None and upwards.categories is None
+    panels = [figure.add_subplot(cell) for cell in place.subgridspec(1, len(planes))]
+    for axes, (direction, plane) in zip(panels, planes.items(), strict=True):
+        mesh = axes.pcolormesh(
+            across.edges(PLANE_CELLS),
+            upwards.edges(PLANE_CELLS),
+            plane,
+            cmap=_W_COLOURS,
+            norm=Normalize(1 - reach, 1 + reach),
+            rasterized=True,
+        )
+        if continuous:
+            feature_axes.draw_contours(axes, problem, view.events, view.pair)
+        feature_axes.lay_out(axes, "x", across)
+        feature_axes.lay_out(axes, "y", upwards)
+        sliced = ", other features at their medians" if len(view.events.rulers) > 2 else ""
+        axes.set_title(WORST_CASES[direction] + sliced, fontsize="medium")
+    label = f"{_symbol(view, problem)}: true / simulated efficiency"
+    bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25)
+    bar.ax.set_ylim(max(1 - reach, 0), 1 + reach)
+    return _channel_entries(view, problem) if continuous else {}
+
+
+def _draw_profiles(
+    view: MapView, problem: Problem, features: list[int], figure: FigureBase, place: SubplotSpec
+) -> dict[str, Artist]:
+    grid = place.subgridspec(2, len(features), height_ratios=[2, 1])
+    first: Axes | None = None
+    lines: dict[str, Artist] = {}
+    for column, feature in enumerate(features):
+        ruler = view.events.rulers[feature]
+        above = figure.add_subplot(grid[0, column], sharey=first)
+        below = figure.add_subplot(grid[1, column], sharex=above)
+        above.axhline(1, color=INK, linewidth=0.6)
+        for direction, profile in view.profiles[feature].items():
+            discrete = ruler.categories is not None
+            lines[WORST_CASES[direction]] = _draw_profile(above, direction, profile, discrete)
+        feature_axes.draw_histograms(below, problem, view.events, feature)
+        feature_axes.lay_out(below, "x", ruler)
+        above.tick_params(labelbottom=False, labelleft=first is None)
+        open_frame(above)
+        open_frame(below)
+        if first is None:
+            first, averaged = above, "mean " if len(view.events.rulers) > 1 else ""
+            above.set_ylabel(averaged + _symbol(view, problem))
+            below.set_ylabel("events")
+    return _channel_entries(view, problem) | lines
+
+
+def _draw_profile(axes: Axes, direction: Direction, profile: Profile, discrete: bool) -> Line2D:
+    colour, at = COLOURS[direction], profile.positions
+    if discrete:
+        at = at + (0.08 if direction == "up" else -0.08)
+        axes.vlines(at, profile.low, profile.high, color=colour, alpha=0.2, linewidth=7)
+        return axes.plot(at, profile.mean, MARKERS[direction], color=colour)[0]
+    axes.fill_between(at, profile.low, profile.high, color=colour, alpha=0.15, linewidth=0)
+    return axes.plot(at, profile.mean, color=colour, linewidth=1.8)[0]

@@ -1,0 +1,85 @@
+"""The report: one page that needs no other file, no network and no script."""
+
+import base64
+import importlib.metadata
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from diffadvocate.advocate.advisor import Advice
+from diffadvocate.advocate.result import Result
+from diffadvocate.advocate.scenarios import Sensitivity, Steepness
+from diffadvocate.problem.problem import Problem
+from diffadvocate.report import tables
+from diffadvocate.report.bracket import plot_bracket
+from diffadvocate.report.checks import plot_checks
+from diffadvocate.report.feature_axes import CONTOUR_SHARE
+from diffadvocate.report.history import plot_history
+from diffadvocate.report.map_view import BAND
+from diffadvocate.report.maps import plot_maps
+from diffadvocate.report.outcomes import compared
+from diffadvocate.report.scenarios import plot_advice, plot_sensitivity
+from diffadvocate.report.wording import KINDS, number
+
+
+def report_html(
+    result: Result,
+    problem: Problem,
+    sensitivity: Sensitivity | None = None,
+    advice: Advice | None = None,
+    steepness: Steepness | None = None,
+    provenance: Mapping[str, Any] | None = None,
+) -> str:
+    """The page to attach to a review. Each optional argument adds a section.
+
+    Args:
+        problem: the one that gave `result`, for the channels' distributions.
+        provenance: any of `analysis_file`, `analysis` (the file's content), `seed` and `inputs`.
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = number
+    measurements, target = compared(result), result.target
+    trained = any(side.history is not None for side in result.sides.values())
+    figures = {
+        "bracket": plot_bracket(result),
+        "maps": plot_maps(result, problem),
+        "checks": plot_checks(result) if measurements else None,
+        "history": plot_history(result) if trained else None,
+        "sensitivity": plot_sensitivity(sensitivity, target) if sensitivity else None,
+        "advice": plot_advice(advice, target) if advice else None,
+    }
+    return environment.get_template("report.html").render(
+        result=result,
+        target=target,
+        problem=problem,
+        measurements=measurements,
+        sensitivity=sensitivity,
+        advice=advice,
+        steepness=steepness,
+        provenance=provenance or {},
+        images={name: _embedded(figure) for name, figure in figures.items() if figure},
+        tables=tables,
+        most_features=max(len(each.features) for each in problem.maps.values()),
+        kinds=KINDS,
+        contour_share=CONTOUR_SHARE,
+        band_share=BAND[1] - BAND[0],
+        version=importlib.metadata.version("diffadvocate"),
+    )
+
+
+def _embedded(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    # Without a fixed salt and with a date, the same result would give a different page each time.
+    with matplotlib.rc_context({"svg.hashsalt": "diffadvocate", "svg.image_inline": True}):
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

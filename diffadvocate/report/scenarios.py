@@ -1,0 +1,86 @@
+"""The bracket's far end under other slopes, tolerances, checks and features."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from diffadvocate.advocate.advisor import Advice
+from diffadvocate.advocate.result import DIRECTIONS, Target
+from diffadvocate.advocate.scenarios import Kind, Scenario, Sensitivity
+from diffadvocate.report import bars, canvas
+from diffadvocate.report.canvas import COLOURS, INK
+from diffadvocate.report.lettering import plain
+from diffadvocate.report.wording import KINDS, shift_text
+
+MOST_CANDIDATES = 12
+_LINES: dict[Kind, dict[str, Any]] = {
+    "limit": {"marker": "o", "linestyle": "-"},
+    "linearised": {"marker": "s", "linestyle": "--", "markerfacecolor": "white"},
+    "found": {"marker": "x", "linestyle": ":"},
+}
+
+
+def plot_sensitivity(sensitivity: Sensitivity, target: Target | None = None) -> Figure:
+    """The limit against the allowed slopes and the tolerances.
+
+    With a result's `target`, the axis bears its name, and percentages where they apply.
+    """
+    both = {"allowed slopes": sensitivity.slope, "tolerances": sensitivity.tolerance}
+    scans = {name: scan for name, scan in both.items() if scan}
+    figure = canvas.new_figure(3.3)
+    panels = figure.subplots(1, max(len(scans), 1), sharey=True, squeeze=False)[0]
+    entries: dict[str, Artist] = {}
+    for axes, (name, scan) in zip(panels, scans.items(), strict=False):
+        entries |= _draw_scan(axes, scan)
+        if scan is sensitivity.slope:
+            axes.set_xscale("log")
+        axes.minorticks_off()
+        axes.set_xticks(list(scan), [f"× {factor:g}" for factor in scan])
+        axes.set_xlabel(f"{name}, against those stated")
+    canvas.target_axis(panels[0].yaxis, target, width=32)
+    canvas.legend_above(figure, entries)
+    return figure
+
+
+def _draw_scan(axes: Axes, scan: Mapping[float, Scenario]) -> dict[str, Artist]:
+    entries: dict[str, Artist] = {}
+    for kind, style in _LINES.items():
+        if factors := sorted(factor for factor in scan if scan[factor].kind == kind):
+            entries[KINDS[kind]] = Line2D([], [], color=INK, **style)
+            for direction in DIRECTIONS:
+                shifts = [getattr(scan[factor], direction) for factor in factors]
+                axes.plot(factors, shifts, color=COLOURS[direction], **style)
+    axes.axhline(0, color=INK, linewidth=0.6)
+    axes.grid(axis="y", color="0.92")
+    canvas.open_frame(axes)
+    return entries
+
+
+def plot_advice(advice: Advice, target: Target | None = None) -> Figure:
+    """What would remain after each of the best candidates, and with each further feature.
+
+    With a result's `target`, the axis bears its name, and percentages where they apply.
+    """
+    rows = [(advice.current.name, advice.current)]
+    rows += [(f"+ {each.name}", each) for each in advice.ranking[:MOST_CANDIDATES]]
+    if len(advice.together) > 1:
+        rows.append((f"+ the best {len(advice.together)} together", advice.together[-1]))
+    rows += [(f"further feature: {each.name}", each) for each in advice.features]
+    figure = canvas.new_figure(1.0 + 0.36 * len(rows))
+    axes = figure.subplots()
+    for direction in DIRECTIONS:
+        axes.axvline(getattr(advice.current, direction), color="0.7", linewidth=0.8, zorder=0)
+        for row, (_, each) in enumerate(rows):
+            shift = getattr(each, direction)
+            text = shift_text(shift, bool(target and target.relative))
+            bars.draw_bar(axes, row, direction, each.kind, shift)
+            bars.label_end(axes, row, direction, shift, text, floor=each.kind == "found")
+    bars.frame_rows(axes, [plain(name, 52) for name, _ in rows], room=0.2)
+    axes.tick_params(axis="y", labelsize="small")
+    canvas.target_axis(axes.xaxis, target, width=55)
+    canvas.legend_above(figure, {KINDS[each.kind]: bars.swatch(each.kind) for _, each in rows})
+    return figure

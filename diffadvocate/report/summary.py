@@ -1,0 +1,20 @@
+"""One picture of a result."""
+
+from matplotlib.figure import Figure
+
+from diffadvocate.advocate.result import Result
+from diffadvocate.problem.problem import Problem
+from diffadvocate.report import bracket, maps
+from diffadvocate.report.canvas import new_figure
+from diffadvocate.report.map_view import map_views
+
+
+def plot_summary(result: Result, problem: Problem) -> Figure:
+    """The worst-case maps, above the bracket."""
+    rows = [maps.map_rows(view, problem)[0] for view in map_views(result, problem)]
+    heights = [maps.height_of(rows), bracket.HEIGHT]
+    figure = new_figure(sum(heights))
+    above, below = figure.subfigures(2, height_ratios=heights)
+    maps.draw_rows(above, rows)
+    bracket.draw_bracket(below, result)
+    return figure

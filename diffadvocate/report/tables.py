@@ -1,0 +1,142 @@
+"""The page's tables, as plain text."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffadvocate.advocate.result import Outcome, Result, Target
+from diffadvocate.advocate.scenarios import Scenario
+from diffadvocate.report.outcomes import Compared
+from diffadvocate.report.wording import KINDS, WORST_CASES, number, shift_text
+
+LOOSENING = 0.1
+"""The share by which a tolerance grows, to put prices in different units on one scale."""
+
+
+@dataclass(frozen=True)
+class Line:
+    cells: list[str]
+    look: str = ""
+    """A class of the style sheet."""
+
+
+@dataclass(frozen=True)
+class Table:
+    head: list[str]
+    lines: list[Line]
+
+
+def bracket_table(result: Result) -> Table:
+    sides, show = result.sides.values(), result.target.format
+    (_, *directions), *rows = result.table()
+    cells = {kind: figures for kind, *figures in rows}
+    floor = ", only a floor" if any(side.limit is None for side in sides) else ""
+    lines = [
+        Line([f"Found: caused by an explicit w{floor}", *cells["found"]], "main"),
+        Line(["Limit: exceeded by no w of the stated kind", *cells["limit"]], "main"),
+    ]
+    if any(side.proof for side in sides):
+        parts = {"proved on the grid": "proved", "margin for finer grids, an estimate": "margin"}
+        for label, part in parts.items():
+            figures = [show(getattr(s.proof, part)) if s.proof else "none" for s in sides]
+            lines.append(Line([label, *figures], "part"))
+    if "linearised" in cells:
+        lines.append(Line([KINDS["linearised"].capitalize(), *cells["linearised"]], "unproved"))
+    return Table(["Shift", *directions], lines)
+
+
+def outcome_table(measurements: list[Compared]) -> Table:
+    """One line for each measurement; of a binned one, the span over its bins."""
+    lines = []
+    for each in measurements:
+        common = each.common
+        name = common.name + (f" ({each.bins} bins)" if each.bins > 1 else "")
+        intervals = {_interval(each, index) for index in range(each.bins)}
+        shifts = [
+            _shift(outcome, 0) if each.bins == 1 else _span(outcome.shift, common.relative)
+            for outcome in each.under.values()
+        ]
+        lines.append(Line([name, intervals.pop() if len(intervals) == 1 else "by bin", *shifts]))
+    cases = [WORST_CASES[direction] for each in measurements[:1] for direction in each.under]
+    return Table(["Measurement", "allowed shift", *cases], lines)
+
+
+def bin_table(measurement: Compared) -> Table:
+    outcomes = measurement.under
+    prices = {d: outcome.price for d, outcome in outcomes.items() if outcome.price is not None}
+    lines = [
+        Line(
+            [
+                f"{index + 1}. {label}",
+                _interval(measurement, index),
+                *(_shift(outcome, index) for outcome in outcomes.values()),
+                *(_price(price[index]) for price in prices.values()),
+            ]
+        )
+        for index, label in enumerate(measurement.common.labels)
+    ]
+    cases = [WORST_CASES[direction] for direction in outcomes]
+    return Table(["Bin", "allowed shift", *cases, *(f"price {d}" for d in prices)], lines)
+
+
+def price_table(result: Result, measurements: list[Compared]) -> Table:
+    """The checks that have prices. A binned check's is that of loosening all its bins."""
+    priced = [
+        direction
+        for direction, side in result.sides.items()
+        if any(outcome.price is not None for outcome in side.checks)
+    ]
+    lines = []
+    for each in (each for each in measurements if each.is_check and priced):
+        prices = {direction: np.asarray(each.under[direction].price) for direction in priced}
+        tolerance = (each.common.high - each.common.low) / 2
+        effects = [
+            result.target.format((1 if d == "up" else -1) * LOOSENING * _settled(price) @ tolerance)
+            if np.isfinite(tolerance).all()
+            else "one-sided"
+            for d, price in prices.items()
+        ]
+        lines.append(
+            Line([each.common.name, *(_price(p.sum()) for p in prices.values()), *effects])
+        )
+    looser = [f"{LOOSENING:.0%} looser, {direction}" for direction in priced]
+    return Table(["Check", *(f"price {direction}" for direction in priced), *looser], lines)
+
+
+def scenario_table(
+    heading: str, scenarios: Iterable[Scenario], target: Target, baseline: Scenario | None = None
+) -> Table:
+    """With a baseline, each width is set against it, unless the two are of different kinds."""
+    lines = []
+    for each in scenarios:
+        cells = [each.name, target.format(each.down), target.format(each.up), KINDS[each.kind]]
+        if baseline:
+            comparable = each.kind == baseline.kind and baseline.width > 0
+            cells.append(f"{each.width / baseline.width:.0%}" if comparable else "–")
+        lines.append(Line(cells, "" if each.kind == "limit" else "unproved"))
+    return Table([heading, "down", "up", "kind", *(["width left"] if baseline else [])], lines)
+
+
+def _settled(price: np.ndarray) -> np.ndarray:
+    """Without the solver's residue, which a slack check has in place of an exact zero."""
+    return np.where(np.abs(price) < 1e-7 * max(np.abs(price).max(), 1), 0, price)
+
+
+def _price(price: float) -> str:
+    return number(float(_settled(np.asarray(price))), 3)
+
+
+def _shift(outcome: Outcome, index: int) -> str:
+    return shift_text(outcome.shift[index], outcome.relative, outcome.error[index])
+
+
+def _span(shifts: np.ndarray, relative: bool) -> str:
+    return f"{shift_text(shifts.min(), relative)} to {shift_text(shifts.max(), relative)}"
+
+
+def _interval(measurement: Compared, index: int) -> str:
+    common = measurement.common
+    if not measurement.is_check:
+        return "any: a spectator"
+    return _span(np.array([common.low[index], common.high[index]]), common.relative)
