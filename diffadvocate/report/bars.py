@@ -1,4 +1,4 @@
-"""Bars from zero to a shift. Only what is proved is drawn solid."""
+"""Bars from zero to a shift. Only a limit is drawn solid."""
 
 from typing import Any, Literal
 

@@ -37,7 +37,7 @@ def draw_bracket(figure: FigureBase, result: Result) -> None:
         entries["margin for finer grids, an estimate"] = swatch("margin")
     if "linearised" in kinds:
         entries[KINDS["linearised"]] = swatch("linearised")
-    legend_above(figure, {**entries})
+    legend_above(figure, entries)
 
 
 def _draw_figure(

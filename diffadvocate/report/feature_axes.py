@@ -63,7 +63,7 @@ def draw_contours(axes: Axes, problem: Problem, events: Population, pair: list[i
         edges = [across.edges(2 * BINS), upwards.edges(2 * BINS)]
         sums, _ = np.histogramdd(entries.values[:, pair], edges, weights=entries.weights)
         # Fewer events need more smoothing, by Scott's rule.
-        density = gaussian_filter(sums, 9 * len(entries.weights) ** (-1 / 6))
+        density = gaussian_filter(sums, 13 * len(entries.weights) ** (-1 / 6))
         falling = np.sort(density, axis=None)[::-1]
         enough = np.cumsum(falling) >= CONTOUR_SHARE * entries.weights.sum()
         level = falling[enough.argmax()]

@@ -1,7 +1,6 @@
 """How the search went."""
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
@@ -10,16 +9,12 @@ from diffadvocate.advocate.result import Result
 from diffadvocate.errors import InputError
 from diffadvocate.report import canvas
 from diffadvocate.report.canvas import COLOURS, INK
-from diffadvocate.report.wording import KINDS, number
-
-
-def has_history(result: Result) -> bool:
-    return any(side.history is not None or side.proof for side in result.sides.values())
+from diffadvocate.report.wording import KINDS, LIMIT_IN_FULL, number
 
 
 def plot_history(result: Result) -> Figure:
     """A network's estimate at each training step or, for a limit, the optimum on each grid."""
-    if not has_history(result):
+    if not any(side.history is not None or side.proof for side in result.sides.values()):
         raise InputError("This result has neither a training history nor a limit from grids.")
     figure = canvas.new_figure(3.0)
     axes = figure.subplots()
@@ -40,12 +35,9 @@ def plot_history(result: Result) -> Figure:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda knots, _: number(knots)))
-        labels = ["optimum on the grid", "limit, with its estimated margin"]
-    entries: dict[str, Artist] = {
-        label: Line2D([], [], color=INK, linestyle=dashes)
-        for label, dashes in zip(labels, ("-", "--"), strict=True)
-    }
-    canvas.legend_above(figure, entries)
+        labels = ["optimum on the grid", LIMIT_IN_FULL]
+    lines = Line2D([], [], color=INK), Line2D([], [], color=INK, linestyle="--")
+    canvas.legend_above(figure, dict(zip(labels, lines, strict=True)))
     canvas.target_axis(axes.yaxis, result.target, width=30)
     canvas.open_frame(axes)
     return figure

@@ -26,6 +26,14 @@ class Profile:
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    shares: np.ndarray | None = None
+    """The events' weight at each position, so that a sparse bin's noise can count for little."""
+
+    @property
+    def swing(self) -> float:
+        if len(self.mean) < 2:
+            return 0.0
+        return float(np.sqrt(np.cov(self.mean, aweights=self.shares, ddof=0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,16 @@ class MapView:
         return self.events.pooled(PROFILED_ENTRIES)
 
     @cached_property
+    def pool_w(self) -> dict[Direction, np.ndarray]:
+        return {direction: w(self.pool.values) for direction, w in self.shapes.items()}
+
+    @property
+    def reach(self) -> float:
+        """How far w strays from 1 where the events are, rather than in an empty corner."""
+        strays = np.abs(np.stack(list(self.pool_w.values()), axis=1) - 1)
+        return float(Entries(strays, self.pool.weights).quantiles(0.95).max(initial=1e-3))
+
+    @cached_property
     def profiles(self) -> list[dict[Direction, Profile]]:
         """For each feature and direction."""
         rulers = self.events.rulers
@@ -46,9 +64,8 @@ class MapView:
             points = rulers[0].centres(CURVE_POINTS)
             curves = {direction: w(points[:, None]) for direction, w in self.shapes.items()}
             return [{d: Profile(rulers[0].positions(points), w, w, w) for d, w in curves.items()}]
-        values = {direction: w(self.pool.values) for direction, w in self.shapes.items()}
         return [
-            {direction: self._profile(feature, w) for direction, w in values.items()}
+            {direction: self._profile(feature, w) for direction, w in self.pool_w.items()}
             for feature in range(len(rulers))
         ]
 
@@ -57,25 +74,15 @@ class MapView:
         """The one or two features along which w changes most, in their stated order."""
         if len(self.events.rulers) <= 2:
             return list(range(len(self.events.rulers)))
-        swings = [sum(np.std(p.mean) for p in each.values()) for each in self.profiles]
+        swings = [sum(p.swing for p in each.values()) for each in self.profiles]
         return sorted(np.argsort(swings)[-2:].tolist())
 
     def plane(self, direction: Direction) -> np.ndarray:
         """w over `pair`, the first running across, with any other feature at its median."""
         mesh = np.meshgrid(*(self.events.rulers[i].centres(PLANE_CELLS) for i in self.pair))
-        medians = [self._quantiles(column, 0.5) for column in self.pool.values.T]
-        points = np.tile(medians, (mesh[0].size, 1))
+        points = np.tile(self.pool.quantiles(0.5), (mesh[0].size, 1))
         points[:, self.pair] = np.stack(mesh, axis=-1).reshape(-1, 2)
         return np.reshape(self.shapes[direction](points), mesh[0].shape)
-
-    def _quantiles(
-        self,
-        values: np.ndarray,
-        levels: float | tuple[float, ...],
-        rows: np.ndarray | slice = slice(None),
-    ) -> np.ndarray:
-        weights = self.pool.weights[rows]
-        return np.quantile(values[rows], levels, weights=weights, method="inverted_cdf")
 
     def _profile(self, feature: int, w: np.ndarray) -> Profile:
         ruler, weights = self.events.rulers[feature], self.pool.weights
@@ -86,12 +93,13 @@ class MapView:
             (
                 np.average(positions[rows], weights=weights[rows]),
                 np.average(w[rows], weights=weights[rows]),
-                *self._quantiles(w, BAND, rows),
+                *Entries(w[rows], weights[rows]).quantiles(BAND),
+                weights[rows].sum(),
             )
             for index in range(1, len(edges))
             if weights[rows := bins == index].sum() > 0
         ]
-        return Profile(*np.reshape(points, (-1, 4)).T)
+        return Profile(*np.reshape(points, (-1, 5)).T)
 
 
 def map_views(result: Result, problem: Problem) -> list[MapView]:

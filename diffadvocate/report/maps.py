@@ -21,7 +21,6 @@ from diffadvocate.report.map_view import PLANE_CELLS, MapView, Profile, map_view
 from diffadvocate.report.wording import WORST_CASES
 
 MOST_COLUMNS = 4
-LEGEND_HEIGHT = 0.35
 # Pale at both ends, so that the channels' contours stay legible.
 _W_COLOURS = LinearSegmentedColormap.from_list(
     "w", ["#4f94c4", "#b9d7ea", "#fbfbf9", "#f8cdae", "#e2803f"]
@@ -42,7 +41,7 @@ def plot_maps(result: Result, problem: Problem) -> Figure:
     With more than two features, the plane is a slice through the two that matter most.
     """
     rows = [row for view in map_views(result, problem) for row in map_rows(view, problem)]
-    figure = new_figure(height_of(rows))
+    figure = new_figure(height_of(rows, problem))
     draw_rows(figure, rows)
     return figure
 
@@ -55,8 +54,9 @@ def map_rows(view: MapView, problem: Problem) -> list[Row]:
     return rows if count == 1 else [Row(3.6, partial(_draw_planes, view, problem)), *rows]
 
 
-def height_of(rows: Sequence[Row]) -> float:
-    return LEGEND_HEIGHT + sum(row.height for row in rows)
+def height_of(rows: Sequence[Row], problem: Problem) -> float:
+    legend = max(0.35, 0.12 * len(problem.channels))
+    return legend + sum(row.height for row in rows)
 
 
 def draw_rows(figure: FigureBase, rows: Sequence[Row]) -> None:
@@ -65,8 +65,9 @@ def draw_rows(figure: FigureBase, rows: Sequence[Row]) -> None:
     for index, row in enumerate(rows):
         entries |= row.draw(figure, grid[index])
     if entries:
+        entries = dict(sorted(entries.items(), key=lambda pair: pair[0] in WORST_CASES.values()))
         longest = max(len(line) for label in entries for line in label.split("\n"))
-        legend_above(figure, entries, columns=min(len(entries), 130 // (longest + 8)))
+        legend_above(figure, entries, columns=min(len(entries), 140 // (longest + 6)))
 
 
 def _channel_entries(view: MapView, problem: Problem) -> dict[str, Artist]:
@@ -85,9 +86,10 @@ def _draw_planes(
 ) -> dict[str, Artist]:
     across, upwards = (view.events.rulers[index] for index in view.pair)
     planes = {direction: view.plane(direction) for direction in view.shapes}
-    reach = max(1e-3, *(np.abs(plane - 1).max() for plane in planes.values()))
+    reach = view.reach
     continuous = across.categories is None and upwards.categories is None
-    panels = [figure.add_subplot(cell) for cell in place.subgridspec(1, len(planes))]
+    grid = place.subgridspec(1, len(planes))
+    panels = [figure.add_subplot(grid[column]) for column in range(len(planes))]
     for axes, (direction, plane) in zip(panels, planes.items(), strict=True):
         mesh = axes.pcolormesh(
             across.edges(PLANE_CELLS),
@@ -103,8 +105,8 @@ def _draw_planes(
         feature_axes.lay_out(axes, "y", upwards)
         sliced = ", other features at their medians" if len(view.events.rulers) > 2 else ""
         axes.set_title(WORST_CASES[direction] + sliced, fontsize="medium")
-    label = f"{_symbol(view, problem)}: true / simulated efficiency"
-    bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25)
+    label = f"{_symbol(view, problem)} (true / simulated)"
+    bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25, extend="both")
     bar.ax.set_ylim(max(1 - reach, 0), 1 + reach)
     return _channel_entries(view, problem) if continuous else {}
 

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from diffadvocate.problem.channel import Channel, Events
 from diffadvocate.problem.problem import Problem
 
 # Short runs spread over the channel, since its files often come in order of year or energy.
 RUNS, RUN_LENGTH = 250, 160
+RULED_ENTRIES = 20_000
 MOST_CATEGORIES = 12
-SHOWN_QUANTILES = (0.005, 0.99)
+# An axis holds at least the middle 90% of each channel, and at most the middle 99%.
+_LEVELS = (0.005, 0.05, 0.25, 0.75, 0.95, 0.995)
 # An axis that spans more interquartile ranges than this is compressed.
 WIDEST_LINEAR_SPAN = 12
 
@@ -22,6 +25,18 @@ class Entries:
 
     values: np.ndarray
     weights: np.ndarray
+
+    def unsigned(self, most: int) -> "Entries":
+        """At most so many entries, under |u| scaled to a total of 1."""
+        rows = slice(None, None, -(-len(self.weights) // most))
+        sizes = np.abs(self.weights[rows])
+        sizes = sizes if sizes.any() else np.ones_like(sizes)
+        return Entries(self.values[rows], sizes / sizes.sum())
+
+    def quantiles(self, levels: ArrayLike) -> np.ndarray:
+        """For weights of 0 or more. Each quantile is one of the values, as a category must be."""
+        levels = np.asarray(levels, float)
+        return np.quantile(self.values, levels, 0, weights=self.weights, method="inverted_cdf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +76,10 @@ class Population:
 
     def pooled(self, each: int) -> Entries:
         """At most so many entries of each channel, under |u|, with every channel counting alike."""
-        thinned = [
-            (entries, slice(None, None, -(-len(entries.weights) // each)))
-            for entries in self.channels.values()
-        ]
-        sizes = [np.abs(entries.weights[rows]) for entries, rows in thinned]
+        parts = [entries.unsigned(each) for entries in self.channels.values()]
         return Entries(
-            np.concatenate([entries.values[rows] for entries, rows in thinned]),
-            np.concatenate([size / (size.sum() or 1) for size in sizes]),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.weights for part in parts]),
         )
 
 
@@ -84,10 +95,9 @@ def population(problem: Problem, map_name: str) -> Population:
             ]
             weights = np.tile(np.concatenate([run.weights for run in runs]), len(uses))
             channels[name] = Entries(np.stack(columns, axis=1), weights)
-    rulers = [
-        _ruler(feature, [entries.values[:, index] for entries in channels.values()])
-        for index, feature in enumerate(features)
-    ]
+    values = np.concatenate([entries.values for entries in channels.values()])
+    quantiles = np.stack([e.unsigned(RULED_ENTRIES).quantiles(_LEVELS) for e in channels.values()])
+    rulers = list(map(_ruler, features, values.T, quantiles.T))
     return Population(channels, rulers)
 
 
@@ -99,16 +109,18 @@ def _runs(name: str, channel: Channel) -> list[Events]:
     return [Events(name, channel, slice(start, start + RUN_LENGTH)) for start in starts]
 
 
-def _ruler(name: str, by_channel: list[np.ndarray]) -> Ruler:
-    values = np.concatenate(by_channel)
+def _ruler(name: str, values: np.ndarray, quantiles: np.ndarray) -> Ruler:
+    """`quantiles` has a row for each of `_LEVELS` and a column for each channel."""
     distinct = np.unique(values)
     if len(distinct) <= MOST_CATEGORIES:
         return Ruler(name, -0.5, len(distinct) - 0.5, categories=distinct)
-    ends = np.array([np.quantile(each, SHOWN_QUANTILES) for each in by_channel])
-    low, high = (ends.min(), ends.max()) if np.ptp(ends) else (distinct[0], distinct[-1])
-    lower, middle, upper = np.quantile(values, [0.25, 0.5, 0.75])
-    if 0 < WIDEST_LINEAR_SPAN * (upper - lower) < high - low:
-        if low > 0:
-            return Ruler(name, low, high, "log")
-        return Ruler(name, low, high, "asinh", max(upper - lower, abs(middle)))
-    return Ruler(name, low, high)
+    lowest, low, lower, upper, high, highest = quantiles
+    spread = (upper - lower).max()
+    if 0 < WIDEST_LINEAR_SPAN * spread < highest.max() - lowest.min():
+        if lowest.min() > 0:
+            return Ruler(name, lowest.min(), highest.max(), "log")
+        return Ruler(name, lowest.min(), highest.max(), "asinh", spread)
+    # Thin tails, where w hardly matters, would take most of the room: stop at Tukey's fences.
+    start = np.clip(lower - 1.5 * (upper - lower), lowest, low).min()
+    stop = np.clip(upper + 1.5 * (upper - lower), high, highest).max()
+    return Ruler(name, start, stop) if start < stop else Ruler(name, distinct[0], distinct[-1])

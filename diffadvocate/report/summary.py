@@ -12,9 +12,9 @@ from diffadvocate.report.map_view import map_views
 def plot_summary(result: Result, problem: Problem) -> Figure:
     """The worst-case maps, above the bracket."""
     rows = [maps.map_rows(view, problem)[0] for view in map_views(result, problem)]
-    heights = [maps.height_of(rows), bracket.HEIGHT]
+    heights = [maps.height_of(rows, problem), bracket.HEIGHT]
     figure = new_figure(sum(heights))
-    above, below = figure.subfigures(2, height_ratios=heights)
+    above, below = figure.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
     maps.draw_rows(above, rows)
     bracket.draw_bracket(below, result)
     return figure

@@ -1,17 +1,18 @@
 """The page's tables, as plain text."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from diffadvocate.advocate.result import Outcome, Result, Target
+from diffadvocate.advocate.result import SIGNS, Direction, Outcome, Result, Target
 from diffadvocate.advocate.scenarios import Scenario
 from diffadvocate.report.outcomes import Compared
 from diffadvocate.report.wording import KINDS, WORST_CASES, number, shift_text
 
 LOOSENING = 0.1
 """The share by which a tolerance grows, to put prices in different units on one scale."""
+NEGLIGIBLE_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -62,46 +63,50 @@ def outcome_table(measurements: list[Compared]) -> Table:
     return Table(["Measurement", "allowed shift", *cases], lines)
 
 
-def bin_table(measurement: Compared) -> Table:
+def bin_table(result: Result, measurement: Compared) -> Table:
     outcomes = measurement.under
-    prices = {d: outcome.price for d, outcome in outcomes.items() if outcome.price is not None}
+    prices = _prices(result, measurement)
     lines = [
         Line(
             [
                 f"{index + 1}. {label}",
                 _interval(measurement, index),
                 *(_shift(outcome, index) for outcome in outcomes.values()),
-                *(_price(price[index]) for price in prices.values()),
+                *(number(price[index], 3) for price in prices.values()),
             ]
         )
         for index, label in enumerate(measurement.common.labels)
     ]
     cases = [WORST_CASES[direction] for direction in outcomes]
-    return Table(["Bin", "allowed shift", *cases, *(f"price {d}" for d in prices)], lines)
+    costs = [
+        f"{'price' if result.sides[d].linearised is None else 'linearised price'} {d}"
+        for d in prices
+    ]
+    return Table(["Bin", "allowed shift", *cases, *costs], lines)
 
 
 def price_table(result: Result, measurements: list[Compared]) -> Table:
     """The checks that have prices. A binned check's is that of loosening all its bins."""
-    priced = [
-        direction
-        for direction, side in result.sides.items()
-        if any(outcome.price is not None for outcome in side.checks)
-    ]
     lines = []
-    for each in (each for each in measurements if each.is_check and priced):
-        prices = {direction: np.asarray(each.under[direction].price) for direction in priced}
-        tolerance = (each.common.high - each.common.low) / 2
-        effects = [
-            result.target.format((1 if d == "up" else -1) * LOOSENING * _settled(price) @ tolerance)
-            if np.isfinite(tolerance).all()
-            else "one-sided"
-            for d, price in prices.items()
-        ]
-        lines.append(
-            Line([each.common.name, *(_price(p.sum()) for p in prices.values()), *effects])
-        )
-    looser = [f"{LOOSENING:.0%} looser, {direction}" for direction in priced]
-    return Table(["Check", *(f"price {direction}" for direction in priced), *looser], lines)
+    prices: dict[Direction, np.ndarray] = {}
+    for each in measurements:
+        if each.is_check and (prices := _prices(result, each)):
+            tolerance = (each.common.high - each.common.low) / 2
+            totals = [number(price.sum(), 3) for price in prices.values()]
+            moves = [
+                result.target.format(SIGNS[direction] * LOOSENING * price @ tolerance + 0.0)
+                if np.isfinite(tolerance).all()
+                else "one-sided"
+                for direction, price in prices.items()
+            ]
+            lines.append(Line([each.common.name, *totals, *moves]))
+    looser = [f"{LOOSENING:.0%} looser, {direction}" for direction in prices]
+    return Table(["Check", *(f"price {direction}" for direction in prices), *looser], lines)
+
+
+def scan_table(heading: str, scan: Mapping[float, Scenario], target: Target) -> Table:
+    named = (replace(each, name=f"× {factor:g}") for factor, each in scan.items())
+    return scenario_table(heading, named, target)
 
 
 def scenario_table(
@@ -118,13 +123,15 @@ def scenario_table(
     return Table([heading, "down", "up", "kind", *(["width left"] if baseline else [])], lines)
 
 
-def _settled(price: np.ndarray) -> np.ndarray:
-    """Without the solver's residue, which a slack check has in place of an exact zero."""
-    return np.where(np.abs(price) < 1e-7 * max(np.abs(price).max(), 1), 0, price)
-
-
-def _price(price: float) -> str:
-    return number(float(_settled(np.asarray(price))), 3)
+def _prices(result: Result, measurement: Compared) -> dict[Direction, np.ndarray]:
+    """Each bin's price, without the solver's residue that a slack one has in place of a zero."""
+    prices = {}
+    for direction, outcome in measurement.under.items():
+        if outcome.price is not None:
+            effect = outcome.price * (np.abs(outcome.shift) + outcome.error)
+            negligible = effect < NEGLIGIBLE_SHARE * abs(result.sides[direction].found)
+            prices[direction] = np.where(negligible, 0, outcome.price)
+    return prices
 
 
 def _shift(outcome: Outcome, index: int) -> str:
