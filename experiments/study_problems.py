@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffadvocate import Check, Map, Problem, efficiency
 from diffadvocate.physics import opening_angle, p, pt
 from diffadvocate.simulation import Events, b_to_k_v, particle, simulate
 
@@ -63,6 +64,24 @@ def simulate_study(key: Array, n: int, mass_ratios: Sequence[float] = MASS_RATIO
     columns = jax.device_get(_dimuon_columns(events))
     parts = slice(-2), -2, -1
     return Study(*({name: column[part] for name, column in columns.items()} for part in parts))
+
+
+def study_problems(study: Study) -> dict[tuple[str, int], Problem]:
+    """The problem for each feature set and each index of a mass."""
+    checks = [
+        Check(efficiency("jpsi"), JPSI_TOLERANCE),
+        Check(efficiency("psi2s", relative_to="jpsi"), RATIO_TOLERANCE),
+    ]
+    return {
+        (name, index): Problem(
+            study.channels(index),
+            efficiency("signal"),
+            checks,
+            Map(features, RANGE, {feature: MAX_SLOPES[feature] for feature in features}),
+        )
+        for name, features in FEATURE_SETS.items()
+        for index in range(len(study.signal["max_p"]))
+    }
 
 
 def stack_features(columns: Mapping[str, np.ndarray], features: Sequence[str]) -> np.ndarray:

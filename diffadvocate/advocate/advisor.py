@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diffadvocate.advocate.bound import require_problem
-from diffadvocate.advocate.parallel import in_parallel
+from diffadvocate.advocate.ladder import ExactSettings
 from diffadvocate.advocate.proposals import proposals
-from diffadvocate.advocate.scenarios import Scenario, affordable_settings, scenario
+from diffadvocate.advocate.scenarios import Scenario, affordable_ladder, scenario
 from diffadvocate.errors import InputError
-from diffadvocate.nn.training import Progress
+from diffadvocate.parallel import in_parallel
 from diffadvocate.problem.measurement import Check
 from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.stream import Stream
+from diffadvocate.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,9 @@ def advise(
     if together < 1:
         raise InputError(f"together must be 1 or more, not {together}.")
     own = problem.replace(candidates=candidates or problem.candidates).candidates
-    options = list(own) or proposals(Sample(problem), bins, tolerance)
-    settings = affordable_settings(problem)
+    sample, ladder = affordable_ladder(problem)
+    options = list(own) or proposals(sample, bins, tolerance)
+    settings = ladder.grids.settings if ladder else ExactSettings()
     current = scenario("the checks already done", problem, settings)
     notes: list[str] = []
     if settings.level is not None:
@@ -124,7 +126,7 @@ def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenari
     if any(column in assumed.features for assumed in problem.maps.values()):
         raise InputError(f"{column!r} is a feature already.")
     if slope is None:
-        sample = Sample(problem.with_maps(lambda assumed: extended(assumed, math.inf)))
+        sample = Stream(problem.with_maps(lambda assumed: extended(assumed, math.inf)))
         swings, widths = [], []
         for name, assumed in problem.maps.items():
             *present, new = (spread.width for spread in sample.features[name])

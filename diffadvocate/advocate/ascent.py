@@ -10,8 +10,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from diffadvocate.problem.readout import Reading
-from diffadvocate.problem.sample import Part, Sample
-from diffadvocate.problem.sums import sum_slopes, weighted_sums
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.stream import Part
+from diffadvocate.problem.sums import sum_slopes, sums_at_zero, weighted_sums
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
 MOST_STEPS = 40
@@ -96,14 +97,9 @@ def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -
 class Terrain:
     """A family of maps on one part of a sample."""
 
-    def __init__(
-        self, sample: Sample, part: Part, family: Family, sum_slope: np.ndarray | None = None
-    ) -> None:
-        """Where the sums are linear, a known `sum_slope` spares the pass over the events."""
-        self.sample, self.part, self.family, self._sum_slope = sample, part, family, sum_slope
-        # Only a channel that applies no map has sums at w = 0.
-        unmapped = [not sample.problem.applications(name) for name in sample.sum_channels]
-        self._sums_at_zero = sample.nominal_sums[part] * unmapped
+    def __init__(self, sample: Sample, part: Part, family: Family) -> None:
+        self.sample, self.part, self.family = sample, part, family
+        self._sum_slope: np.ndarray | None = None
 
     def at(self, x: np.ndarray) -> Point:
         sample, part = self.sample, self.part
@@ -111,10 +107,10 @@ class Terrain:
             slopes = sum_slopes(sample, part, self.family.shapes(x), self.family.along)
             self._sum_slope = np.concatenate(list(slopes.values()), axis=1)
         if sample.has_linear_sums:
-            sums = self._sums_at_zero + self._sum_slope @ x
+            sums = sums_at_zero(sample, part) + self._sum_slope @ x
         else:
             sums = weighted_sums(sample, part, self.family.shapes(x))
-        return Point(x, sample.read(part, sums), self._sum_slope)
+        return Point(x, sample.read_shifts(part, sums), self._sum_slope)
 
     def climb(
         self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float

@@ -22,14 +22,13 @@ class Draws(NamedTuple):
 
 def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> Draws:
     """Systematic resampling: memory follows `count`, whatever the size of the channel."""
-    absolute, total = sum(
-        np.array([np.abs(chunk.weights).sum(), chunk.weights.sum()])
-        for chunk in sample.chunks("training", channel)
+    totals = sample.map_chunks(
+        "training", lambda c: (np.abs(c.weights).sum(), c.weights.sum()), channel
     )
+    absolute, total = np.sum(list(totals), axis=0)
     filled = rng.random()
     parts = []
-    for chunk in sample.chunks("training", channel):
-        by_key = np.argsort(chunk.keys)
+    for chunk, by_key in sample.map_chunks("training", lambda c: (c, np.argsort(c.keys)), channel):
         marks = filled + np.r_[0, np.cumsum(np.abs(chunk.weights[by_key]))] * count / absolute
         filled = marks[-1]
         copies = np.diff(np.floor(marks)).astype(int)

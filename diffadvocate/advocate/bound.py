@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -11,13 +12,13 @@ import numpy as np
 
 from diffadvocate.advocate.assumptions import assumptions
 from diffadvocate.advocate.exact import exact_side, no_limit
-from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids
-from diffadvocate.advocate.parallel import in_parallel
+from diffadvocate.advocate.ladder import ExactSettings, beyond_grids, prepare
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.nn.training import Progress
+from diffadvocate.parallel import in_parallel, threaded_map
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample
+from diffadvocate.progress import Progress
 
 if TYPE_CHECKING:
     from diffadvocate.advocate.neural import NeuralSettings
@@ -89,14 +90,16 @@ def sweep(
     for_networks: dict[int, Sample] = {}
 
     def begin(index: int) -> None:
-        sample = Sample(problems[index])
-        if method in ("neural", "paper") or (method == "auto" and beyond_grids(sample)):
-            for_networks[index] = sample
+        if method in ("neural", "paper"):
+            for_networks[index] = Sample(problems[index])
             return
-        ladder = Ladder(
-            sample, settings if isinstance(settings, ExactSettings) else ExactSettings()
-        )
-        results[index] = _result(sample, "exact", asked, [exact_side(ladder, s) for s in signs])
+        on_grids = settings if isinstance(settings, ExactSettings) else None
+        sample, ladder = prepare(problems[index], on_grids, forced=method == "exact")
+        if ladder is None:
+            for_networks[index] = sample
+        else:
+            sides = list(threaded_map(partial(exact_side, ladder), signs))
+            results[index] = _result(sample, "exact", asked, sides)
 
     label = "Solving" if method in ("auto", "exact") else "Preparing"
     in_parallel(begin, range(len(problems)), progress, label)
@@ -144,7 +147,7 @@ def require_problem(problem: Problem) -> None:
 
 
 def checked_directions(directions: Direction | Sequence[Direction]) -> list[Direction]:
-    asked = [directions] if isinstance(directions, str) else list(directions)
+    asked: list[str] = [directions] if isinstance(directions, str) else list(directions)
     for direction in asked or [""]:
         if direction not in DIRECTIONS:
             raise unknown_name("direction", str(direction), DIRECTIONS)

@@ -42,7 +42,7 @@ def limits(ladder: Ladder, sign: int) -> Limits:
         return Limits(None, None, (no_limit(reason),))
     if limit.proof is not None:
         return Limits(limit, None, limit.notes)
-    if proved := relaxed_limit(sample, sign, ladder.settings):
+    if proved := relaxed_limit(sample, sign, ladder.grids.settings):
         return Limits(proved, limit, (*limit.notes, *proved.notes))
     what = "the target" if sample.has_linear_terms(0) else "a product of maps"
     return Limits(None, limit, (no_limit(f"{what} is not linear in w"), *limit.notes))
@@ -51,7 +51,7 @@ def limits(ladder: Ladder, sign: int) -> Limits:
 def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
     """Solve on the training events, moving the intervals by what the held-out ones last read."""
     sample = ladder.sample
-    rounds = {min(level, ladder.top): insets for level, insets in ROUNDS.items()}
+    rounds = {min(level, ladder.grids.top): insets for level, insets in ROUNDS.items()}
     candidates, summit, previous = [], None, 0
     offsets = np.zeros(sample.intervals.shape[1])
     for level, insets in rounds.items():

@@ -81,7 +81,9 @@ def settle(
         if not violations(sample, point.reading.shifts, sample.intervals).any()
     ]
     if not passing:
-        broken = violations(sample, summits[0].point.reading.shifts, sample.intervals).any(axis=0)
+        broken = (
+            violations(sample, summits[0].point.reading.shifts, sample.intervals).max(axis=0) > 0
+        )
         raise InfeasibleError(
             "No mismodelling was found that passes every check on the held-out events. Still "
             f"failing: {', '.join(map(repr, sample.checks_of(broken)))}. Widen the intervals, "

@@ -43,13 +43,12 @@ class GridMaps:
     def size(self) -> int:
         return int(self._starts[-1])
 
-    def shapes(self, x: np.ndarray) -> Shapes:
-        pairs = zip(self.along.items(), np.split(x, self._starts[1:-1]), strict=True)
-        return {name: Shape(terms=((grid, values),)) for (name, grid), values in pairs}
+    def by_map(self, x: np.ndarray) -> list[np.ndarray]:
+        return np.split(x, self._starts[1:-1])
 
-    def nearest(self, shapes: Shapes) -> np.ndarray:
-        """The shapes at the knots; for maps on a coarser nested grid, the same maps."""
-        return np.concatenate([shapes[name](grid.points()) for name, grid in self.along.items()])
+    def shapes(self, x: np.ndarray) -> Shapes:
+        pairs = zip(self.along.items(), self.by_map(x), strict=True)
+        return {name: Shape(terms=((grid, values),)) for (name, grid), values in pairs}
 
     def solve(self, program: Program) -> Solution:
         return solve_on_lattice(self.lattice, program.cost, program.rows, program.bounds)

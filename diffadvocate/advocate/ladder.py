@@ -7,10 +7,12 @@ import scipy.sparse
 
 from diffadvocate.advocate import knots
 from diffadvocate.advocate.ascent import Summit, Terrain
+from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.grid_maps import GridMaps
 from diffadvocate.errors import InputError
-from diffadvocate.problem.sample import Part, Sample
-from diffadvocate.problem.sums import sum_slopes
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.sample import Bases, Sample
+from diffadvocate.problem.stream import Part, Stream
 
 # Sums × knots, the size of the dense matrix of shares.
 MOST_SHARES = 1e8
@@ -30,7 +32,7 @@ class ExactSettings:
             raise InputError(f"The level must be a whole number from 2 to 12, not {self.level}.")
 
 
-def too_many_features(sample: Sample) -> str | None:
+def too_many_features(sample: Stream) -> str | None:
     """Why no grid can serve, or None."""
     for name, assumed in sample.problem.maps.items():
         continuous = knots.continuous_features(assumed, sample.features[name])
@@ -42,7 +44,7 @@ def too_many_features(sample: Sample) -> str | None:
     return None
 
 
-def unbounded_features(sample: Sample) -> str | None:
+def unbounded_features(sample: Stream) -> str | None:
     """Why no grid stands for all the maps allowed, or None."""
     free = [
         feature
@@ -57,86 +59,104 @@ def unbounded_features(sample: Sample) -> str | None:
     )
 
 
-def beyond_grids(sample: Sample) -> str | None:
+def beyond_grids(sample: Stream) -> str | None:
     """Why the exact advocate can give no limit, or None."""
     return unbounded_features(sample) or too_many_features(sample)
 
 
-class Ladder:
-    def __init__(self, sample: Sample, settings: ExactSettings) -> None:
-        if reason := too_many_features(sample):
+class Grids:
+    """A problem's nested grids. Scaling all slopes alike leaves them as they are."""
+
+    def __init__(self, stream: Stream, settings: ExactSettings) -> None:
+        if reason := too_many_features(stream):
             raise InputError(f"Use the neural method: {reason}.")
-        self.sample, self.settings = sample, settings
-        self.axes = {
-            name: knots.lay_out_axes(assumed, sample.features[name])
-            for name, assumed in sample.problem.maps.items()
+        self.settings, self._sums = settings, len(stream.sum_channels)
+        self._axes = {
+            name: knots.lay_out_axes(assumed, stream.features[name])
+            for name, assumed in stream.problem.maps.items()
         }
-        self.dimensions = max(sum(a.ruler is not None for a in axes) for axes in self.axes.values())
+        self._levels: dict[int, dict[str, Grid]] = {}
+        self._refinements: dict[tuple[int, int], list[scipy.sparse.csr_array]] = {}
+        refined = [sum(axis.ruler is not None for axis in axes) for axes in self._axes.values()]
+        self.dimensions = max(refined)
         """The most features that are refined from level to level in any map."""
-        self.top = (settings.level or 3) if self.dimensions else 0
-        if (
-            settings.level is None
-            and self.dimensions
-            and self.operations(3) > knots.MOST_OPERATIONS
-        ):
-            self.top = 2
-        self._families: dict[int, GridMaps] = {}
-        self._shares: dict[tuple[Part, int], np.ndarray] = {}
+        self.top = 0
+        """The finest level, unless the margin calls for more."""
+        if self.dimensions:
+            self.top = settings.level or (3 if self.operations(3) <= knots.MOST_OPERATIONS else 2)
         if self.operations(self.top) > knots.MOST_OPERATIONS:
-            sizes = [" × ".join(str(len(a.at(self.top))) for a in x) for x in self.axes.values()]
+            sizes = [" × ".join(map(str, grid.shape)) for grid in self.at(self.top).values()]
             raise InputError(
                 f"A grid of {' and '.join(sizes)} knots is too large. Coarsen the resolution, "
                 "lower the level, use fewer features or bins, or use the neural method."
             )
 
+    def at(self, level: int) -> dict[str, Grid]:
+        grids = {name: knots.grid_at(axes, level) for name, axes in self._axes.items()}
+        return self._levels.setdefault(level, grids)
+
     def operations(self, level: int) -> float:
         """The cost of one factorisation; infinite where the grid does not fit in memory."""
-        sums = len(self.sample.sum_channels)
-        size = sum(knots.grid_at(axes, level).size for axes in self.axes.values())
-        if sums * size > MOST_SHARES:
+        size = sum(grid.size for grid in self.at(level).values())
+        if self._sums * size > MOST_SHARES:
             return np.inf
-        return sum(knots.operations(axes, level) for axes in self.axes.values()) + size * sums**2
+        return sum(knots.operations(a, level) for a in self._axes.values()) + size * self._sums**2
 
-    def is_cheap(self, operations: float) -> bool:
-        return not self.dimensions or self.operations(self.top) <= operations
+    def refinements(self, coarse: int, fine: int) -> list[scipy.sparse.csr_array]:
+        """For each map, the matrix that takes its values from one level's knots to a finer's."""
+        if (coarse, fine) not in self._refinements:
+            pairs = zip(self.at(coarse).values(), self.at(fine).values(), strict=True)
+            self._refinements[coarse, fine] = [a.matrix(b.points()) for a, b in pairs]
+        return self._refinements[coarse, fine]
+
+
+class Ladder:
+    """A sample on its nested grids."""
+
+    def __init__(self, sample: Sample, grids: Grids) -> None:
+        self.sample, self.grids = sample, grids
+        self._families: dict[int, GridMaps] = {}
+
+    def restated(self, problem: Problem) -> "Ladder":
+        """For the problem with all slopes scaled alike, or other intervals; it needs no pass."""
+        return Ladder(self.sample.restated(problem), self.grids)
 
     def family(self, level: int) -> GridMaps:
         if level not in self._families:
-            grids = {name: knots.grid_at(axes, level) for name, axes in self.axes.items()}
-            self._families[level] = GridMaps(self.sample.problem.maps, grids)
+            self._families[level] = GridMaps(self.sample.problem.maps, self.grids.at(level))
         return self._families[level]
 
     def terrain(self, part: Part, level: int) -> Terrain:
-        shares = self._shares_in_knots(part, level) if self.sample.has_linear_sums else None
-        return Terrain(self.sample, part, self.family(level), shares)
+        return Terrain(self.sample, part, self.family(level))
 
     def start(self, level: int, below: Summit | None = None, below_level: int = 0) -> np.ndarray:
         """w = 1 or, on this level's knots, a coarser level's worst case."""
         if below is None:
             return np.ones(self.family(level).size)
-        return self._refinement(below_level, level) @ below.point.x
+        coarse = self.family(below_level).by_map(below.point.x)
+        pairs = zip(self.grids.refinements(below_level, level), coarse, strict=True)
+        return np.concatenate([refinement @ values for refinement, values in pairs])
 
-    def _refinement(self, coarse: int, fine: int) -> scipy.sparse.csr_array:
-        pairs = zip(
-            self.family(coarse).along.values(), self.family(fine).along.values(), strict=True
-        )
-        return scipy.sparse.block_diag([a.matrix(b.points()) for a, b in pairs], format="csr")
 
-    def _shares_in_knots(self, part: Part, level: int) -> np.ndarray:
-        """The grids are nested, so one pass on the finest gives the shares on them all."""
-        sample = self.sample
-        if (part, level) not in self._shares:
-            if level < self.top:
-                shares = self._shares_in_knots(part, self.top) @ self._refinement(level, self.top)
-            elif part == "all":
-                halves: tuple[Part, Part] = ("training", "held_out")
-                shares = sum(
-                    self._shares_in_knots(half, level)
-                    * (sample.total_weights[half] / sample.total_weights["all"])[:, None]
-                    for half in halves
-                )
-            else:
-                slopes = sum_slopes(sample, part, {}, self.family(level).along)
-                shares = np.concatenate(list(slopes.values()), axis=1)
-            self._shares[part, level] = shares
-        return self._shares[part, level]
+def prepare(
+    problem: Problem, settings: ExactSettings | None = None, *, forced: bool = False
+) -> tuple[Sample, Ladder | None]:
+    """The sample and, where a limit is possible or with `forced`, its ladder; in two passes."""
+    made: list[Grids] = []
+
+    def finest(stream: Stream) -> Bases:
+        if beyond_grids(stream) and not forced:
+            return {}
+        made.append(Grids(stream, settings or ExactSettings()))
+        return dict(made[0].at(made[0].top))
+
+    sample = Sample(problem, finest)
+    if not made:
+        return sample, None
+    grids = made[0]
+    # The grids are nested, so the shares on the finest give those on all the others.
+    for level in reversed(range(grids.top if sample.has_linear_sums else 0)):
+        pairs = zip(grids.at(level).values(), grids.at(level + 1).values(), strict=True)
+        for (coarse, fine), matrix in zip(pairs, grids.refinements(level, level + 1), strict=True):
+            sample.shares[coarse] = {part: s @ matrix for part, s in sample.shares[fine].items()}
+    return sample, Ladder(sample, grids)

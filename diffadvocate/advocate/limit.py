@@ -47,21 +47,26 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
         summit = terrain.climb(sign, sample.intervals, start, PRECISION)
         optima.append(summit.reach)
         level += 1
-        if level <= ladder.top:
+        if level <= ladder.grids.top:
             continue
         family = ladder.family(level - 1)
-        may_refine = ladder.settings.level is None and ladder.dimensions > 0
-        may_refine = may_refine and level <= 8 and ladder.operations(level) <= CHEAP_OPERATIONS
+        may_refine = ladder.grids.settings.level is None and ladder.grids.dimensions > 0
+        may_refine = (
+            may_refine and level <= 8 and ladder.grids.operations(level) <= CHEAP_OPERATIONS
+        )
         if _breaks_checks(sample, summit, sample.intervals):
-            if may_refine:
+            top = ladder.grids.top
+            if may_refine and level == top + 1:
                 continue
-            raise _conflict(terrain, start)
+            raise _conflict(ladder.terrain("all", top), ladder.start(top))
         covariance = shift_covariance(sample, "all", family.shapes(summit.point.x))
         error = optimum_error(sample, sign, covariance, summit.multipliers)
         margin = 0.0
-        if ladder.dimensions:
+        if ladder.grids.dimensions:
             events = sum(sample.surveys[name].size for name in sample.channels)
-            margin = grid_margin(sign * np.array(optima), ladder.dimensions, events / family.size)
+            margin = grid_margin(
+                sign * np.array(optima), ladder.grids.dimensions, events / family.size
+            )
         if not (may_refine and margin > max(LARGE_MARGIN * abs(summit.reach), 4 * error)):
             break
     notes = noisy_checks(sample, covariance)

@@ -58,7 +58,7 @@ class NetworkBasis:
     architecture: Architecture
     parameters: dict
     limits: dict
-    sharpness: np.ndarray
+    sharpness: np.float32
     centre: np.ndarray
     scale: np.ndarray
     size = 2
@@ -112,5 +112,7 @@ def untrained_basis(
     }
     gridded = tuple(i for i, name in enumerate(assumed.features) if name in assumed.resolution)
     parameters = network.init(rng, ((features - centre) / scale).T, limits)
-    in_float32 = jax.tree.map(np.float32, (parameters, limits, 0.0))
-    return NetworkBasis(Architecture(network, gridded), *in_float32, centre, scale)
+    parameters, limits = jax.tree.map(np.float32, (parameters, limits))
+    return NetworkBasis(
+        Architecture(network, gridded), parameters, limits, np.float32(0), centre, scale
+    )

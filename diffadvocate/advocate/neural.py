@@ -17,11 +17,13 @@ from diffadvocate.advocate.neural_step import Anchor, Batch, Data, State, Step, 
 from diffadvocate.advocate.result import Side
 from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
-from diffadvocate.nn.training import Progress, train
+from diffadvocate.nn.training import train
 from diffadvocate.nn.two_class import TwoClassNetwork
-from diffadvocate.problem.sample import Part, Sample
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.stream import Part
 from diffadvocate.problem.sums import pull_spread, shift_covariance, sum_slopes, weighted_sums
 from diffadvocate.problem.weighting import Shape, Shapes
+from diffadvocate.progress import Progress
 
 # The last block aims this share of each tolerance inside, which leaves room for its noise.
 LAST_INSET = 0.1

@@ -18,7 +18,8 @@ from diffadvocate.advocate.h_matrix import efficiency_weights
 from diffadvocate.advocate.lp import LPSolution, LPStatus, solve_lp
 from diffadvocate.errors import InfeasibleError, InputError, unknown_name
 from diffadvocate.nn.networks import MLP
-from diffadvocate.nn.training import Progress, train
+from diffadvocate.nn.training import train
+from diffadvocate.progress import Progress
 
 __all__ = ["PaperRecipe", "PaperSolution", "sweep_paper", "train_paper"]
 

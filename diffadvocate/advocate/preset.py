@@ -12,9 +12,9 @@ from diffadvocate.advocate.paper import PaperRecipe, train_paper
 from diffadvocate.advocate.result import Side
 from diffadvocate.errors import InputError
 from diffadvocate.nn.networks import MLP
-from diffadvocate.nn.training import Progress
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.weighting import Shape
+from diffadvocate.progress import Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ def paper_side(
         raise InputError("The paper's recipe takes no ratio as its target. Use another method.")
     # Here the sums are the channels' efficiencies, and the program is linear in them.
     program = linearised(sample, Point(sums, reading, np.eye(len(sums))), sign, sample.intervals)
-    chunks = [list(sample.chunks("training", name)) for name in sample.channels]
+    chunks = [list(sample.map_chunks("training", lambda c: c, name)) for name in sample.channels]
     solution = train_paper(
         key,
         [np.concatenate([chunk.features[0] for chunk in each]) for each in chunks],

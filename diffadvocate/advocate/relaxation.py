@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from diffadvocate.advocate.ladder import ExactSettings, Ladder
+from diffadvocate.advocate.ladder import ExactSettings, prepare
 from diffadvocate.advocate.limit import Limit, VanishingDenominatorError, find_limit
 from diffadvocate.advocate.result import Proof
 from diffadvocate.problem.measurement import Measurement, Quotient, Sum
@@ -32,7 +32,8 @@ def relaxed_limit(sample: Sample, sign: int, settings: ExactSettings) -> Limit |
     def limit_of(measurement: Measurement, sign: int) -> Limit | None:
         relaxed = problem.replace(target=measurement, checks=checks, spectators=())
         try:
-            return find_limit(Ladder(Sample(relaxed), settings), sign)
+            _, ladder = prepare(relaxed, settings)
+            return ladder and find_limit(ladder, sign)
         except (UnfixedScaleError, VanishingDenominatorError):
             return None
 

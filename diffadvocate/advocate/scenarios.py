@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
 import scipy.optimize
 
+from diffadvocate.advocate.assumptions import listed
 from diffadvocate.advocate.bound import bound, require_problem
 from diffadvocate.advocate.exact import limits
-from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids
+from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
 from diffadvocate.advocate.limit import CHEAP_OPERATIONS
-from diffadvocate.advocate.parallel import in_parallel
+from diffadvocate.advocate.result import Target
 from diffadvocate.errors import InfeasibleError, InputError
-from diffadvocate.nn.training import Progress
+from diffadvocate.parallel import in_parallel, threaded_map
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.sample import Sample, UnfixedScaleError
+from diffadvocate.progress import Progress
 
 Kind = Literal["limit", "linearised", "found"]
 SLOPE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
@@ -42,10 +44,13 @@ class Scenario:
 
 
 def scenario(name: str, problem: Problem, settings: ExactSettings | None = None) -> Scenario:
-    sample = Sample(problem.replace(spectators=()))
-    if not beyond_grids(sample):
-        ladder = Ladder(sample, settings or ExactSettings())
-        down, up = (limits(ladder, sign) for sign in (-1, 1))
+    _, ladder = prepare(problem.replace(spectators=()), settings)
+    return _on_ladder(name, problem, ladder)
+
+
+def _on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
+    if ladder is not None:
+        down, up = threaded_map(partial(limits, ladder), (-1, 1))
         if down.proved and up.proved:
             return Scenario(name, down.proved.value, up.proved.value, "limit")
         if down.linearised and up.linearised:
@@ -54,19 +59,35 @@ def scenario(name: str, problem: Problem, settings: ExactSettings | None = None)
     return Scenario(name, lowest, highest, "found")
 
 
-def affordable_settings(problem: Problem) -> ExactSettings:
-    """The default grid where many solves on it are quick, and else a coarser one."""
-    sample = Sample(problem)
-    if beyond_grids(sample) or Ladder(sample, ExactSettings()).is_cheap(CHEAP_OPERATIONS):
-        return ExactSettings()
-    return ExactSettings(level=2)
+def affordable_ladder(problem: Problem) -> tuple[Sample, Ladder | None]:
+    """On the default grids where many solves on them are quick, and else on coarser ones."""
+    require_problem(problem)
+    problem = problem.replace(spectators=())
+    sample, ladder = prepare(problem)
+    grids = ladder and ladder.grids
+    if grids and grids.top > 2 and grids.operations(grids.top) > CHEAP_OPERATIONS:
+        return prepare(problem, ExactSettings(level=2))
+    return sample, ladder
+
+
+def _scaled(
+    sample: Sample, ladder: Ladder | None, slopes: float, tolerances: float
+) -> Scenario | None:
+    """None where no w passes the checks."""
+    problem = sample.problem.with_maps(lambda assumed: assumed.steepened(slopes))
+    problem = problem.replace(checks=[check.widened(tolerances) for check in problem.checks])
+    name = f"slopes × {slopes:g}, tolerances × {tolerances:g}"
+    try:
+        return _on_ladder(name, problem, ladder and ladder.restated(problem))
+    except (InfeasibleError, UnfixedScaleError):
+        return None
 
 
 @dataclass(frozen=True)
 class Sensitivity:
     """The bracket's far end with all slopes, or all tolerances, multiplied by a factor.
 
-    A factor at which no w passes the checks is left out.
+    A factor at which no w passes the checks, or none fixes its scale, is left out.
     """
 
     slope: Mapping[float, Scenario]
@@ -77,28 +98,19 @@ class Sensitivity:
 
 def sensitivity(problem: Problem, progress: Progress | None = None) -> Sensitivity:
     """How the limit depends on the slopes and the tolerances that were assumed."""
-    require_problem(problem)
-    settings = affordable_settings(problem)
+    sample, ladder = affordable_ladder(problem)
     slopes = SLOPE_FACTORS if _has_slopes(problem) else ()
     variants = list(
         dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in TOLERANCE_FACTORS])
     )
-
-    def solve(factors: tuple[float, float]) -> Scenario | None:
-        variant = problem.with_maps(lambda assumed: assumed.steepened(factors[0]))
-        variant = variant.replace(checks=[check.widened(factors[1]) for check in problem.checks])
-        try:
-            return scenario(
-                f"slopes × {factors[0]:g}, tolerances × {factors[1]:g}", variant, settings
-            )
-        except InfeasibleError:
-            return None
-
-    solved = dict(zip(variants, in_parallel(solve, variants, progress, "Scanning"), strict=True))
+    answers = in_parallel(
+        lambda pair: _scaled(sample, ladder, *pair), variants, progress, "Scanning"
+    )
+    solved = dict(zip(variants, answers, strict=True))
     return Sensitivity(
         {factor: each for factor in slopes if (each := solved[factor, 1.0])},
         {factor: each for factor in TOLERANCE_FACTORS if (each := solved[1.0, factor])},
-        coarse=settings.level is not None,
+        coarse=ladder is not None and ladder.grids.settings.level is not None,
     )
 
 
@@ -113,28 +125,36 @@ class Steepness:
     """Those slopes, by map and feature."""
     kind: Kind
 
+    def sentence(self, target: Target) -> str:
+        shift = f"A shift of {target.format(self.shift)}"
+        if self.factor == 0:
+            return f"{shift} needs no slope: a nearly constant w explains it."
+        if self.factor == math.inf:
+            return f"{shift} is out of reach, even at {WIDEST_FACTOR:g} times the stated slopes."
+        slopes = [
+            f"{s:.3g} per unit of {name}" for m in self.max_slope.values() for name, s in m.items()
+        ]
+        hedge = "at least" if self.kind == "limit" else "about"
+        return f"{shift} needs {hedge} {self.factor:.3g} times the stated slopes: {listed(slopes)}."
+
 
 def required_slope(problem: Problem, shift: float) -> Steepness:
     """How steep must w be to explain an anomaly of this size, while every check passes?
 
     All stated slopes are scaled together. Under the answer, no w of the stated kind explains it.
     """
-    require_problem(problem)
     if not (math.isfinite(shift) and shift != 0):
         raise InputError(f"The anomaly must be a shift of the target other than 0, not {shift}.")
-    if reason := beyond_grids(Sample(problem)) or (
-        not _has_slopes(problem) and "no slope is stated"
-    ):
+    sample, ladder = affordable_ladder(problem)
+    if ladder is None or not _has_slopes(problem):
+        reason = beyond_grids(sample) or "no slope is stated"
         raise InputError(f"The slope needed cannot be worked out, since {reason}.")
-    # One level throughout keeps the limit continuous in the slope.
-    settings = replace(ExactSettings(), level=affordable_settings(problem).level or 3)
     kinds: set[Kind] = set()
 
     @cache
     def surplus(octaves: float) -> float:
-        try:
-            far = scenario("", problem.with_maps(lambda m: m.steepened(2**octaves)), settings)
-        except InfeasibleError:
+        far = _scaled(sample, ladder, 2**octaves, 1.0)
+        if far is None:
             return -abs(shift)
         kinds.add(far.kind)
         return far.up - shift if shift > 0 else shift - far.down

@@ -16,8 +16,9 @@ from diffadvocate.io.events.opening import open_table
 from diffadvocate.io.events.paths import find_files, fingerprint
 from diffadvocate.io.events.table import SeveralTreesError
 from diffadvocate.io.schema import AnalysisFile, parse_analysis
-from diffadvocate.io.selection import Pass, Progress, Source
+from diffadvocate.io.selection import Pass, Source
 from diffadvocate.problem.problem import Problem
+from diffadvocate.progress import Progress
 
 MAX_ANALYSIS_BYTES = 2**22
 

@@ -31,6 +31,15 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink()
 
 
+def require_writable_folder(folder: Path) -> None:
+    """Fail before a long run rather than after it. Nothing is created."""
+    existing = next(
+        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
+    )
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder.")
+
+
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

@@ -10,8 +10,9 @@ import numpy as np
 from diffadvocate.errors import InputError
 from diffadvocate.io.context import located
 from diffadvocate.io.expressions.program import Program
-from diffadvocate.io.selection import Pass, Progress, Source
+from diffadvocate.io.selection import Pass, Source
 from diffadvocate.io.spool import Spool
+from diffadvocate.progress import Progress
 
 _log = logging.getLogger(__name__)
 

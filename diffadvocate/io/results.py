@@ -20,7 +20,7 @@ from diffadvocate.io.stored_arrays import pack, unpack
 
 if TYPE_CHECKING:
     from diffadvocate.advocate.advisor import Advice
-    from diffadvocate.advocate.scenarios import Scenario
+    from diffadvocate.advocate.scenarios import Scenario, Sensitivity
 
 FORMAT = 1
 RESULT_FILE = "result.json"
@@ -69,6 +69,14 @@ def advice_record(advice: "Advice") -> dict[str, Any]:
         "further_features": list(map(scenario_record, advice.features)),
         "advice_notes": advice.notes,
     }
+
+
+def sensitivity_record(scans: "Sensitivity") -> dict[str, Any]:
+    record = {
+        name: [{"factor": factor, **scenario_record(each)} for factor, each in scan.items()]
+        for name, scan in (("slope", scans.slope), ("tolerance", scans.tolerance))
+    }
+    return {"sensitivity": {**record, "coarse": scans.coarse}}
 
 
 def _plain(node: Any) -> Any:
@@ -187,7 +195,9 @@ def _outcome(record: dict[str, Any]) -> Outcome:
         record["name"],
         tuple(record["labels"]),
         record["relative"],
-        *map(numbers, ("nominal", "shift", "error")),
+        nominal=numbers("nominal"),
+        shift=numbers("shift"),
+        error=numbers("error"),
         low=numbers("low", -np.inf),
         high=numbers("high", np.inf),
         price=None if record["price"] is None else numbers("price"),

@@ -19,8 +19,8 @@ from diffadvocate.io.expressions.operations import is_condition, is_text
 from diffadvocate.io.expressions.program import Definitions, Plan, Program
 from diffadvocate.io.expressions.syntax import quoted
 from diffadvocate.io.schema import CsvDialect
+from diffadvocate.progress import Progress
 
-Progress = Callable[[str, int, int], object]
 """`progress(label, done, total)`, in bytes of the files."""
 
 

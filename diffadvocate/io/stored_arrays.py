@@ -48,9 +48,9 @@ def pack(tree: Mapping[str, Any]) -> bytes:
             return {"type": type(node).__name__, "fields": fields}
         return node
 
-    text = json.dumps({path: outline(node, path) for path, node in tree.items()})
+    arrays[OUTLINE] = json.dumps({path: outline(node, path) for path, node in tree.items()})
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, **arrays, **{OUTLINE: text})
+    np.savez_compressed(buffer, **arrays)
     return buffer.getvalue()
 
 

@@ -12,11 +12,10 @@ import jax
 import numpy as np
 
 from diffadvocate.errors import InputError
+from diffadvocate.progress import Progress
 
 State = TypeVar("State")
 Step = Callable[[State, Any], tuple[State, Any]]
-Progress = Callable[[str, int, int], None]
-"""Called with a label, the work done and the work in all."""
 
 
 class Training(NamedTuple, Generic[State]):

@@ -8,7 +8,8 @@ import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
 
-CHUNK_EVENTS = 2**19
+# A channel up to the first size is one slice. A larger one comes in slices that fit the cache.
+IN_MEMORY_EVENTS, CHUNK_EVENTS = 2**20, 2**17
 
 
 @dataclass(frozen=True, init=False)
@@ -67,8 +68,9 @@ class Channel:
                 f"In channel {name!r}, {short[0]!r} has {lengths[short[0]]} rows "
                 f"but {longest!r} has {size}."
             )
-        for start in range(0, size, CHUNK_EVENTS):
-            yield Events(name, self, slice(start, min(start + CHUNK_EVENTS, size)))
+        stride = size if size <= IN_MEMORY_EVENTS else CHUNK_EVENTS
+        for start in range(0, size, stride):
+            yield Events(name, self, slice(start, min(start + stride, size)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Chunks, the only form in which advocates see events."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -29,7 +29,7 @@ def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray
             amount = np.where(index >= 0, amount, 0.0)
         positions.append(start + cell)
         amounts.append(amount)
-    return np.stack(positions, axis=1), np.stack(amounts, axis=1)
+    return np.column_stack(positions), np.column_stack(amounts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,33 @@ class Chunk:
     keys: np.ndarray
     sum_count: int
     _matrices: WeakKeyDictionary[Basis, list[Any]] = field(default_factory=WeakKeyDictionary)
+
+    def is_in(self, part: str) -> bool:
+        return part != ("training" if self.held_out else "held_out")
+
+    def thinned(self, typical: float) -> "Chunk":
+        """Each event with the chance |u|/typical, weighted so that sums of u² stay unbiased."""
+        chance = np.minimum(np.abs(self.weights) / typical, 1)
+        rows = np.flatnonzero(self.keys < chance * 2.0**64)
+        return replace(
+            self,
+            features=[each[rows] for each in self.features],
+            weights=self.weights[rows] / np.sqrt(chance[rows]),
+            positions=self.positions[rows],
+            amounts=self.amounts[rows],
+            keys=self.keys[rows],
+            _matrices=WeakKeyDictionary(),
+        )
+
+    def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> np.ndarray:
+        """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
+        total = np.zeros((self.sum_count, basis.size))
+        for application in np.flatnonzero([used == name for used in self.maps]):
+            terms = self.plain_terms if at is None else self.terms(self.w(at, without=application))
+            functions = self.matrix(basis, application)
+            is_sparse = scipy.sparse.issparse(functions)
+            total += (terms.tocsr() @ functions).toarray() if is_sparse else terms @ functions
+        return total
 
     def terms(self, factor: np.ndarray | float = 1.0) -> scipy.sparse.csc_array:
         """u·f·factor as a (sums, events) matrix."""

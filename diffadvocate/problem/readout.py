@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from diffadvocate.problem.measurement import Measurement, Quotient, Sum
@@ -59,6 +60,11 @@ def _is_affine(formula: Formula, size: int) -> bool:
 def _expand(formula: Formula, sums: jax.Array, nominal_sums: jax.Array) -> tuple[jax.Array, ...]:
     slopes = jax.jacfwd(formula.fraction, argnums=(0, 1))(sums, nominal_sums)
     return formula.value(nominal_sums), formula.fraction(sums, nominal_sums), *slopes
+
+
+@lru_cache(maxsize=256)
+def _selection(positions: tuple[int, ...], size: int) -> scipy.sparse.csr_array:
+    return scipy.sparse.eye_array(size, format="csr")[np.array(positions)]
 
 
 class Reading(NamedTuple):
@@ -137,12 +143,14 @@ class Readout:
             where = np.array(positions)
             with jax.enable_x64():
                 expansion = _expand(formula, sums[where], nominal_sums[where])
-            nominal, fraction, *local_slopes = map(np.asarray, expansion)
-            slopes = np.zeros((2, *fraction.shape, len(sums)))
+            nominal, (above, below), *local_slopes = map(np.asarray, expansion)
             # One sum may be several arguments, and its slopes then add.
-            np.add.at(slopes, (..., where), np.stack(local_slopes))
-            nominal_slope = _quotient_rule(*fraction, *slopes[1])
-            readings.append(Reading(nominal, *fraction, *slopes[0], nominal_slope))
+            spread = _selection(positions, len(sums))
+            slopes = (np.stack(local_slopes).reshape(-1, len(where)) @ spread).reshape(
+                4, len(above), -1
+            )
+            nominal_slope = _quotient_rule(above, below, slopes[2], slopes[3])
+            readings.append(Reading(nominal, above, below, slopes[0], slopes[1], nominal_slope))
         return readings
 
     def read(self, sums: np.ndarray, nominal_sums: np.ndarray) -> Reading:

@@ -1,84 +1,66 @@
-"""A problem made ready for the advocates: surveyed, binned, split in two and cut into chunks."""
+"""A problem made ready for the advocates, with its measurements laid out as rows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import copy
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
+from weakref import WeakKeyDictionary
 
-import jax
 import numpy as np
 import scipy.optimize
 
 from diffadvocate.errors import InputError
-from diffadvocate.problem.channel import Events
-from diffadvocate.problem.chunk import Chunk, contributions
-from diffadvocate.problem.measurement import Measurement, Quantity, Sum
+from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout
-from diffadvocate.problem.split import event_keys, is_held_out
-from diffadvocate.problem.survey import Distribution, equally_filled, pooled_feature, survey
-from diffadvocate.problem.weighting import Shapes, Weighting
+from diffadvocate.problem.stream import HALVES, Part, Stream, add
+from diffadvocate.problem.weighting import Basis, Shapes, Weighting
 
-Part = Literal["training", "held_out", "all"]
-PARTS: tuple[Part, ...] = ("all", "training", "held_out")
-# Larger samples are read again on every pass, so that memory does not grow with them.
-MOST_CACHED_EVENTS = 4_000_000
+# Of a channel that is not in memory, about this many events are kept to work out errors from.
+SKETCH_EVENTS = 500_000
+
+Bases = dict[str, Basis]
 
 
 class UnfixedScaleError(InputError):
     """A map can shrink to nothing without any check noticing."""
 
 
-class Sample:
-    """The events of a problem, and the measurements as rows: target, checks, then spectators."""
+class Sample(Stream):
+    """The rows are the bins of the target, then of the checks, then of the spectators."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.surveys = {
-            name: survey(name, channel, self._surveyed_quantities(name))
-            for name, channel in problem.channels.items()
-        }
-        self.features = {name: self._pooled_features(name) for name in problem.maps}
-        self.measurements = [self._with_edges(each) for each in problem.measurements]
-
-        self.starts: dict[Sum, int] = {}
-        self.sum_channels: list[str] = []
-        for term in dict.fromkeys(term for each in self.measurements for term in each.sums):
-            self.starts[term] = len(self.sum_channels)
-            self.sum_channels += [term.channel] * term.size
-        self.channels = list(dict.fromkeys(self.sum_channels))
-        self.has_linear_sums = all(len(problem.applications(c)) <= 1 for c in self.channels)
+    def __init__(self, problem: Problem, foresee: Callable[[Stream], Bases] | None = None) -> None:
+        """`foresee` names bases whose shares will be needed, so that they cost no further pass."""
+        super().__init__(problem)
         self.readout = Readout.of(self.measurements, self.starts)
-
-        self._cache: list[Chunk] | None = None
-        if sum(self.surveys[name].size for name in self.channels) <= MOST_CACHED_EVENTS:
-            self._cache = list(self.chunks("all"))
-        self._total_up()
+        self.shares: WeakKeyDictionary[Basis, dict[Part, np.ndarray]] = WeakKeyDictionary()
+        """Where the sums are linear: the sums with w set to each function of a basis."""
+        bases = foresee(self) if foresee else {}
+        self._total_up(bases if self.has_linear_sums else {})
         self._lay_out_rows()
-        self._require_fixed_scale()
+        self._set_intervals()
 
-    def chunks(self, part: Part, channel: str | None = None) -> Iterator[Chunk]:
-        names = self.channels if channel is None else [channel]
-        chunks = self._cache or (
-            chunk
-            for name in names
-            for events in self.problem.channels[name].slices(name)
-            for chunk in self._halves(events)
-        )
-        for chunk in chunks:
-            if chunk.channel in names and part != ("training" if chunk.held_out else "held_out"):
-                yield chunk
-
-    def reduce(self, part: Part, function: Callable[[Chunk], Any]) -> Any:
-        """The sum over chunks of a pytree of arrays. Every pass over the events goes through it."""
-        total = None
-        for chunk in self.chunks(part):
-            addend = function(chunk)
-            total = addend if total is None else jax.tree.map(np.add, total, addend)
-        return total
+    def restated(self, problem: Problem) -> "Sample":
+        """The same events and measurements, for a problem with other slopes or intervals."""
+        other = copy.copy(self)
+        other.problem = problem
+        other._set_intervals()
+        return other
 
     def read(self, part: Part, sums: np.ndarray) -> Reading:
         return self.readout.read(sums, self.nominal_sums[part])
+
+    def read_shifts(self, part: Part, sums: np.ndarray) -> Reading:
+        """As `read`, but quicker; only `nominal_slope` may be that of w = 1."""
+        if not all(map(self.readout.is_fractional, range(len(self.measurements)))):
+            return self.read(part, sums)
+        if part not in self._nominal_readings:
+            self._nominal_readings[part] = self.read(part, self.nominal_sums[part])
+        at_one, change = self._nominal_readings[part], sums - self.nominal_sums[part]
+        return at_one._replace(
+            numerator=at_one.numerator + at_one.numerator_slope @ change,
+            denominator=at_one.denominator + at_one.denominator_slope @ change,
+        )
 
     def weighting(self, shapes: Shapes) -> Weighting:
         problem = self.problem
@@ -119,90 +101,34 @@ class Sample:
                 return term.labels()
         return [""] if rows == 1 else [f"entry {row}" for row in range(rows)]
 
-    def _surveyed_quantities(self, channel: str) -> list[Quantity]:
-        problem = self.problem
-        quantities: list[Quantity] = [
-            use.column(feature)
-            for use in problem.applications(channel)
-            for feature in problem.maps[use.map].features
-        ]
-        for term in (term for each in problem.measurements for term in each.sums):
-            if term.channel == channel:
-                quantities += [axis.of for axis in term.bins if axis.edges is None]
-        return list(dict.fromkeys(quantities))
-
-    def _pooled_features(self, name: str) -> list[Distribution]:
-        uses = [
-            (channel, use)
-            for channel in self.problem.channels
-            for use in self.problem.applications(channel)
-            if use.map == name
-        ]
-        return [
-            pooled_feature(
-                feature,
-                [(c, self.surveys[c].distributions[use.column(feature)]) for c, use in uses],
-            )
-            for feature in self.problem.maps[name].features
-        ]
-
-    def _with_edges(self, measurement: Measurement) -> Measurement:
-        """Counts of bins become edges, set by the first channel that has those bins."""
-        edged = {}
-        for term in measurement.sums:
-            for axis in term.bins:
-                if axis.edges is None and axis not in edged:
-                    distribution = self.surveys[term.channel].distributions[axis.of]
-                    edged[axis] = equally_filled(axis, distribution)
-        sums = [Sum(s.channel, s.of, [edged.get(a, a) for a in s.bins]) for s in measurement.sums]
-        return replace(measurement, sums=sums)
-
-    def _halves(self, events: Events) -> Iterator[Chunk]:
-        uses = self.problem.applications(events.name)
-        columns = [
-            [events[use.column(feature)] for feature in self.problem.maps[use.map].features]
-            for use in uses
-        ]
-        weights = events.weights
-        positions, amounts = contributions(events, self.starts)
-        # Only what w sees decides the split, in a form that no change of units alters.
-        unitless = (
-            (column - spread.low) / (spread.high - spread.low)
-            for use, inputs in zip(uses, columns, strict=True)
-            for column, spread in zip(inputs, self.features[use.map], strict=True)
-        )
-        keys = event_keys(unitless, [*amounts.T, *positions.T, weights])
-        for held_out in (False, True):
-            rows = np.flatnonzero(is_held_out(keys) == held_out)
-            if rows.size:
-                yield Chunk(
-                    events.name,
-                    held_out,
-                    [use.map for use in uses],
-                    [np.stack([column[rows] for column in inputs]).T for inputs in columns],
-                    weights[rows],
-                    positions.take(rows, axis=0),
-                    amounts.take(rows, axis=0),
-                    keys[rows],
-                    len(self.sum_channels),
-                )
-
-    def _total_up(self) -> None:
-        """Σu of each sum's channel, and the sums at w = 1, in each part."""
+    def _total_up(self, bases: Bases) -> None:
+        """The second pass: in each half Σu, the sums at w = 1, and the shares of the bases."""
         owners = np.array(self.sum_channels)
 
-        def totals(chunk: Chunk) -> np.ndarray:
-            both = np.zeros((2, 2, len(owners)))
-            both[int(chunk.held_out), 0] = (owners == chunk.channel) * chunk.weights.sum()
-            both[int(chunk.held_out), 1] = chunk.plain_terms @ np.ones(len(chunk.weights))
-            return both
+        def tally(chunk: Chunk) -> tuple[bool, Any, Chunk]:
+            total = (owners == chunk.channel) * chunk.weights.sum()
+            sums = chunk.plain_terms @ np.ones(len(chunk.weights))
+            shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
+            if self.is_in_memory(chunk.channel):
+                return chunk.held_out, (total, sums, shares), chunk
+            typical = self.surveys[chunk.channel].absolute_weight / SKETCH_EVENTS
+            return chunk.held_out, (total, sums, shares), chunk.thinned(typical)
 
-        halves = self.reduce("all", totals)
+        tallies: dict[Part, Any] = dict.fromkeys(HALVES)
+        self.sketch: list[Chunk] = []
+        """Chunks that give sums of u², though not of u, without a pass over all the events."""
+        for held_out, addend, sketched in self.map_chunks("all", tally):
+            tallies[HALVES[held_out]] = add(tallies[HALVES[held_out]], addend)
+            self.sketch.append(sketched)
         self.total_weights: dict[Part, np.ndarray] = {}
         self.nominal_sums: dict[Part, np.ndarray] = {}
-        for part, (total, sums) in zip(PARTS, (halves.sum(axis=0), *halves), strict=True):
+        self._nominal_readings: dict[Part, Reading] = {}
+        tallies = {"all": add(*tallies.values()), **tallies}
+        for part, (total, sums, shares) in tallies.items():
             self._require_filled(part, total, sums)
             self.total_weights[part], self.nominal_sums[part] = total, sums / total
+            for name, basis in bases.items():
+                self.shares.setdefault(basis, {})[part] = shares[name] / total[:, None]
 
     def _require_filled(self, part: Part, total: np.ndarray, sums: np.ndarray) -> None:
         half = "" if part == "all" else f" in the {part.replace('_', '-')} half of the events"
@@ -238,6 +164,8 @@ class Sample:
                 f"The target {self.problem.target.name!r} must be one number, not "
                 f"{len(self.nominal[0])}. Choose one bin; others can be spectators."
             )
+
+    def _set_intervals(self) -> None:
         ends = [
             np.stack(check.allowed_shifts(nominal))
             for check, nominal in zip(self.problem.checks, self.nominal[1:], strict=False)
@@ -245,23 +173,23 @@ class Sample:
         self.intervals = np.concatenate([np.empty((2, 0)), *ends], axis=1)
         """The lowest and the highest shift of each row of the checks."""
         self.check_rows = slice(1, 1 + self.intervals.shape[1])
-        slope = self.read("all", nominal_sums).shift_slope[self.check_rows]
+        nominal_sums = self.nominal_sums["all"]
+        slope = self.read_shifts("all", nominal_sums).shift_slope[self.check_rows]
         half_widths = np.diff(self.intervals, axis=0)[0] / 2
         self.check_widths = np.minimum(
             half_widths, 0.1 * np.abs(slope) @ np.abs(nominal_sums) + 1e-12
         )
         """A scale for each row: its tolerance or, where that is wide or one-sided, its response."""
+        self._require_fixed_scale(slope)
 
-    def _require_fixed_scale(self) -> None:
+    def _require_fixed_scale(self, slope: np.ndarray) -> None:
         """Refuse maps that can shrink to nothing unnoticed: εw meets any slope."""
         problem, sums = self.problem, self.nominal_sums["all"]
-        free = [name for name, each in problem.maps.items() if each.range[0] == 0]
-        uses = [[use.map for use in problem.applications(c)] for c in self.sum_channels]
-        powers = np.array([[maps.count(name) for name in free] for maps in uses])
-        free, powers = list(np.compress(powers.any(axis=0), free)), powers[:, powers.any(axis=0)]
+        maps = problem.maps.items()
+        free = [name for name, each in maps if each.range[0] == 0 and self.uses(name).any()]
         if not free:
             return
-        slope = self.read("all", sums).shift_slope[self.check_rows]
+        powers = np.stack([self.uses(name) for name in free], axis=1)
         response = slope @ (sums[:, None] * powers)
         response[np.abs(response) < 1e-9 * (np.abs(slope) @ np.abs(sums))[:, None]] = 0
         low, high = self.intervals

@@ -9,12 +9,13 @@ MOST_COPIES = 8
 
 
 def _mix(state: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function."""
-    state = state + np.uint64(0x9E3779B97F4A7C15)
+    """SplitMix64's output function, in place."""
+    state += np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state ^= state >> np.uint64(shift)
         state *= np.uint64(factor)
-    return state ^ (state >> np.uint64(31))
+    state ^= state >> np.uint64(31)
+    return state
 
 
 def event_keys(columns: Iterable[np.ndarray], ties: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,13 +7,26 @@ import numpy as np
 import scipy.sparse
 
 from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.sample import Part, Sample
-from diffadvocate.problem.weighting import Basis, Shape, Shapes
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.stream import Part
+from diffadvocate.problem.weighting import Basis, Constant, Shape, Shapes
+
+_CONSTANT = Constant()
+# With no more sums than this, dense products are quicker than sparse ones.
+FEW_SUMS = 16
 
 
 def weighted_sums(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
-    total = sample.reduce(part, lambda chunk: chunk.plain_terms @ chunk.w(shapes))
-    return total / sample.total_weights[part]
+    if not sample.has_linear_sums:
+        total = sample.reduce(part, lambda chunk: chunk.plain_terms @ chunk.w(shapes))
+        return total / sample.total_weights[part]
+    slopes = sum_slopes(sample, part, shapes, {name: [shape] for name, shape in shapes.items()})
+    return sums_at_zero(sample, part) + np.sum(list(slopes.values()), axis=0)[:, 0]
+
+
+def sums_at_zero(sample: Sample, part: Part) -> np.ndarray:
+    """Only a channel that applies no map has sums at w = 0."""
+    return sample.nominal_sums[part] * (sum(map(sample.uses, sample.problem.maps)) == 0)
 
 
 def sum_slopes(
@@ -23,32 +36,48 @@ def sum_slopes(
 
     Where no channel applies more than one map, this is the paper's H, whatever `at` is.
     """
+    wanted = [(name, basis) for name, family in along.items() for basis in _bases(family)]
+    shares = dict(zip(wanted, _shares(sample, part, at, wanted), strict=True))
 
-    def functions(chunk: Chunk, application: int) -> np.ndarray:
-        family = along[chunk.maps[application]]
-        if isinstance(family, Sequence):
-            return np.stack([chunk.factor(shape, application) for shape in family]).T
-        return chunk.matrix(family, application)
+    def of_shape(name: str, shape: Shape) -> np.ndarray:
+        constant = shape.constant * shares[name, _CONSTANT][:, 0]
+        return sum((shares[name, basis] @ c for basis, c in shape.terms), constant)
 
-    def of_chunk(chunk: Chunk) -> dict[str, np.ndarray]:
-        slopes = dict.fromkeys(along, np.zeros((chunk.sum_count, 1)))
-        for application, name in enumerate(chunk.maps):
-            alone = len(chunk.maps) == 1
-            terms = chunk.plain_terms if alone else chunk.terms(chunk.w(at, without=application))
-            slopes[name] = slopes[name] + _product(terms, functions(chunk, application))
-        return slopes
-
-    totals = sample.reduce(part, of_chunk)
-    # A map that only unmeasured channels apply has met no event to give it its width.
-    widths = {n: len(f) if isinstance(f, Sequence) else f.size for n, f in along.items()}
-    norm = sample.total_weights[part][:, None]
-    return {name: totals[name] / norm * np.ones(widths[name]) for name in along}
+    return {
+        name: np.column_stack([of_shape(name, shape) for shape in family])
+        if isinstance(family, Sequence)
+        else shares[name, family]
+        for name, family in along.items()
+    }
 
 
-def _product(terms: scipy.sparse.csc_array, functions: np.ndarray) -> np.ndarray:
-    if not scipy.sparse.issparse(functions):
-        return terms @ functions
-    return (terms.tocsr() @ functions).toarray()
+def _bases(family: Basis | Sequence[Shape]) -> list[Basis]:
+    if not isinstance(family, Sequence):
+        return [family]
+    return [_CONSTANT, *dict.fromkeys(basis for shape in family for basis, _ in shape.terms)]
+
+
+def _shares(
+    sample: Sample, part: Part, at: Shapes, wanted: list[tuple[str, Basis]]
+) -> list[np.ndarray]:
+    """In one pass at most. Linear sums' shares do not depend on `at`, so the sample keeps them."""
+
+    def from_events(pairs: list[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
+        totals = sample.reduce(part, lambda chunk: [chunk.shares(*pair, at) for pair in pairs])
+        return [total / sample.total_weights[part][:, None] for total in totals]
+
+    if not sample.has_linear_sums:
+        return from_events(wanted, at)
+    varying = [(name, basis) for name, basis in wanted if basis is not _CONSTANT]
+    if new := [pair for pair in varying if part not in sample.shares.get(pair[1], {})]:
+        for (_, basis), shares in zip(new, from_events(new, None), strict=True):
+            sample.shares.setdefault(basis, {})[part] = shares
+    return [
+        (sample.nominal_sums[part] * sample.uses(name))[:, None]
+        if basis is _CONSTANT
+        else sample.shares[basis][part]
+        for name, basis in wanted
+    ]
 
 
 def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
@@ -57,23 +86,24 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     The sums with and without w fluctuate together, so a constant w has no error. Channels are
     taken to be independent.
     """
-
-    def moments(chunk: Chunk) -> tuple[np.ndarray, ...]:
-        both = scipy.sparse.vstack([chunk.terms(chunk.w(shapes)), chunk.plain_terms], format="csr")
-        owned = np.tile(np.array(sample.sum_channels) == chunk.channel, 2)
-        first = both @ np.ones(len(chunk.weights))
-        squares = owned * np.square(chunk.weights).sum()
-        return first, both @ chunk.weights, (both @ both.T).toarray(), squares
-
-    first, with_weight, second, squares = sample.reduce(part, moments)
+    sums = weighted_sums(sample, part, shapes)
+    means, owners = np.r_[sums, sample.nominal_sums[part]], np.tile(sample.sum_channels, 2)
+    covariance = np.zeros((len(means), len(means)))
+    for chunk in (chunk for chunk in sample.sketch if chunk.is_in(part)):
+        # Σ u²(z − mean)(z − mean)ᵀ, where z holds each sum's f·w and then its f.
+        pair = [chunk.terms(chunk.w(shapes)), chunk.plain_terms]
+        if len(sums) <= FEW_SUMS:
+            both = np.concatenate([each.toarray(order="F").T for each in pair], axis=1).T
+            second = both @ both.T
+        else:
+            both = scipy.sparse.vstack(pair, format="csr")
+            second = (both @ both.T).toarray()
+        own = means * (owners == chunk.channel)
+        cross = np.outer(both @ chunk.weights, own)
+        covariance += second - cross - cross.T + chunk.weights @ chunk.weights * np.outer(own, own)
     norm = np.tile(sample.total_weights[part], 2)
-    means = first / norm
-    owners = np.tile(sample.sum_channels, 2)
-    cross = np.outer(with_weight, means)
-    centred = second - cross - cross.T + np.outer(squares * means, means)
-    covariance = centred * (owners[:, None] == owners) / np.outer(norm, norm)
-    reading = sample.read(part, means[: len(sample.sum_channels)])
-    slopes = np.concatenate([reading.shift_slope, reading.nominal_slope], axis=1)
+    reading = sample.read(part, sums)
+    slopes = np.concatenate([reading.shift_slope, reading.nominal_slope], axis=1) / norm
     return slopes @ covariance @ slopes.T
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError
+from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Channel, Events
 from diffadvocate.problem.measurement import Bins, Quantity, quantity_name
 from diffadvocate.problem.split import event_keys
@@ -37,10 +39,10 @@ class Distribution:
     values: np.ndarray = field(repr=False)
     """The values, sorted; of a large channel, a random share."""
     weights: np.ndarray = field(repr=False)
+    """|u|, which unlike u gives a rising distribution function."""
 
     def quantiles(self, levels: ArrayLike) -> np.ndarray:
-        """Quantiles under |u|, which unlike u gives a rising distribution function."""
-        filled = np.cumsum(np.abs(self.weights))
+        filled = np.cumsum(self.weights)
         # The nudge keeps rounding in the sum from deciding between two neighbours.
         index = np.searchsorted(filled, (np.asarray(levels) - 1e-10) * filled[-1])
         return self.values[np.minimum(index, len(filled) - 1)]
@@ -86,29 +88,29 @@ class Survey:
 
     size: int
     total_weight: float
+    absolute_weight: float
+    """Σ|u|."""
     effective_size: float
     """(Σu)²/Σu²."""
     distributions: dict[Quantity, Distribution]
 
 
 def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Survey:
-    size, total, squares = 0, 0.0, 0.0
-    extents: list[np.ndarray] = []
-    categories: list[np.ndarray | None] = [np.empty(0)] * len(quantities)
-    kept = np.empty((len(quantities) + 1, 0))
-    for events in channel.slices(name):
-        table = np.stack(
-            [*(values_of(quantity, events) for quantity in quantities), events.weights]
-        )
-        size += events.size
-        total += table[-1].sum()
-        squares += np.square(table[-1]).sum()
-        extents += [table.min(axis=1), table.max(axis=1)]
-        categories = [_categories(pair) for pair in zip(categories, table, strict=False)]
-        kept = np.concatenate([kept, table], axis=1)
-        if kept.shape[1] > KEPT_EVENTS:
-            keys = event_keys(kept[:-1], [kept[-1]])
-            kept = kept[:, np.argpartition(keys, KEPT_EVENTS)[:KEPT_EVENTS]]
+    slices = list(channel.slices(name))
+    size = slices[-1].rows.stop
+
+    def look_at(events: Events) -> tuple[Any, ...]:
+        columns, weights = [values_of(each, events) for each in quantities], events.weights
+        totals = weights.sum(), np.abs(weights).sum(), np.square(weights).sum()
+        extents = [[column.min() for column in columns], [column.max() for column in columns]]
+        rows: Any = slice(None)
+        if size > KEPT_EVENTS:
+            rows = np.flatnonzero(event_keys(columns, [weights]) < KEPT_EVENTS / size * 2.0**64)
+        kept = np.stack([column[rows] for column in (*columns, weights)])
+        return totals, extents, [_categories([column]) for column in columns], kept
+
+    totals, extents, categories, parts = zip(*threaded_map(look_at, slices), strict=True)
+    total, absolute, squares = np.sum(totals, axis=0)
     if not total > 0:
         raise InputError(f"The weights of channel {name!r} sum to {total:g}; that must be above 0.")
     effective_size = total**2 / squares
@@ -117,16 +119,17 @@ def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Surve
             f"Channel {name!r} has too few events for a meaningful answer: {size} rows, with an "
             f"effective size (Σu)²/Σu² of {effective_size:.3g}. It needs {FEWEST_EFFECTIVE_EVENTS}."
         )
-    lows, highs = np.min(extents, axis=0), np.max(extents, axis=0)
-    weights = kept[-1] / kept[-1].sum()
+    kept = np.concatenate(parts, axis=1)
+    weights = np.abs(kept[-1]) / np.abs(kept[-1]).sum()
     distributions = {}
     for row, quantity in enumerate(quantities):
+        ends = np.array(extents)[:, :, row]
         order = np.argsort(kept[row])
-        extent = float(lows[row]), float(highs[row])
+        distinct = _categories([each[row] for each in categories])
         distributions[quantity] = Distribution(
-            *extent, categories[row], size, kept[row, order], weights[order]
+            float(ends.min()), float(ends.max()), distinct, size, kept[row, order], weights[order]
         )
-    return Survey(size, float(total), float(effective_size), distributions)
+    return Survey(size, float(total), float(absolute), float(effective_size), distributions)
 
 
 def pooled_feature(feature: str, by_channel: Sequence[tuple[str, Distribution]]) -> Distribution:

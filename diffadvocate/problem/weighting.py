@@ -26,6 +26,18 @@ class Basis(Protocol):
         """Σ_j coefficients_j·h_j of each event, in JAX."""
 
 
+class Constant:
+    """The basis of the one function 1."""
+
+    size = 1
+
+    def matrix(self, features: np.ndarray) -> np.ndarray:
+        return np.ones((len(features), 1))
+
+    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
+        return jnp.full(len(features), coefficients[0])
+
+
 @dataclass(frozen=True, eq=False)
 class Shape:
     """One explicit map: a constant plus linear combinations of bases."""

@@ -1,0 +1,3 @@
+from diffadvocate.cli import main
+
+main()

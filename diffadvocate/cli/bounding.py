@@ -1,0 +1,168 @@
+"""The commands that end in a result: demo, bound and advise."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from diffadvocate.advocate.advisor import Advice, advise
+from diffadvocate.advocate.bound import bound
+from diffadvocate.advocate.result import Result, Target
+from diffadvocate.advocate.scenarios import Scenario, Steepness, required_slope, sensitivity
+from diffadvocate.cli.compilation import keep_compiled_programs
+from diffadvocate.cli.terminal import say, say_table, shown_progress
+from diffadvocate.errors import InputError
+from diffadvocate.io.analysis import Analysis, read_analysis
+from diffadvocate.io.atomic import atomic_path, require_writable_folder
+from diffadvocate.io.context import located
+from diffadvocate.io.results import advice_record, save_result, sensitivity_record
+from diffadvocate.io.schema import parse_analysis
+from diffadvocate.problem.problem import Problem
+from diffadvocate.progress import Progress
+from diffadvocate.report import plot_summary, report_html
+
+# Each further feature costs a solve with one more dimension.
+FEATURES_TRIED_UNASKED = 2
+
+
+class Questions(NamedTuple):
+    """What `advise` is asked."""
+
+    together: int
+    features: list[str] | None
+    anomaly: float | None
+    bins: int
+    tolerance: float
+
+
+def run_demo(out: Path, seed: int) -> None:
+    from diffadvocate.demo import demo_problem
+
+    keep_compiled_programs()
+    require_writable_folder(out)
+    say(
+        "Simulating B+ → K+ V(μμ) at m_V = 0.3 m_B, and two control channels. The analysis has "
+        "checked the J/ψ efficiency to 3%, and ψ(2S)/J/ψ to 1%. How wrong can it still be?\n"
+    )
+    with shown_progress() as progress:
+        progress("Simulating", 0, 1)
+        problem = demo_problem(seed)
+        result = bound(problem, key=seed, progress=progress)
+        _finish(result, problem, out, {"seed": seed}, True, progress)
+        with atomic_path(out / "demo.png") as picture:
+            plot_summary(result, problem).savefig(picture, dpi=130)
+    say(f"{result}\n\nDrawn in {out / 'demo.png'}; the whole report is {out / 'report.html'}.")
+
+
+def run_analysis(
+    path: Path, out: Path, method: Any, seed: int, scan: bool, questions: Questions | None = None
+) -> None:
+    keep_compiled_programs()
+    advice = steepness = None
+    with shown_progress() as progress:
+        analysis = read_analysis(path, progress)
+        problem = analysis.problem
+        require_writable_folder(out)
+        provenance = {
+            "analysis_file": path.name,
+            "analysis": analysis.text,
+            "seed": seed,
+            "inputs": analysis.fingerprints(),
+        }
+        # Named after the run, so that only the very same run resumes from it.
+        checkpoint = (
+            out / f".checkpoint-{hashlib.sha256(json.dumps(provenance).encode()).hexdigest()[:16]}"
+        )
+        with located(path):
+            result = bound(problem, method, seed, progress=progress, checkpoint=checkpoint)
+            if questions is not None:
+                if questions.anomaly is not None:
+                    progress("Searching for the slope", 0, 1)
+                    steepness = required_slope(problem, questions.anomaly)
+                advice = advise(
+                    problem,
+                    together=questions.together,
+                    further_features=_further_features(analysis, questions.features),
+                    bins=questions.bins,
+                    tolerance=questions.tolerance,
+                    progress=progress,
+                )
+            _finish(result, problem, out, provenance, scan, progress, advice, steepness)
+        shutil.rmtree(checkpoint, ignore_errors=True)
+    say(str(result))
+    if advice is not None:
+        _say_advice(result.target, advice)
+    if steepness is not None:
+        say(f"\n{steepness.sentence(result.target)}")
+    say(f"\nWrote {out / 'result.json'} and {out / 'report.html'}.")
+
+
+def _finish(
+    result: Result,
+    problem: Problem,
+    out: Path,
+    provenance: dict[str, Any],
+    scan: bool,
+    progress: Progress,
+    advice: Advice | None = None,
+    steepness: Steepness | None = None,
+) -> None:
+    extras: dict[str, Any] = {"provenance": provenance}
+    scans = None
+    ends = [(side.limit, side.linearised) for side in result.sides.values()]
+    if scan and (None, None) not in ends:
+        scans = sensitivity(problem, progress)
+        extras |= sensitivity_record(scans)
+    if advice is not None:
+        extras |= advice_record(advice)
+    if steepness is not None:
+        extras["required_slope"] = vars(steepness)
+    progress("Drawing the report", 0, 1)
+    page = report_html(result, problem, scans, advice, steepness, provenance)
+    save_result(result, out, extras, page)
+
+
+def _further_features(analysis: Analysis, asked: list[str] | None) -> dict[str, float | None]:
+    if asked is None:
+        return dict.fromkeys(_unused_definitions(analysis)[:FEATURES_TRIED_UNASKED])
+    features: dict[str, float | None] = {}
+    for text in asked:
+        name, has_slope, slope = text.partition("=")
+        try:
+            features[name.strip()] = float(slope) if has_slope else None
+        except ValueError:
+            raise InputError(f"--feature takes NAME or NAME=SLOPE, not {text!r}.") from None
+    return features
+
+
+def _unused_definitions(analysis: Analysis) -> list[str]:
+    """Names from [define] that nothing else in the file mentions, and that all channels have."""
+    channels = analysis.problem.channels.values()
+    return [
+        name
+        for name in parse_analysis(analysis.text).define
+        if analysis.text.count(name) == 1 and all(name in channel.names for channel in channels)
+    ]
+
+
+def _say_advice(target: Target, advice: Advice) -> None:
+    def row(scenario: Scenario) -> list[str]:
+        return [
+            scenario.name,
+            target.format(scenario.down),
+            target.format(scenario.up),
+            scenario.kind,
+        ]
+
+    sections = {
+        "With each further check, the best first:": (advice.current, *advice.ranking),
+        "The best checks together, each with those above it:": advice.together,
+        "With a further feature let in:": advice.features,
+    }
+    for title, scenarios in sections.items():
+        if scenarios:
+            say(f"\n{title}")
+            say_table([["", "down", "up", ""], *map(row, scenarios)])
+    for note in advice.notes:
+        say(f"- {note}")

@@ -1,0 +1,162 @@
+"""The commands and their options. The work is imported only once a command runs."""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from diffadvocate.errors import InputError
+
+app = typer.Typer(
+    help="Find, and bound, the bias that can hide behind an analysis's cross-checks.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Method(enum.StrEnum):
+    auto = "auto"
+    exact = "exact"
+    neural = "neural"
+    paper = "paper"
+
+
+AnalysisFile = Annotated[Path, typer.Argument(metavar="ANALYSIS.toml", help="The analysis file.")]
+Folder = Annotated[
+    Path, typer.Option(file_okay=False, help="The folder for result.json and report.html.")
+]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same numbers.")
+]
+Tree = Annotated[str | None, typer.Option(help="The tree to read, where a file has several.")]
+
+
+@app.command()
+def demo(out: Folder = Path("demo"), seed: Seed = 0) -> None:
+    """Simulate the paper's example, bound its hidden bias, and draw it."""
+    from diffadvocate.cli.bounding import run_demo
+
+    run_demo(out, seed)
+
+
+@app.command()
+def bound(
+    analysis: AnalysisFile,
+    out: Folder,
+    method: Annotated[
+        Method, typer.Option(help="auto is exact wherever that applies.")
+    ] = Method.auto,
+    seed: Seed = 0,
+    scan: Annotated[
+        bool, typer.Option(help="Report the limit at other slopes and tolerances.")
+    ] = True,
+) -> None:
+    """Find the largest bias that passes every check, and prove that no larger one can."""
+    from diffadvocate.cli.bounding import run_analysis
+
+    run_analysis(analysis, out, method.value, seed, scan)
+
+
+@app.command()
+def advise(
+    analysis: AnalysisFile,
+    out: Folder,
+    together: Annotated[int, typer.Option(min=1, help="Also pick this many checks as a set.")] = 1,
+    feature: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[=SLOPE]",
+            help="A column from [define] to let w depend on; by default the first two unused.",
+        ),
+    ] = None,
+    anomaly: Annotated[
+        float | None, typer.Option(help="Find the slope that a shift of this size needs.")
+    ] = None,
+    bins: Annotated[int, typer.Option(min=2, help="For the checks that are proposed.")] = 8,
+    tolerance: Annotated[float, typer.Option(help="For the checks that are proposed.")] = 0.02,
+    seed: Seed = 0,
+) -> None:
+    """Rank the checks not yet done by the limit that each would leave."""
+    from diffadvocate.cli.bounding import Questions, run_analysis
+
+    questions = Questions(together, feature, anomaly, bins, tolerance)
+    run_analysis(analysis, out, "auto", seed, True, questions)
+
+
+@app.command()
+def init(
+    files: Annotated[
+        list[str], typer.Argument(help="A file or a quoted glob for each channel, signal first.")
+    ],
+    out: Annotated[Path, typer.Option(dir_okay=False)] = Path("analysis.toml"),
+    tree: Tree = None,
+) -> None:
+    """Write a commented analysis file to start from."""
+    from diffadvocate.cli.files import run_init
+
+    run_init(files, out, tree)
+
+
+@app.command()
+def check(analysis: AnalysisFile) -> None:
+    """Validate an analysis file, and show each channel's size and overlap with the signal."""
+    from diffadvocate.cli.files import run_check
+
+    run_check(analysis)
+
+
+@app.command()
+def apply(
+    result: Annotated[Path, typer.Argument(help="A result's folder, or its result.json.")],
+    events: Annotated[str, typer.Argument(help="An event file, or a quoted glob.")],
+    out: Annotated[
+        Path, typer.Option(dir_okay=False, help="A .root, .parquet, .csv or .npz file.")
+    ],
+    channel: Annotated[
+        str | None,
+        typer.Option(help="The channel that the events are like, where channels differ."),
+    ] = None,
+    tree: Tree = None,
+) -> None:
+    """Write the worst cases, w_down and w_up, for every row of an event file."""
+    from diffadvocate.cli.files import run_apply
+
+    run_apply(result, events, out, channel, tree)
+
+
+@app.command()
+def simulate(
+    decay: Annotated[
+        str,
+        typer.Argument(
+            help="Bu2KV, Bu2KJpsi, Bu2Kpsi2S, Bd2Kstmumu, Bd2JpsiKst, or a .toml file with a chain."
+        ),
+    ],
+    out: Annotated[
+        Path, typer.Option(dir_okay=False, help="A .root, .parquet, .csv or .npz file.")
+    ],
+    events: Annotated[int, typer.Option(min=1, help="Selected events.")] = 100_000,
+    mass: Annotated[float | None, typer.Option(help="Of V in Bu2KV, in GeV.")] = None,
+    energy: Annotated[float, typer.Option(help="Of the collisions, in TeV: 7, 8, 13 or 14.")] = 13,
+    radiation: Annotated[bool, typer.Option(help="Final-state radiation.")] = True,
+    seed: Seed = 0,
+) -> None:
+    """Simulate selected, unweighted decays, and write their tracks' momenta in GeV."""
+    from diffadvocate.cli.files import run_simulate
+
+    run_simulate(decay, out, events, mass, energy, radiation, seed)
+
+
+def main() -> None:
+    # A terminal that cannot show ψ or − should not cost the user the answer.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="diffadvocate")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

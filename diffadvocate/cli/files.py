@@ -1,0 +1,115 @@
+"""The commands that read and write event files: init, check, apply and simulate."""
+
+import os
+import tomllib
+from pathlib import Path
+
+import numpy as np
+
+from diffadvocate.cli.terminal import say, say_table, shown_progress
+from diffadvocate.errors import InputError
+from diffadvocate.io.atomic import write_text
+from diffadvocate.io.context import located
+from diffadvocate.io.events.writing import require_writable_format, write_events
+
+# More events than this are simulated in batches, which share one compiled program.
+SIMULATED_AT_ONCE = 2**20
+
+
+def run_init(files: list[str], out: Path, tree: str | None) -> None:
+    from diffadvocate.io.starting import starting_file
+
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists already. Name another file with --out.")
+    write_text(out, starting_file(files, out.parent, tree=tree))
+    say(f"Wrote {out}. Its range, slopes and tolerances are placeholders: state your own, then run")
+    say(f"  diffadvocate check {out}")
+
+
+def run_check(path: Path) -> None:
+    from diffadvocate.advocate.assumptions import assumptions
+    from diffadvocate.advocate.ladder import beyond_grids, prepare
+    from diffadvocate.io.analysis import read_analysis
+    from diffadvocate.problem.overlap import overlap
+    from diffadvocate.problem.sample import Sample
+
+    with shown_progress() as progress:
+        analysis = read_analysis(path, progress)
+        problem = analysis.problem
+        with located(path):
+            sample, _ = prepare(problem)
+            if problem.candidates:
+                Sample(problem.replace(checks=[*problem.checks, *problem.candidates]))
+    signal = problem.target.sums[0].channel
+    rows = [
+        ["channel", "rows read", "selected", "yield Σu", "effective size", f"overlap with {signal}"]
+    ]
+    for name, survey in sample.surveys.items():
+        shared = overlap(sample, signal, name)
+        counts = (analysis.rows_read[name], survey.size)
+        sizes = [f"{survey.total_weight:,.6g}", f"{survey.effective_size:,.0f}"]
+        rows.append(
+            [
+                name,
+                *(f"{n:,}" for n in counts),
+                *sizes,
+                "no shared map" if shared is None else f"{shared:.0%}",
+            ]
+        )
+    say_table(rows)
+    say("\n- ".join(["\nAssumptions:", *assumptions(problem)]))
+    obstacle = beyond_grids(sample)
+    outlook = f" No limit can be proved, since {obstacle}." if obstacle else ""
+    say(f"\n{path} is valid.{outlook}")
+
+
+def run_apply(folder: Path, events: str, out: Path, channel: str | None, tree: str | None) -> None:
+    from diffadvocate.io.applying import worst_case_weights
+    from diffadvocate.io.events.paths import find_files
+
+    require_writable_format(out)
+    if out.exists() and any(out.samefile(each) for each in find_files([events])):
+        raise InputError(f"{out} is the input, which would be lost. Name another file with --out.")
+    with shown_progress() as progress:
+        weights = worst_case_weights(folder, events, channel, tree=tree, progress=progress)
+    write_events(out, weights)
+    first = next(iter(weights.values()))
+    say(f"Wrote {' and '.join(weights)} for {len(first):,} rows, in their order, to {out}.")
+    if missing := np.count_nonzero(np.isnan(first)):
+        say(f"In {missing:,} of them a feature is missing or not finite, and w is NaN.")
+
+
+def run_simulate(
+    name: str, out: Path, count: int, mass: float | None, energy: float, radiation: bool, seed: int
+) -> None:
+    import jax
+
+    from diffadvocate.cli.compilation import keep_compiled_programs
+    from diffadvocate.simulation import b_production, decay_from_dict, named_decay, simulate
+
+    require_writable_format(out)
+    keep_compiled_programs()
+    if name.lower().endswith(".toml"):
+        if mass is not None:
+            raise InputError(f"--mass is for Bu2KV. Give the masses in {name}.")
+        try:
+            chain = tomllib.loads(Path(name).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read the decay chain {name}: {error}.") from error
+        with located(name):
+            decay = decay_from_dict(chain)
+    else:
+        decay = named_decay(name, mass)
+    production, size = b_production(energy), min(count, SIMULATED_AT_ONCE)
+    batches = []
+    with shown_progress() as progress:
+        for number, done in enumerate(range(0, count, size)):
+            progress("Simulating", done, count)
+            key = jax.random.fold_in(jax.random.key(seed), number)
+            batches.append(simulate(key, decay, size, production=production, radiation=radiation))
+    columns = {
+        c: np.concatenate([b.columns[c] for b in batches])[:count] for c in batches[0].columns
+    }
+    write_events(out, columns)
+    acceptance = np.mean([batch.acceptance for batch in batches])
+    say(f"Wrote {count:,} events to {out}. The cuts kept {acceptance:.1%} of the decays.")

@@ -1,0 +1,54 @@
+"""Independent host-side jobs, spread over the cores."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from diffadvocate.progress import Progress
+
+Job = TypeVar("Job")
+Answer = TypeVar("Answer")
+# More threads than this only queue for the interpreter.
+THREADS = min(os.cpu_count() or 1, 4)
+_WORKER = "diffadvocate-worker"
+
+
+def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
+    """`map`, with a few jobs at a time under way. Within a job it is plain `map`."""
+    if THREADS == 1 or threading.current_thread().name.startswith(_WORKER):
+        yield from map(work, jobs)
+        return
+    pool = ThreadPoolExecutor(THREADS, _WORKER)
+    under_way: deque[Future[Answer]] = deque()
+    try:
+        for job in jobs:
+            under_way.append(pool.submit(work, job))
+            if len(under_way) > 2 * THREADS:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_parallel(
+    work: Callable[[Job], Answer],
+    jobs: Sequence[Job],
+    progress: Progress | None = None,
+    label: str = "",
+) -> list[Answer]:
+    """`work` on each job, in order. A single job is left free to spread its own work."""
+    answers: list[Answer] = []
+    report = progress or (lambda *_: None)
+    # On matrices this small, BLAS's own threads cost more than they give.
+    with threadpool_limits(1, "blas"):
+        report(label, 0, len(jobs))
+        for answer in (threaded_map if len(jobs) > 1 else map)(work, jobs):
+            answers.append(answer)
+            report(label, len(answers), len(jobs))
+    return answers

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import toys
+
+import diffadvocate as da
+from diffadvocate.demo import demo_problem
+
+
+@pytest.fixture(scope="module")
+def plane():
+    """The worst map is a plane, so the limit is 0.03 + slope × 1."""
+    channels = toys.gaussians(dimensions=1, events=50_000)
+    rng = np.random.default_rng(1)
+    for name, each in channels.items():
+        each["hidden"] = rng.normal(2.0 * (name == "signal"), 1, 50_000)
+    return toys.problem(channels, slope=0.04, checks=toys.CHECKS[:1])
+
+
+def test_summed_pt_helps_much_more_than_min_pt():
+    problem = demo_problem(events=40_000)
+    advice = da.advise(problem)
+    gains = {each.name: advice.current.width - each.width for each in advice.ranking}
+    assert len(gains) == 10
+    assert (
+        gains["jpsi shape in pt_plus + pt_minus"]
+        > 3 * gains["jpsi shape in min(pt_plus, pt_minus)"]
+    )
+    assert "pt_plus + pt_minus" in advice.ranking[0].name
+    assert list(gains.values()) == sorted(gains.values(), reverse=True)
+    assert min(gains.values()) >= 0
+
+
+def test_candidates_are_ranked_by_their_limits_and_picked_as_a_set(plane):
+    def candidate(name, measurement, tolerance):
+        return da.Check(
+            da.Measurement(name, measurement.sums, measurement.function, measurement.relative),
+            tolerance,
+        )
+
+    shape = da.efficiency("control", "control", bins=da.Bins("x0", count=8))
+    candidates = [
+        candidate("shape again", shape, 0.0051),
+        candidate("scale", da.efficiency("control"), 0.015),
+        candidate("shape", shape, 0.005),
+    ]
+    advice = da.advise(plane.replace(candidates=candidates), together=2)
+    assert [each.name for each in advice.ranking] == ["shape", "shape again", "scale"]
+    assert [each.name for each in advice.together] == ["shape", "scale"]
+    both = da.bound(plane.replace(checks=[*plane.checks, *candidates[1:]]))
+    assert advice.together[1].up == pytest.approx(both.up.limit)
+
+
+def test_a_further_feature_adds_its_slope_times_its_distance(plane):
+    advice = da.advise(plane, toys.CHECKS[1:], further_features=["hidden"])
+    pooled = [
+        np.concatenate([c.columns[n] for c in plane.channels.values()]) for n in ("x0", "hidden")
+    ]
+    present, new = (np.diff(np.quantile(each, [0.16, 0.84]))[0] for each in pooled)
+    slope = 0.04 * present / new
+    assert advice.features[0].name == f"hidden, with a max_slope of {slope:.2g}"
+    assert advice.features[0].up - advice.current.up == pytest.approx(slope * 2, rel=0.05)
+
+
+def test_the_limit_against_slope_and_tolerance(plane):
+    scans = da.sensitivity(plane)
+    for factor, scenario in scans.slope.items():
+        assert scenario.up == pytest.approx(0.03 + 0.04 * factor, rel=0.02)
+    for factor, scenario in scans.tolerance.items():
+        assert scenario.down == pytest.approx(-0.03 * factor - 0.04, rel=0.02)
+    assert list(scans.tolerance) == [1, 2, 3]
+
+
+def test_the_slope_that_an_anomaly_needs(plane):
+    needed = da.required_slope(plane, -0.15)
+    assert needed.max_slope["w"]["x0"] == pytest.approx(0.12, rel=0.02)
+    assert da.required_slope(plane, 0.02).factor == 0
+    assert da.required_slope(plane, 1.5).factor == np.inf
