@@ -1,17 +1,14 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
-
-import pytest
 
 sys.path.insert(0, str(Path(__file__).parent))
 
+# The command line keeps compiled programs; under test it must leave the user's cache alone.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
 
-@pytest.fixture(scope="session")
-def command_environment(tmp_path_factory):
-    """For subprocesses: they share a compilation cache, and leave the user's alone."""
-    cache = tmp_path_factory.mktemp("compiled")
-    return os.environ | {
-        "JAX_COMPILATION_CACHE_DIR": str(cache),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
+
+def pytest_unconfigure():
+    _CACHE.cleanup()

@@ -113,7 +113,7 @@ def test_the_duals_prove_the_limit_without_a_solver(example):
 
 
 def test_the_worst_case_is_a_function_that_keeps_its_promises(example):
-    problem, result = example
+    _, result = example
     rng = np.random.default_rng(0)
     w, points = result.down.w, 3 * rng.normal(size=(20_000, 2))
     values = w(toys.columns(points))

@@ -65,6 +65,11 @@ def advise(
         notes.append(
             "For speed these figures come from a coarser grid, so they are wider than the result."
         )
+    if options and not own:
+        notes.append(
+            f"Each proposed shape has {bins} equally filled bins, or one for each value of a "
+            f"discrete feature, and is taken to agree within {100 * tolerance:g}% in each."
+        )
     if not options:
         notes.append(
             "There is no control channel to propose a check in. Add one, or name candidates."

@@ -179,7 +179,7 @@ def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list
     for direction, side in by_direction.items():
         if side.limit is not None and SIGNS[direction] * (side.found - side.limit) > 1e-6:
             notes.append(
-                f"{direction.capitalize()}wards, `found` lies beyond `limit`. It is measured on "
+                f"{direction.capitalize()}wards, found lies beyond the limit. It is measured on "
                 "half of the events, so noise can do that: quote the larger, or simulate more."
             )
     return Result(

@@ -24,7 +24,7 @@ class Limits(NamedTuple):
 
 
 def no_limit(reason: str) -> str:
-    return f"No limit is proved, since {reason}. `found` is only a floor: a larger bias may hide."
+    return f"No limit is proved, since {reason}. What was found is only a floor: more may hide."
 
 
 def limits(ladder: Ladder, sign: int) -> Limits:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# From the rate shown to the rate assumed, as a share of the noise's. Kinks that are fading lower the
-# rate shown, and hide noise that will not fade.
+# From the rate shown to the rate assumed, as a share of the noise's. Kinks that are fading lower
+# the rate shown, and hide noise that will not fade.
 SHOWN, ASSUMED = (0.7, 0.85), (0.75, 1.0)
 # The events for each knot at which the rate is halfway down, as measured on random problems. In
 # three dimensions most knots lie where there are no events, and the rest stay full for longer.

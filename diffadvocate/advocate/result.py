@@ -27,7 +27,7 @@ class Target:
     def format(self, shift: float, error: float | None = None) -> str:
         """A shift as a percentage, or in the target's units, to three digits."""
         scale, unit = (100, "%") if self.relative else (1, "")
-        rounded = float(f"{scale * shift:.3g}")
+        rounded = float(f"{scale * max(abs(shift), error or 0):.3g}")
         decimals = int(np.clip(2 - math.floor(math.log10(abs(rounded) or 1)), 0, 6 if unit else 15))
         text = f"{scale * shift:+.{decimals}f}".replace("-", "−")
         return (

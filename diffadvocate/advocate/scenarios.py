@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import scipy.optimize
@@ -131,8 +131,12 @@ class Steepness:
             return f"{shift} needs no slope: a nearly constant w explains it."
         if self.factor == math.inf:
             return f"{shift} is out of reach, even at {WIDEST_FACTOR:g} times the stated slopes."
+        several = len(self.max_slope) > 1
         slopes = [
-            f"{s:.3g} per unit of {name}" for m in self.max_slope.values() for name, s in m.items()
+            f"{slope:.3g} per unit of {feature}" + f" in {name}" * several
+            for name, table in self.max_slope.items()
+            for feature, slope in table.items()
+            if slope < math.inf
         ]
         hedge = "at least" if self.kind == "limit" else "about"
         return f"{shift} needs {hedge} {self.factor:.3g} times the stated slopes: {listed(slopes)}."
@@ -166,13 +170,15 @@ def required_slope(problem: Problem, shift: float) -> Steepness:
             break
     else:
         factor = math.inf if stride > 0 else 0.0
+    if not kinds:
+        raise InfeasibleError(
+            "No w passes the checks at any slope. Widen an interval or the range."
+        )
     slopes = {
         name: {feature: factor * s if 0 < s < math.inf else s for feature, s in m.max_slope.items()}
         for name, m in problem.maps.items()
     }
-    weakest: Kind = (
-        "found" if "found" in kinds else "linearised" if "linearised" in kinds else "limit"
-    )
+    weakest = max(kinds, key=get_args(Kind).index)
     return Steepness(shift, float(factor), slopes, weakest)
 
 

@@ -58,7 +58,10 @@ class Bins:
     def labels(self) -> list[str]:
         assert self.edges is not None
         name = quantity_name(self.of)
-        return [f"{a:.6g} ≤ {name} < {b:.6g}" for a, b in itertools.pairwise(self.edges)]
+        return [
+            f"{low:.6g} ≤ " * (low > -math.inf) + name + f" < {high:.6g}" * (high < math.inf)
+            for low, high in itertools.pairwise(self.edges)
+        ]
 
 
 Binning = Bins | Sequence[Bins] | None

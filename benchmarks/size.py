@@ -1,0 +1,112 @@
+"""Time and peak memory against the number of events, from ROOT files, beside uproot alone.
+
+    python benchmarks/size.py FOLDER [--events 1e6 1e7 1e8] [--out FILE.json]
+
+FOLDER gets the files, at about 15 bytes an event. Each figure is a whole process. The advocates
+load the analysis file and bound both directions; uproot reads the same four columns in steps.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+COLUMNS = ["mup_PX", "mup_PY", "mum_PX", "mum_PY"]
+MASSES = {"signal": 1.584, "jpsi": 3.0969, "psi2s": 3.6861}
+JOBS = ("uproot", "exact", "neural")
+BATCH = 333_334
+ANALYSIS = """
+[features]
+pt_plus = "hypot(mup_PX, mup_PY)"
+pt_minus = "hypot(mum_PX, mum_PY)"
+
+[mismodelling]
+range = [0.0, 2.0]
+max_slope = { pt_plus = 0.25, pt_minus = 0.25 }
+
+[target]
+channel = "signal"
+
+[[checks]]
+channel = "jpsi"
+tolerance = 0.03
+
+[[checks]]
+channel = "psi2s"
+relative_to = "jpsi"
+tolerance = 0.01
+"""
+
+
+def write_files(folder: Path, events: int) -> None:
+    """Three channels that hold `events` together, in zlib-compressed float32 branches."""
+    import jax
+    import numpy as np
+    import uproot
+
+    from diffadvocate import b_to_k_v, simulate
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (name, mass) in enumerate(MASSES.items()):
+        with uproot.recreate(folder / f"{name}.root") as file:
+            tree = file.mktree("DecayTree", dict.fromkeys(COLUMNS, np.float32))
+            for key in jax.random.split(jax.random.key(number), max(round(events / 3 / BATCH), 1)):
+                columns = simulate(key, b_to_k_v(mass), BATCH).columns
+                tree.extend({column: np.asarray(columns[column]) for column in COLUMNS})
+    channels = "".join(f'[channels.{name}]\nfiles = "{name}.root"\n\n' for name in MASSES)
+    (folder / "analysis.toml").write_text(channels + ANALYSIS)
+
+
+def work(job: str, folder: Path) -> dict:
+    if job == "uproot":
+        import uproot
+
+        steps = uproot.iterate(f"{folder}/*.root:DecayTree", COLUMNS, step_size=10**6, library="np")
+        return {"events": sum(len(step[COLUMNS[0]]) for step in steps)}
+    import diffadvocate
+
+    down = diffadvocate.bound(diffadvocate.load_analysis(folder / "analysis.toml"), job).down
+    return {"found": down.found, "limit": down.limit}
+
+
+def measured(job: str, folder: Path, events: int) -> dict:
+    command = [sys.executable, __file__, str(folder), f"--job={job}", f"--events={events}"]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        *_, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "peak_gb": usage.ru_maxrss * 1024 / 1e9, **json.loads(output)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--events", type=float, nargs="+", default=[1e6, 1e7, 1e8])
+    parser.add_argument("--jobs", choices=JOBS, nargs="+", default=JOBS)
+    parser.add_argument("--job", choices=(*JOBS, "write"), help=argparse.SUPPRESS)
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    if options.job == "write":
+        write_files(options.folder, int(options.events[0]))
+    if options.job:
+        print(json.dumps({} if options.job == "write" else work(options.job, options.folder)))
+        return
+    record = {}
+    for events in map(int, options.events):
+        folder = options.folder / str(events)
+        if not (folder / "analysis.toml").exists():
+            measured("write", folder, events)
+        record[events] = {job: measured(job, folder, events) for job in options.jobs}
+        for job, figures in record[events].items():
+            shown = ", ".join(f"{k} {v:.4g}" for k, v in figures.items() if v is not None)
+            print(f"{events:>11,} {job:<7} {shown}", flush=True)
+    if options.out:
+        options.out.write_text(json.dumps(record, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
