@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -13,14 +14,14 @@ from diffadvocate.progress import Progress
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
-# More threads than this only queue for the interpreter.
-THREADS = min(os.cpu_count() or 1, 4)
+# One to spare fills the cores while another waits for the interpreter; many would only queue.
+THREADS = min((os.cpu_count() or 1) + 1, 4)
 _WORKER = "diffadvocate-worker"
 
 
 def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
     """`map`, with a few jobs at a time under way. Within a job it is plain `map`."""
-    if THREADS == 1 or threading.current_thread().name.startswith(_WORKER):
+    if threading.current_thread().name.startswith(_WORKER):
         yield from map(work, jobs)
         return
     pool = ThreadPoolExecutor(THREADS, _WORKER)
@@ -36,6 +37,11 @@ def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """On band matrices BLAS's own threads gain little, and on a busy machine they cost tenfold."""
+    return threadpool_limits(1, "blas")
+
+
 def in_parallel(
     work: Callable[[Job], Answer],
     jobs: Sequence[Job],
@@ -45,8 +51,7 @@ def in_parallel(
     """`work` on each job, in order. A single job is left free to spread its own work."""
     answers: list[Answer] = []
     report = progress or (lambda *_: None)
-    # On matrices this small, BLAS's own threads cost more than they give.
-    with threadpool_limits(1, "blas"):
+    with single_threaded_blas():
         report(label, 0, len(jobs))
         for answer in (threaded_map if len(jobs) > 1 else map)(work, jobs):
             answers.append(answer)

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from diffadvocate import Check, Map, Problem, efficiency
-from diffadvocate.physics import opening_angle, p, pt
-from diffadvocate.simulation import Events, b_to_k_v, particle, simulate
+from diffadvocate.physics import FourVector, opening_angle, p, pt
+from diffadvocate.simulation import b_to_k_v, particle, simulate
 
 MASS_RATIOS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 """m_V/m_B. At 0.9 the kaon has only 34 MeV to spare."""
@@ -61,24 +61,24 @@ def simulate_study(key: Array, n: int, mass_ratios: Sequence[float] = MASS_RATIO
     masses = jnp.array([*(ratio * particle("B+").mass for ratio in mass_ratios), *controls])
     keys = jax.random.split(key, len(masses))
     events = jax.vmap(lambda key, mass: simulate(key, b_to_k_v(mass), n))(keys, masses).check()
-    columns = jax.device_get(_dimuon_columns(events))
+    columns = jax.device_get(dimuon_columns(events.tracks))
     parts = slice(-2), -2, -1
     return Study(*({name: column[part] for name, column in columns.items()} for part in parts))
 
 
-def study_problems(study: Study) -> dict[tuple[str, int], Problem]:
-    """The problem for each feature set and each index of a mass."""
+def paper_problem(channels: Mapping[str, Columns], features: Sequence[str]) -> Problem:
     checks = [
         Check(efficiency("jpsi"), JPSI_TOLERANCE),
         Check(efficiency("psi2s", relative_to="jpsi"), RATIO_TOLERANCE),
     ]
+    assumed = Map(features, RANGE, {feature: MAX_SLOPES[feature] for feature in features})
+    return Problem(channels, efficiency("signal"), checks, assumed)
+
+
+def study_problems(study: Study) -> dict[tuple[str, int], Problem]:
+    """The problem for each feature set and each index of a mass."""
     return {
-        (name, index): Problem(
-            study.channels(index),
-            efficiency("signal"),
-            checks,
-            Map(features, RANGE, {feature: MAX_SLOPES[feature] for feature in features}),
-        )
+        (name, index): paper_problem(study.channels(index), features)
         for name, features in FEATURE_SETS.items()
         for index in range(len(study.signal["max_p"]))
     }
@@ -90,8 +90,8 @@ def stack_features(columns: Mapping[str, np.ndarray], features: Sequence[str]) -
 
 
 @jax.jit
-def _dimuon_columns(events: Events) -> dict[str, Array]:
-    plus, minus = events["mup"], events["mum"]
+def dimuon_columns(tracks: Mapping[str, FourVector]) -> dict[str, Array]:
+    plus, minus = tracks["mup"], tracks["mum"]
     return {
         "pt_plus": pt(plus),
         "pt_minus": pt(minus),

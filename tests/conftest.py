@@ -5,6 +5,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent))
 
+# Tests run side by side, and BLAS's threads would fight over the cores.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 # The command line keeps compiled programs; under test it must leave the user's cache alone.
 _CACHE = tempfile.TemporaryDirectory()
 os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name

@@ -191,9 +191,9 @@ def test_rows_that_a_cut_cannot_decide_are_counted_aloud(saved, caplog):
 def test_progress_rises_to_the_total(saved):
     calls = []
     load_analysis(saved(BASIC), lambda *call: calls.append(call))
-    done, totals = zip(*(call[1:] for call in calls if "signal" in call[0]), strict=True)
+    _, done, totals = zip(*calls, strict=True)
     assert list(done) == sorted(done)
-    assert 0 < done[0] < done[-1] == totals[0]
+    assert 0 < done[0] < done[-1] == totals[-1]
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ class Grids:
         """For each map, the matrix that takes its values from one level's knots to a finer's."""
         if (coarse, fine) not in self._refinements:
             pairs = zip(self.at(coarse).values(), self.at(fine).values(), strict=True)
-            self._refinements[coarse, fine] = [a.matrix(b.points()) for a, b in pairs]
+            self._refinements[coarse, fine] = [a.matrix(b.points()).tocsr() for a, b in pairs]
         return self._refinements[coarse, fine]
 
 

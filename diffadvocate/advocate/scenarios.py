@@ -16,7 +16,7 @@ from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, pr
 from diffadvocate.advocate.limit import CHEAP_OPERATIONS
 from diffadvocate.advocate.result import Target
 from diffadvocate.errors import InfeasibleError, InputError
-from diffadvocate.parallel import in_parallel, threaded_map
+from diffadvocate.parallel import in_parallel, single_threaded_blas, threaded_map
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample, UnfixedScaleError
 from diffadvocate.progress import Progress
@@ -50,7 +50,8 @@ def scenario(name: str, problem: Problem, settings: ExactSettings | None = None)
 
 def _on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
     if ladder is not None:
-        down, up = threaded_map(partial(limits, ladder), (-1, 1))
+        with single_threaded_blas():
+            down, up = threaded_map(partial(limits, ladder), (-1, 1))
         if down.proved and up.proved:
             return Scenario(name, down.proved.value, up.proved.value, "limit")
         if down.linearised and up.linearised:

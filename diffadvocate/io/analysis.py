@@ -1,6 +1,7 @@
 """Loading an analysis file."""
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from diffadvocate.io.events.paths import find_files, fingerprint
 from diffadvocate.io.events.table import SeveralTreesError
 from diffadvocate.io.schema import AnalysisFile, parse_analysis
 from diffadvocate.io.selection import Pass, Source
+from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.problem import Problem
 from diffadvocate.progress import Progress
 
@@ -62,11 +64,22 @@ def read_analysis(path: str | os.PathLike[str], progress: Progress | None = None
             columns[name] = FileColumns(_source(file, name, files), f"{path}: channels.{name}")
         problem = assemble(file, columns)
     candidates = [check.measurement for check in problem.candidates]
-    for name, channel in problem.channels.items():
+    bytes_read: dict[str, tuple[int, int]] = {}
+    reporting = threading.Lock()
+
+    def report(channel: str, done: int, total: int) -> None:
+        with reporting:
+            bytes_read[channel] = done, total
+            if progress is not None:
+                progress("Reading", *np.sum(list(bytes_read.values()), axis=0).tolist())
+
+    def load(name: str) -> None:
         used = map_inputs(problem, name) + measured_columns(problem.measurements, name)
-        used += [channel.weights] if channel.weights else []
+        used += [weights] if (weights := problem.channels[name].weights) else []
         # A channel without any column would have no length, so it gets a constant one.
-        columns[name].load(used or ["1"], measured_columns(candidates, name), progress)
+        columns[name].load(used or ["1"], measured_columns(candidates, name), report)
+
+    list(threaded_map(load, problem.channels))
     return Analysis(
         path,
         text,

@@ -21,8 +21,6 @@ from diffadvocate.io.expressions.syntax import quoted
 from diffadvocate.io.schema import CsvDialect
 from diffadvocate.progress import Progress
 
-"""`progress(label, done, total)`, in bytes of the files."""
-
 
 @dataclass(frozen=True)
 class Source:

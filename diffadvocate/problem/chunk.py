@@ -70,10 +70,21 @@ class Chunk:
         """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
         total = np.zeros((self.sum_count, basis.size))
         for application in np.flatnonzero([used == name for used in self.maps]):
-            terms = self.plain_terms if at is None else self.terms(self.w(at, without=application))
+            others = 1.0 if at is None else self.w(at, without=application)
             functions = self.matrix(basis, application)
-            is_sparse = scipy.sparse.issparse(functions)
-            total += (terms.tocsr() @ functions).toarray() if is_sparse else terms @ functions
+            if not scipy.sparse.issparse(functions):
+                total += self.terms(others) @ functions
+                continue
+            for positions, amounts in zip(self.positions.T, self.amounts.T, strict=True):
+                entries = amounts * self.weights * others
+                if positions.min() == positions.max():
+                    total[positions[0]] += entries @ functions
+                else:
+                    cells = positions.take(functions.row) * np.intp(basis.size) + functions.col
+                    filled = np.bincount(
+                        cells, entries.take(functions.row) * functions.data, total.size
+                    )
+                    total += filled.reshape(total.shape)
         return total
 
     def terms(self, factor: np.ndarray | float = 1.0) -> scipy.sparse.csc_array:

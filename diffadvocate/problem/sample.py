@@ -17,7 +17,7 @@ from diffadvocate.problem.stream import HALVES, Part, Stream, add
 from diffadvocate.problem.weighting import Basis, Shapes, Weighting
 
 # Of a channel that is not in memory, about this many events are kept to work out errors from.
-SKETCH_EVENTS = 500_000
+SKETCH_EVENTS = 200_000
 
 Bases = dict[str, Basis]
 

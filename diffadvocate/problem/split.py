@@ -27,10 +27,12 @@ def event_keys(columns: Iterable[np.ndarray], ties: Sequence[np.ndarray]) -> np.
     for column in columns:
         # The last bits are dropped, since a change of units disturbs them.
         keys = _mix(keys ^ ((column.astype(np.float32) + 0).view(np.uint32) >> 4))
-    ordered = np.sort(keys)
+    # Half of each key is enough to find the crowds, and sorts twice as fast.
+    halves = keys.astype(np.uint32)
+    ordered = np.sort(halves)
     crowded = ordered[MOST_COPIES:][ordered[MOST_COPIES:] == ordered[:-MOST_COPIES]]
     if crowded.size:
-        members = np.flatnonzero(np.isin(keys, crowded))
+        members = np.flatnonzero(np.isin(halves, crowded))
         members = members[np.lexsort([tie[members] for tie in (*ties, keys)])]
         place = np.arange(len(members)) - np.searchsorted(keys[members], keys[members])
         keys[members] = _mix(keys[members] + place.astype(np.uint64))

@@ -20,7 +20,7 @@ class Basis(Protocol):
         """The number of functions."""
 
     def matrix(self, features: np.ndarray) -> Any:
-        """h_j of each event, on the host: a dense or sparse (events, functions) matrix."""
+        """h_j of each event, on the host: a dense or COO (events, functions) matrix."""
 
     def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
         """Σ_j coefficients_j·h_j of each event, in JAX."""

@@ -22,18 +22,24 @@ _GRAMMAR = r"""
 !?either: both | either ("||" | "or") both -> binary
 !?both: denial | both ("&&" | "and") denial -> binary
 !?denial: comparison | "not" denial -> unary
-!?comparison: bit_or (("<" | "<=" | ">" | ">=" | "==" | "!=") bit_or)*
+!?comparison: bit_or (COMPARISON bit_or)*
 !?bit_or: bit_and | bit_or "|" bit_and -> binary
 !?bit_and: shift | bit_and "&" shift -> binary
-!?shift: sum | shift ("<<" | ">>") sum -> binary
-!?sum: product | sum ("+" | "-") product -> binary
-!?product: signed | product ("*" | "/" | "%") signed -> binary
-!?signed: power | ("+" | "-" | "!" | "~") signed -> unary
-!?power: atom | atom ("**" | "^") signed -> binary
+!?shift: sum | shift SHIFT sum -> binary
+!?sum: product | sum SIGN product -> binary
+!?product: signed | product TIMES signed -> binary
+!?signed: power | (SIGN | DENIAL) signed -> unary
+!?power: atom | atom POWER signed -> binary
 ?atom: NUMBER -> number | TEXT -> text | NAME -> name | QUOTED_NAME -> name
      | NAME "(" (choice ("," choice)*)? ")" -> call
      | atom "[" choice "]" -> index
      | "(" choice ")" -> group
+COMPARISON: "<" | "<=" | ">" | ">=" | "==" | "!="
+SHIFT.2: "<<" | ">>"
+SIGN: "+" | "-"
+TIMES: "*" | "/" | "%"
+DENIAL: "!" | "~"
+POWER: "**" | "^"
 NAME: /[^\W\d]\w*(?:(?:\.|::)[^\W\d]\w*)*\$?/
 QUOTED_NAME: /`[^`]+`/
 NUMBER: /0[xX][0-9a-fA-F]{1,16}|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?f?/
