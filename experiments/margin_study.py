@@ -19,7 +19,7 @@ QUICK_PLAN = {1: (3, 2, 4), 2: (2, 2, 3)}
 
 
 def random_problem(rng: np.random.Generator, dimensions: int) -> da.Problem:
-    """Correlated channels with heavy tails, skew, edges or clusters, and slopes over two decades."""
+    """Correlated channels with heavy tails, skew, edges or clusters, and all sorts of slopes."""
     shape = (dimensions, int(10 ** rng.uniform(3, 5)))
     draw = [
         lambda: rng.normal(size=shape),
@@ -65,7 +65,8 @@ def main() -> None:
         record[dimensions] = {"levels": levels, "margin": list(margins), "gain": list(gains)}
         print(
             f"{dimensions} features: {np.sum(gains <= margins)} of {count} stay under the limit;",
-            f"median margin {np.median(margins):.2%}, most used {np.max(gains / (margins + 1e-9)):.0%}",
+            f"median margin {np.median(margins):.2%},",
+            f"most used {np.max(gains / (margins + 1e-9)):.0%}",
             flush=True,
         )
         panel.loglog(margins.clip(1e-6), gains.clip(1e-6), "o", label=f"{dimensions} features")

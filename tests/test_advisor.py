@@ -3,7 +3,9 @@ import pytest
 import toys
 
 import diffadvocate as da
+from diffadvocate.advocate.proposals import proposals
 from diffadvocate.demo import demo_problem
+from diffadvocate.problem.sample import Sample
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +77,30 @@ def test_the_slope_that_an_anomaly_needs(plane):
     assert needed.max_slope["w"]["x0"] == pytest.approx(0.12, rel=0.02)
     assert da.required_slope(plane, 0.02).factor == 0
     assert da.required_slope(plane, 1.5).factor == np.inf
+
+
+def test_a_double_ratio_is_ranked_by_checks_that_tie_its_maps():
+    events = toys.gaussians(dimensions=1)
+    channels = {
+        f"{name}_{flavour}": da.Channel(events[name], apply=[da.Apply(flavour)])
+        for name in ("signal", "control")
+        for flavour in ("mu", "e")
+    }
+    target = da.efficiency(["signal_mu", "control_e"], ["signal_e", "control_mu"])
+    maps = dict.fromkeys(("mu", "e"), da.Map(["x0"], (0.8, 1.2), {"x0": 0.03}))
+    binned = da.efficiency("control_mu", "control_e", bins=da.Bins("x0", count=6), per_bin=True)
+    candidates = [da.Check(da.efficiency("control_mu"), 0.19), da.Check(binned, 0.01)]
+    useful, useless = da.advise(da.Problem(channels, target, [], maps), candidates).ranking
+    assert (useful.name, useful.kind) == (binned.name, "linearised")
+    assert useful.width < 0.6 * useless.width
+
+
+def test_a_feature_is_combined_over_tracks_not_with_other_units():
+    both = [da.Apply("w", pt="x0", eta="x1"), da.Apply("w", pt="x2", eta="x3")]
+    channels = {n: da.Channel(c, apply=both) for n, c in toys.gaussians(0, 4, 500).items()}
+    problem = da.Problem(
+        channels, da.efficiency("signal"), toys.CHECKS, da.Map(["pt", "eta"], (0, 2))
+    )
+    names = {check.name for check in proposals(Sample(problem), 4, 0.1)}
+    sums = {name.partition(" in ")[2] for name in names if "+" in name}
+    assert sums == {"x0 + x2", "x1 + x3"}

@@ -62,9 +62,7 @@ def advise(
     current = scenario("the checks already done", problem, settings)
     notes: list[str] = []
     if settings.level is not None:
-        notes.append(
-            "For speed these figures come from a coarser grid, so they are wider than the result."
-        )
+        notes.append("For speed these figures come from a coarser grid than the result.")
     if options and not own:
         notes.append(
             f"Each proposed shape has {bins} equally filled bins, or one for each value of a "
@@ -84,11 +82,9 @@ def advise(
                     raise
                 notes.append(f"{check.name!r} was left out: {error}")
                 return None
-            if before.kind != "limit":
+            if before.kind != after.kind or after.kind == "found":
                 return after
-            # The earlier limit still holds, whatever the new margin is.
-            if after.kind != "limit":
-                return replace(before, name=check.name)
+            # The earlier figure still holds, whatever the new margin is.
             return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
 
         tried = zip(in_parallel(attempt, options, progress, label), options, strict=True)

@@ -109,7 +109,7 @@ def sweep(
         method = "paper" if method == "paper" else "neural"
         found = _train(samples, signs, method, key, settings, progress, checkpoint)
         for index, sample, sides in zip(indices, samples, found, strict=True):
-            reason = beyond_grids(sample) or "this method only searches; the exact one proves"
+            reason = beyond_grids(sample) or f"the {method} method only searches"
             sides = [replace(side, notes=(no_limit(reason), *side.notes)) for side in sides]
             results[index] = _result(sample, method, asked, sides)
     return [results[index] for index in range(len(problems))]

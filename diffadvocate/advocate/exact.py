@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffadvocate.advocate.found import settle
+from diffadvocate.advocate.found import nothing_found, settle
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
 from diffadvocate.advocate.relaxation import relaxed_limit
 from diffadvocate.advocate.result import Side
 from diffadvocate.problem.weighting import Shapes
 
-# For `found`: the levels, and for each solve on one, the share of the tolerances left as room.
-# Finer grids only fit the noise of the training events.
-ROUNDS = {1: (0, 0), 2: (0, 0, 0.03)}
+# For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
+# that it leaves as room.
+ROUNDS = (0, 0), (0, 0, 0.03)
+# With fewer events than this for each knot, the finest grid would only fit their noise.
+EVENTS_FOR_THE_FINEST = 200
 
 
 class Limits(NamedTuple):
@@ -27,8 +29,8 @@ def no_limit(reason: str) -> str:
     return f"No limit is proved, since {reason}. What was found is only a floor: more may hide."
 
 
-def limits(ladder: Ladder, sign: int) -> Limits:
-    """All that the exact advocate can say about the far end of the bracket."""
+def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
+    """The far end of the bracket. Only with `relax` is a nonlinear problem given a proof."""
     sample = ladder.sample
     if reason := unbounded_features(sample):
         return Limits(None, None, (no_limit(reason),))
@@ -42,7 +44,7 @@ def limits(ladder: Ladder, sign: int) -> Limits:
         return Limits(None, None, (no_limit(reason),))
     if limit.proof is not None:
         return Limits(limit, None, limit.notes)
-    if proved := relaxed_limit(sample, sign, ladder.grids.settings):
+    if relax and (proved := relaxed_limit(sample, sign, ladder.grids.settings)):
         return Limits(proved, limit, (*limit.notes, *proved.notes))
     what = "the target" if sample.has_linear_terms(0) else "a product of maps"
     return Limits(None, limit, (no_limit(f"{what} is not linear in w"), *limit.notes))
@@ -51,7 +53,10 @@ def limits(ladder: Ladder, sign: int) -> Limits:
 def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
     """Solve on the training events, moving the intervals by what the held-out ones last read."""
     sample = ladder.sample
-    rounds = {min(level, ladder.grids.top): insets for level, insets in ROUNDS.items()}
+    top = ladder.grids.top
+    events = sum(sample.surveys[name].effective_size for name in sample.channels)
+    finer = top if events > EVENTS_FOR_THE_FINEST * ladder.family(top).size else min(top, 2)
+    rounds = dict(zip((max(finer - 1, 0), finer), ROUNDS, strict=True))
     candidates, summit, previous = [], None, 0
     offsets = np.zeros(sample.intervals.shape[1])
     for level, insets in rounds.items():
@@ -75,6 +80,8 @@ def exact_side(ladder: Ladder, sign: int) -> Side:
         side = replace(side, limit=proved.value, limit_error=proved.error, proof=proved.proof)
     if linearised is not None:
         side = replace(side, linearised=linearised.value, linearised_error=linearised.error)
+    if proved is None:
+        side = replace(side, notes=(*notes, *nothing_found(sample, sign, side)))
     if priced := linearised or proved:
         prices = np.r_[0, priced.multipliers.sum(axis=0)]
         pairs = zip(side.checks, sample.rows[1:], strict=False)

@@ -113,6 +113,20 @@ def optimum_error(
     return float(np.sqrt(max(response @ covariance @ response, 0)))
 
 
+def nothing_found(sample: Sample, sign: int, side: Side) -> tuple[str, ...]:
+    """A failed search looks like a safe analysis, so a note says when no shape helped."""
+    try:
+        constant = settle(sample, sign, []).found
+    except InfeasibleError:
+        return ()
+    if sign * (side.found - constant) > 2 * side.found_error + 1e-7:
+        return ()
+    return (
+        f"{'Upwards' if sign > 0 else 'Downwards'}, the search found no more than a constant w "
+        "does, within the noise. Either the features hardly tell the channels apart, or it failed.",
+    )
+
+
 def noisy_checks(sample: Sample, covariance: np.ndarray) -> tuple[str, ...]:
     """A note for each check whose tolerance is under twice its noise on all the events."""
     noise = np.sqrt(np.maximum(np.diag(covariance), 0))[sample.check_rows]

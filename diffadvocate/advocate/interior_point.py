@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from diffadvocate.advocate.banded import BandCholesky
 
 # A row may be broken at this cost, which keeps every program solvable and its bound valid.
 BREAKING_COST = 1e5
@@ -169,18 +170,11 @@ class _Newton:
         # Stiff edges swamp the bounds' terms in the sum; this keeps the matrix positive definite.
         band[0] = ((1 + 1e-14) * (system.incidence @ edges) + floor + ceiling)[lattice.order]
         band[diagonals, columns] = -edges
-        self.factor, failed = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
-        if failed:
-            raise np.linalg.LinAlgError
-        self.whitened_rows = self._triangular(system.ordered_rows, "N")
+        self.factor = BandCholesky(band)
+        self.whitened_rows = self.factor.solve(system.ordered_rows)
         coupling = self.whitened_rows.T @ self.whitened_rows
         coupling += np.diag(1 / row + 1 / breakage + 1e-14 * np.diag(coupling))
         self.coupling = scipy.linalg.cho_factor(coupling, check_finite=False)
-
-    def _triangular(self, right: np.ndarray, transpose: str) -> np.ndarray:
-        if right.size == 0:
-            return right
-        return lapack.dtbtrs(self.factor, right, uplo="L", trans=transpose)[0]
 
     def step(self, product_change: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The changes of w, slacks and duals that change slack·dual by this much."""
@@ -191,12 +185,14 @@ class _Newton:
         force = -self.dual_error - system.gather @ (rising - falling) - ceiling + floor
         offset = self.primal_error + row_push / row
         offset -= (breakage_push - self.breakage_error) / breakage
-        whitened = self._triangular(force[order], "N")
+        whitened = self.factor.solve(force[order])
         d_multipliers = scipy.linalg.cho_solve(
             self.coupling, whitened @ self.whitened_rows + offset, check_finite=False
         )
         d_w = np.empty_like(force)
-        d_w[order] = self._triangular(whitened - self.whitened_rows @ d_multipliers, "T")
+        d_w[order] = self.factor.solve(
+            whitened - self.whitened_rows @ d_multipliers, transposed=True
+        )
         d_edges = system.lattice.differences @ d_w
         d_row = (row_push - d_multipliers) / row
         d_breakage = (breakage_push - self.breakage_error + d_multipliers) / breakage

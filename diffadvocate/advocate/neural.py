@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from diffadvocate.advocate.batches import Draws, draw
-from diffadvocate.advocate.found import noisy_checks, settle
+from diffadvocate.advocate.found import noisy_checks, nothing_found, settle
 from diffadvocate.advocate.network_basis import NetworkBasis, untrained_basis
 from diffadvocate.advocate.neural_step import Anchor, Batch, Data, State, Step, initial_states
 from diffadvocate.advocate.result import Side
-from diffadvocate.errors import InfeasibleError, InputError
+from diffadvocate.errors import InputError
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
 from diffadvocate.nn.training import train
 from diffadvocate.nn.two_class import TwoClassNetwork
@@ -218,18 +218,10 @@ def _doubts(
     """A failed search looks like a safe analysis, so each sign of one becomes a note."""
     # Half of the events have twice the variance of all.
     notes = noisy_checks(sample, shift_covariance(sample, "held_out", last) / 2)
+    notes += nothing_found(sample, sign, side)
     way = "Upwards" if sign > 0 else "Downwards"
-    try:
-        constant = settle(sample, sign, []).found
-    except InfeasibleError:
-        constant = -sign * np.inf
     reached = float(history[-max(len(history) // 20, 1) :].mean())
-    if sign * (side.found - constant) <= 2 * side.found_error + 1e-9:
-        notes += (
-            f"{way}, the network found no more than a constant w does, within the error. Either "
-            "the features do not tell the channels apart, or the search failed.",
-        )
-    elif sign * (reached - side.found) > max(0.2 * abs(reached), 2 * side.found_error):
+    if sign * (reached - side.found) > max(0.2 * abs(reached), 3 * side.found_error):
         notes += (
             f"{way}, training reached {reached:.3g}, but only {side.found:.3g} passes the checks "
             "on held-out events. Train for longer, or simulate more events.",

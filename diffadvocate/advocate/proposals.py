@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -49,27 +50,28 @@ def proposals(sample: Sample, bins: int, tolerance: float) -> list[Check]:
 
 def _axes(sample: Sample, channel: str, count: int) -> Iterator[Bins]:
     problem, spreads = sample.problem, sample.surveys[channel].distributions
-    slopes = {
-        use.column(feature): slope
-        for use in problem.applications(channel)
-        for feature, slope in zip(
-            problem.maps[use.map].features, problem.maps[use.map].slopes, strict=True
-        )
-    }
-    scales = {}
-    for column, slope in slopes.items():
-        values = spreads[column].categories
-        if values is None:
-            yield Bins(column, count=count)
-            # Times its slope, a feature is in units of w, so that unlike ones can be combined.
-            scales[column] = (
-                slope if 0 < slope < math.inf else float(f"{1 / spreads[column].magnitude:.0e}")
-            )
-        elif len(values) > 1:
-            yield Bins(column, [-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
-    groups = list(itertools.combinations(scales, 2)) if len(scales) <= 3 else []
-    for group in groups + [tuple(scales)] * (len(scales) > 2):
-        alike = len({scales[column] for column in group}) == 1
-        terms = tuple((column, 1.0 if alike else scales[column]) for column in group)
-        for how in _COMBINERS:
-            yield Bins(Combination(how, terms), count=count)
+    factors: dict[str, float] = {}
+    # Worth combining: one feature over several tracks or, with one use of a map, its features.
+    families: dict[object, dict[str, None]] = defaultdict(dict)
+    uses = problem.applications(channel)
+    for use in uses:
+        assumed = problem.maps[use.map]
+        for feature, slope in zip(assumed.features, assumed.slopes, strict=True):
+            column = use.column(feature)
+            values, width = spreads[column].categories, spreads[column].width
+            if values is None:
+                yield Bins(column, count=count)
+                # Times its slope, a feature is in units of w, so unlike ones can be combined.
+                factors[column] = slope if 0 < slope < math.inf else float(f"{1 / width:.0e}")
+                families[use.map, feature][column] = None
+                if len(uses) == 1:
+                    families[use.map][column] = None
+            elif len(values) > 1:
+                yield Bins(column, [-np.inf, *(values[1:] + values[:-1]) / 2, np.inf])
+    for family in families.values():
+        groups = list(itertools.combinations(family, 2)) if len(family) <= 3 else []
+        for group in groups + [tuple(family)] * (len(family) > 2):
+            alike = len({factors[column] for column in group}) == 1
+            terms = tuple((column, 1.0 if alike else factors[column]) for column in group)
+            for how in _COMBINERS:
+                yield Bins(Combination(how, terms), count=count)

@@ -25,10 +25,17 @@ class Target:
     """Whether shifts are fractions, rather than in the target's own units."""
 
     def format(self, shift: float, error: float | None = None) -> str:
-        """A shift as a percentage, or in the target's units, to three digits."""
+        """A shift as a percentage or in the target's units, to three digits or to its error's."""
         scale, unit = (100, "%") if self.relative else (1, "")
-        rounded = float(f"{scale * max(abs(shift), error or 0):.3g}")
-        decimals = int(np.clip(2 - math.floor(math.log10(abs(rounded) or 1)), 0, 6 if unit else 15))
+
+        def decimals_for(value: float, digits: int) -> int:
+            rounded = float(f"{scale * value:.{digits}g}")
+            return digits - 1 - math.floor(math.log10(abs(rounded) or 1))
+
+        decimals = decimals_for(max(abs(shift), error or 0), 3)
+        if error:
+            decimals = int(np.clip(decimals_for(error, 1), decimals, decimals + 1))
+        decimals = int(np.clip(decimals, 0, 4 if unit else 15))
         text = f"{scale * shift:+.{decimals}f}".replace("-", "−")
         return (
             f"{text}{unit}" if error is None else f"({text} ± {scale * error:.{decimals}f}){unit}"
@@ -120,7 +127,7 @@ class Result:
         """The answer in a sentence, with its condition."""
         sides, show = list(self.sides.values()), self.target.format
         found = " or ".join(show(side.found) for side in sides)
-        sentence = f"With every check passing, the {self.target.name} can be shifted by {found}"
+        sentence = f"With every check passing, {self.target.name} can be shifted by {found}"
         limits = [show(side.limit) for side in sides if side.limit is not None]
         if len(limits) == len(sides):
             sentence += f", and by no more than {' or '.join(limits)},"
@@ -140,7 +147,7 @@ class Result:
         return rows
 
     def __str__(self) -> str:
-        rows = ["  " + "".join(f"{cell:<20}" for cell in row).rstrip() for row in self.table()]
+        rows = ["  " + "".join(f"{cell:<18}  " for cell in row).rstrip() for row in self.table()]
         parts = [self.headline, "\n".join(rows)]
         for title, lines in (("Assumptions", self.assumptions), ("Notes", self.notes)):
             if lines:

@@ -36,7 +36,7 @@ class Scenario:
     down: float
     up: float
     kind: Kind
-    """"limit" where they are proved, else the best figure there is; "found" is only a floor."""
+    """For a linear problem "limit", for any other "linearised"; "found" is only a floor."""
 
     @property
     def width(self) -> float:
@@ -51,7 +51,8 @@ def scenario(name: str, problem: Problem, settings: ExactSettings | None = None)
 def _on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
     if ladder is not None:
         with single_threaded_blas():
-            down, up = threaded_map(partial(limits, ladder), (-1, 1))
+            # A relaxed limit hardly feels the checks that it leaves out, so it cannot rank them.
+            down, up = threaded_map(partial(limits, ladder, relax=False), (-1, 1))
         if down.proved and up.proved:
             return Scenario(name, down.proved.value, up.proved.value, "limit")
         if down.linearised and up.linearised:
@@ -66,7 +67,11 @@ def affordable_ladder(problem: Problem) -> tuple[Sample, Ladder | None]:
     problem = problem.replace(spectators=())
     sample, ladder = prepare(problem)
     grids = ladder and ladder.grids
-    if grids and grids.top > 2 and grids.operations(grids.top) > CHEAP_OPERATIONS:
+    if (
+        grids
+        and grids.top > 2
+        and (not sample.is_fractional or grids.operations(grids.top) > CHEAP_OPERATIONS)
+    ):
         return prepare(problem, ExactSettings(level=2))
     return sample, ladder
 

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from diffadvocate.problem.channel import Events
 from diffadvocate.problem.measurement import Sum
+from diffadvocate.problem.split import below
 from diffadvocate.problem.survey import values_of
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
@@ -55,7 +56,7 @@ class Chunk:
     def thinned(self, typical: float) -> "Chunk":
         """Each event with the chance |u|/typical, weighted so that sums of u² stay unbiased."""
         chance = np.minimum(np.abs(self.weights) / typical, 1)
-        rows = np.flatnonzero(self.keys < chance * 2.0**64)
+        rows = np.flatnonzero(below(self.keys, chance))
         return replace(
             self,
             features=[each[rows] for each in self.features],

@@ -41,3 +41,9 @@ def event_keys(columns: Iterable[np.ndarray], ties: Sequence[np.ndarray]) -> np.
 
 def is_held_out(keys: np.ndarray) -> np.ndarray:
     return (keys & np.uint64(1)).astype(bool)
+
+
+def below(keys: np.ndarray, chance: np.ndarray | float) -> np.ndarray:
+    """True for each event with the given chance, whichever half it is in."""
+    # Signed integers convert to floats far faster than unsigned ones.
+    return (keys >> np.uint64(1)).view(np.int64) < chance * 2.0**63

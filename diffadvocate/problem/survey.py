@@ -11,7 +11,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Channel, Events
 from diffadvocate.problem.measurement import Bins, Quantity, quantity_name
-from diffadvocate.problem.split import event_keys
+from diffadvocate.problem.split import below, event_keys
 
 KEPT_EVENTS = 2**18
 MOST_CATEGORIES = 64
@@ -50,8 +50,8 @@ class Distribution:
     @property
     def width(self) -> float:
         """The standard deviation, were it Gaussian; if most values are equal, half the extent."""
-        below, above = self.quantiles([0.16, 0.84])
-        return float(above - below if above > below else self.high - self.low) / 2
+        low, high = self.quantiles([0.16, 0.84])
+        return float(high - low if high > low else self.high - self.low) / 2
 
     @property
     def magnitude(self) -> float:
@@ -105,7 +105,7 @@ def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Surve
         extents = [[column.min() for column in columns], [column.max() for column in columns]]
         rows: Any = slice(None)
         if size > KEPT_EVENTS:
-            rows = np.flatnonzero(event_keys(columns, [weights]) < KEPT_EVENTS / size * 2.0**64)
+            rows = np.flatnonzero(below(event_keys(columns, [weights]), KEPT_EVENTS / size))
         kept = np.stack([column[rows] for column in (*columns, weights)])
         return totals, extents, [_categories([column]) for column in columns], kept
 
@@ -151,11 +151,11 @@ def pooled_feature(feature: str, by_channel: Sequence[tuple[str, Distribution]])
 
 def equally_filled(bins: Bins, distribution: Distribution) -> Bins:
     """`bins` with edges in place of a count."""
-    below = distribution.quantiles(np.arange(1, bins.size) / bins.size)
-    if len(np.unique(below)) < len(below) or np.any(below >= distribution.values[-1]):
+    lower = distribution.quantiles(np.arange(1, bins.size) / bins.size)
+    if len(np.unique(lower)) < len(lower) or np.any(lower >= distribution.values[-1]):
         raise InputError(
             f"{quantity_name(bins.of)!r} has too few distinct values for {bins.size} equally "
             "filled bins. Give edges, or a smaller count."
         )
-    above = distribution.values[np.searchsorted(distribution.values, below, side="right")]
-    return Bins(bins.of, [-np.inf, *(below + above) / 2, np.inf])
+    upper = distribution.values[np.searchsorted(distribution.values, lower, side="right")]
+    return Bins(bins.of, [-np.inf, *(lower + upper) / 2, np.inf])
