@@ -38,7 +38,7 @@ class NeuralSettings:
     block_steps: int = 150
     batch: int = 512
     """Events from each channel in one step."""
-    learning_rate: float = 0.05
+    learning_rate: float = 0.035
     tents: int = 16
     """The size of the network for maps with slopes."""
     hidden: tuple[int, ...] = (32, 32)

@@ -22,7 +22,7 @@ PRETRAINING, SHARPENING = 0.08, 0.8
 # In the rows' units: the pull of a broken check, and how fast the multipliers take it over.
 STIFFNESS, MULTIPLIER_RATE = 15.0, 0.03
 # The program may move α this share of the range inwards, or break the checks at this cost.
-ALPHA_FREEDOM, BREAKING_COST = 0.05, 0.1
+ALPHA_FREEDOM, BREAKING_COST = 0.03, 0.05
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _Outputs = list[list[tuple[jax.Array, jax.Array]]]
