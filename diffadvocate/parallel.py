@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -17,6 +17,8 @@ Answer = TypeVar("Answer")
 # One to spare fills the cores while another waits for the interpreter; many would only queue.
 THREADS = min((os.cpu_count() or 1) + 1, 4)
 _WORKER = "diffadvocate-worker"
+_blas_lock = threading.Lock()
+_blas_limits: list[threadpool_limits] = []
 
 
 def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
@@ -37,9 +39,19 @@ def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
-def single_threaded_blas() -> AbstractContextManager[object]:
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """On band matrices BLAS's own threads gain little, and on a busy machine they cost tenfold."""
-    return threadpool_limits(1, "blas")
+    # The setting is the whole process's, so only the last of several callers may undo it.
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else threadpool_limits(1, "blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limits = _blas_limits.pop()
+            if not _blas_limits:
+                limits.restore_original_limits()
 
 
 def in_parallel(

@@ -63,7 +63,7 @@ def test_demo_prints_the_answer_and_draws_it(tmp_path):
     command = [sys.executable, "-m", "diffadvocate", "demo", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (0, False)
-    assert "and by no more than" in " ".join(done.stdout.split())
+    assert "but not beyond" in " ".join(done.stdout.split())
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
     # On RapidSim's samples of the same decays the worst case is −0.148.
     down = record(tmp_path)["down"]

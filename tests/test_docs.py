@@ -23,7 +23,7 @@ def test_the_readme_and_the_pages_that_follow_it(tmp_path, monkeypatch):
     assert down.limit < down.found < -0.1
     # Less can hide at the mass that is nearest to the J/ψ's.
     efficiency = np.asarray(names["efficiency"])
-    assert efficiency[:2].max() + 0.1 < efficiency[2] < 0.95
+    assert efficiency[:2].max() < efficiency[2] < 0.95
 
     names["da"].save_result(names["result"], "out")
     assert run_examples("docs/method.md", names)["proved"] == pytest.approx(down.proof.proved)

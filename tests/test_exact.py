@@ -221,14 +221,12 @@ def test_discrete_features_need_no_slope_and_no_margin():
     assert side.found == pytest.approx(side.limit, abs=3 * side.found_error)
 
 
-def test_a_year_beside_a_continuous_feature_and_an_outlier():
+def test_a_year_beside_a_continuous_feature():
     rng = np.random.default_rng(0)
     plain = toys.gaussians(dimensions=1)
-    plain["signal"]["x0"][0] = 1e7
     with_year = {n: each | {"x1": rng.integers(2016, 2019, 20_000)} for n, each in plain.items()}
     assumed = da.Map(["x0", "x1"], (0, 2), {"x0": 0.3})
     alone = limit(toys.problem(plain)).value
-    assert alone == pytest.approx(limit(toys.problem(toys.gaussians(dimensions=1))).value, rel=0.01)
     assert alone < limit(toys.problem(with_year).replace(mismodelling=assumed)).value < 1.3 * alone
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import awkward as ak
 import numpy as np
 import pytest
@@ -123,12 +125,24 @@ def with_checks(*checks):
     return toys.problem(toys.gaussians(0, 1, 500), checks=checks)
 
 
+class Indexed(list):
+    """As much of a pandas Series as a channel looks at."""
+
+    def __init__(self, values, label):
+        super().__init__(values)
+        self.index = SimpleNamespace(label=label, equals=lambda other: other.label == label)
+
+
 X = np.linspace(-1, 1, 500)
 CONTROL = da.efficiency("control")
 SHAPE = da.efficiency("control", bins=da.Bins("x0", [-9, 0, 8, 9]))
 FAULTS = {
     "is empty": lambda: with_signal({"x0": []}),
-    "NaN or infinity in 2 of": lambda: with_signal({"x0": np.r_[X, np.nan, np.inf]}),
+    "NaN or infinite in 2 of": lambda: with_signal({"x0": np.r_[X, np.nan, np.inf]}),
+    "infinite in 250 of": lambda: with_signal({"x0": np.ma.masked_less(X, 0)}),
+    "infinite in 1 of": lambda: with_signal({"x0": ak.Array([None, *X])}),
+    "different pandas indices": lambda: with_signal({"x0": Indexed(X, 0)}, Indexed(X + 2, 1)),
+    "within 0 and 10,000": lambda: da.Map(["x"], (0, 1e7)),
     "499 rows": lambda: with_signal({"x0": X}, np.ones(499)),
     "one number for each event": lambda: with_signal({"x0": np.ones((500, 2))}),
     "sum to -500": lambda: with_signal({"x0": X}, -np.ones(500)),

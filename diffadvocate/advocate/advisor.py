@@ -88,7 +88,10 @@ def advise(
             return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
 
         tried = zip(in_parallel(attempt, options, progress, label), options, strict=True)
-        return sorted(((s, check) for s, check in tried if s), key=lambda pair: pair[0].width)
+        return sorted(
+            ((s, check) for s, check in tried if s),
+            key=lambda pair: (pair[0].kind == "found", pair[0].width),
+        )
 
     ranking = latest = ranked(problem, current, "Trying checks")
     picked: list[Scenario] = []

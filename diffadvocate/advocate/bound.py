@@ -173,9 +173,19 @@ def _as_key(key: Any) -> Any:
     return key
 
 
+def _unfilled_columns(sample: Sample) -> list[str]:
+    spreads = [(c, q, d) for c, s in sample.surveys.items() for q, d in s.distributions.items()]
+    continuous = {quantity for _, quantity, spread in spreads if spread.categories is None}
+    return [
+        f"{quantity!r} is {spread.low:g} in every event of {channel!r}. Is it filled there?"
+        for channel, quantity, spread in spreads
+        if spread.low == spread.high and quantity in continuous
+    ]
+
+
 def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
     target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
-    notes = [note for side in sides for note in side.notes]
+    notes = [note for side in sides for note in side.notes] + _unfilled_columns(sample)
     for direction, side in by_direction.items():
         if side.limit is not None and SIGNS[direction] * (side.found - side.limit) > 1e-6:
             notes.append(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffadvocate.advocate.ascent import Summit, violations
 from diffadvocate.advocate.found import nothing_found, settle
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
@@ -57,32 +58,41 @@ def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
     events = sum(sample.surveys[name].effective_size for name in sample.channels)
     finer = top if events > EVENTS_FOR_THE_FINEST * ladder.family(top).size else min(top, 2)
     rounds = dict(zip((max(finer - 1, 0), finer), ROUNDS, strict=True))
-    candidates, summit, previous = [], None, 0
-    offsets = np.zeros(sample.intervals.shape[1])
+    candidates, previous = [], 0
+    summits: list[Summit] = []
+    offsets, belief = np.zeros(sample.intervals.shape[1]), 1.0
     for level, insets in rounds.items():
         training, held_out = ladder.terrain("training", level), ladder.terrain("held_out", level)
         for inset in insets:
-            start = ladder.start(level, summit, previous)
-            summit = training.climb(sign, sample.tightened(inset) - offsets, start, 10 * PRECISION)
-            gaps = held_out.at(summit.point.x).reading.shifts - summit.point.reading.shifts
+            start = ladder.start(level, summits[-1] if summits else None, previous)
+            intervals = sample.tightened(inset) - belief * offsets
+            summits.append(training.climb(sign, intervals, start, 10 * PRECISION))
+            point, previous = summits[-1].point, level
+            candidates.append(training.family.shapes(point.x))
+            if np.any(
+                violations(sample, point.reading.shifts, intervals) > 0.05 * sample.check_widths
+            ):
+                belief /= 2  # No map follows this much noise.
+            gaps = held_out.at(point.x).reading.shifts - point.reading.shifts
             offsets = np.nan_to_num(gaps[sample.check_rows], posinf=0, neginf=0)
-            candidates.append(training.family.shapes(summit.point.x))
-            previous = level
-    assert summit is not None
-    return candidates, summit.multipliers
+    # Only the first solve has the checks as they are, and so their true prices.
+    return candidates, summits[0].multipliers
 
 
 def exact_side(ladder: Ladder, sign: int) -> Side:
     sample = ladder.sample
     proved, linearised, notes = limits(ladder, sign)
-    side = replace(settle(sample, sign, *_candidates(ladder, sign)), notes=notes)
+    candidates, multipliers = _candidates(ladder, sign)
+    priced = linearised or proved
+    side = settle(sample, sign, candidates, priced.multipliers if priced else multipliers)
+    side = replace(side, notes=notes)
     if proved is not None:
         side = replace(side, limit=proved.value, limit_error=proved.error, proof=proved.proof)
     if linearised is not None:
         side = replace(side, linearised=linearised.value, linearised_error=linearised.error)
     if proved is None:
         side = replace(side, notes=(*notes, *nothing_found(sample, sign, side)))
-    if priced := linearised or proved:
+    if priced:
         prices = np.r_[0, priced.multipliers.sum(axis=0)]
         pairs = zip(side.checks, sample.rows[1:], strict=False)
         side = replace(side, checks=tuple(replace(c, price=prices[rows]) for c, rows in pairs))

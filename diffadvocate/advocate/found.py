@@ -104,12 +104,17 @@ def settle(
     )
 
 
+def lagrangian(sample: Sample, sign: int, multipliers: np.ndarray) -> np.ndarray:
+    """How an optimum responds to each row: to the target's, and to each check's by its price."""
+    response = np.zeros(sample.rows[-1].stop)
+    response[0], response[sample.check_rows] = sign, multipliers[0] - multipliers[1]
+    return response
+
+
 def optimum_error(
     sample: Sample, sign: int, covariance: np.ndarray, multipliers: np.ndarray
 ) -> float:
-    """The noise of an optimum: the target's own, and each check's times its price."""
-    response = np.zeros(len(covariance))
-    response[0], response[sample.check_rows] = sign, multipliers[0] - multipliers[1]
+    response = lagrangian(sample, sign, multipliers)
     return float(np.sqrt(max(response @ covariance @ response, 0)))
 
 

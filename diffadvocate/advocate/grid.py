@@ -35,10 +35,12 @@ class Grid:
         """All knots, as (knots, features)."""
         return np.stack([axis.ravel() for axis in np.meshgrid(*self.knots, indexing="ij")], axis=1)
 
+    def cells(self, features: np.ndarray) -> list[np.ndarray]:
+        """Along each feature, the knot below each event, or the last but one."""
+        return [locate(values) for locate, values in zip(self._locators, features.T, strict=True)]
+
     def matrix(self, features: np.ndarray) -> scipy.sparse.coo_array:
-        cells = [
-            locator(values) for locator, values in zip(self._locators, features.T, strict=True)
-        ]
+        cells = self.cells(features)
         indices, shares = zip(*self._corners(features, cells, self.knots), strict=True)
         events = np.tile(np.arange(len(features), dtype=np.int32), len(shares))
         entries = np.concatenate(shares), (events, np.concatenate(indices))
@@ -49,7 +51,8 @@ class Grid:
         pairs = zip(knots, features.T, strict=True)
         cells = [jnp.searchsorted(axis[1:-1], values, side="right") for axis, values in pairs]
         corners = self._corners(features, cells, knots)
-        return sum(jnp.asarray(coefficients)[index] * share for index, share in corners)
+        values = jnp.asarray(coefficients)
+        return jnp.stack([values[index] * share for index, share in corners]).sum(axis=0)
 
     @cached_property
     def _locators(self) -> list["_Locator"]:

@@ -32,6 +32,11 @@ class Lattice:
     steps: np.ndarray
 
     @cached_property
+    def usual_span(self) -> np.ndarray:
+        """The checks hold w near 1, however high its ceiling is."""
+        return np.minimum(self.high - self.low, 2)
+
+    @cached_property
     def differences(self) -> scipy.sparse.csr_array:
         edges = np.arange(len(self.steps))
         entries = (
@@ -71,17 +76,22 @@ def solve_on_lattice(
     `Certificate`.
     """
     span = lattice.high - lattice.low
-    cost_scale = np.abs(cost) @ span or 1.0
-    row_scales = np.abs(rows) @ span
+    cost_scale = np.abs(cost) @ lattice.usual_span or 1.0
+    row_scales = np.abs(rows) @ lattice.usual_span
     row_scales[row_scales == 0] = 1.0
     system = _System(lattice, cost / cost_scale, rows / row_scales[:, None], bounds / row_scales)
     w, slack, dual = system.start()
+    best = np.inf, w, dual
     for _ in range(MOST_ITERATIONS):
         primal_error, dual_error = system.errors(w, slack, dual)
         complementarity = slack * dual
         missed = np.abs(primal_error).max(initial=0)
         allowed = gap * (1 + BREAKING_COST * system.groups(slack)[-1].sum())
-        if complementarity.sum() + np.abs(dual_error) @ span < allowed and missed < 1e-3 * gap:
+        doubt = complementarity.sum() + np.abs(dual_error) @ span + 1e3 * missed
+        if doubt / allowed < best[0]:
+            best = doubt / allowed, w, dual
+        # Past the second point further steps only amplify rounding.
+        if doubt < allowed or complementarity.sum() < 1e-4 * allowed:
             break
         try:
             newton = _Newton(system, slack, dual, primal_error, dual_error)
@@ -96,7 +106,8 @@ def solve_on_lattice(
         primal_length = _length(slack, d_slack, 0.99)
         w = w + primal_length * d_w
         slack += primal_length * d_slack
-        dual += _length(dual, d_dual, 0.99) * d_dual
+        dual = dual + _length(dual, d_dual, 0.99) * d_dual
+    _, w, dual = best
     rising, falling, _, _, multipliers, _ = system.groups(dual)
     return Solution(w, multipliers * cost_scale / row_scales, (rising - falling) * cost_scale)
 
@@ -124,7 +135,7 @@ class _System:
 
     def start(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         lattice = self.lattice
-        w = (lattice.low + lattice.high) / 2
+        w = lattice.low + lattice.usual_span / 2
         inside = np.concatenate([lattice.steps, lattice.steps, w - lattice.low, lattice.high - w])
         product = 1 / len(w)
         for_rows = np.ones(len(self.bounds))

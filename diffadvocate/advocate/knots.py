@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,25 +21,40 @@ MOST_OPERATIONS = 1e11
 FIRST_CELLS = {1: 256, 2: 8, 3: 3}
 # Along a feature with neither slope nor resolution, more cells would only fit noise.
 EVENTS_IN_A_FREE_CELL = 300
+# In standard deviations: however gentle the slope, no gap counts as wider than this.
+WIDEST_GAP = 30
+# However heavy the tails, each stretch gets at least this part of its events' share of the knots.
+FAIR_SHARE = 0.3
+
+
+class Ruler(NamedTuple):
+    """Takes marks from 0 to 1 to `stations` on an axis with its gaps narrowed, and on to values."""
+
+    marks: np.ndarray
+    stations: np.ndarray
+    places: np.ndarray
+    values: np.ndarray
+    extent: float
+
+    def knots(self, cells: int) -> np.ndarray:
+        along = np.interp(np.linspace(0, 1, cells + 1), self.marks, self.stations)
+        return np.unique(np.interp(along, self.places, self.values))
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One feature's knots at level 0 or, if `ruler` is given, the rule for every level."""
+    """One feature's knots: fixed ones, or so many cells on a ruler at level 0."""
 
     slope: float
-    knots: np.ndarray
-    ruler: tuple[np.ndarray, np.ndarray] | None = None
-    """Marks from 0 to 1 and the feature's values at them; knots are evenly spaced in marks."""
+    fixed: np.ndarray | None = None
+    ruler: Ruler | None = None
+    cells: int = 0
 
     def at(self, level: int) -> np.ndarray:
-        if self.ruler is None:
-            return self.knots
-        cells = (len(self.knots) - 1) * 2**level
-        return np.unique(np.interp(np.linspace(0, 1, cells + 1), *self.ruler))
+        return self.ruler.knots(self.cells * 2**level) if self.ruler else np.asarray(self.fixed)
 
 
-def unbounded_features(assumed: Map, distributions: Sequence[Distribution]) -> list[str]:
+def free_features(assumed: Map, distributions: Sequence[Distribution]) -> list[str]:
     """The continuous features with neither a slope nor a resolution."""
     return [
         feature
@@ -55,9 +71,9 @@ def continuous_features(assumed: Map, distributions: Sequence[Distribution]) -> 
 
 
 def lay_out_axes(assumed: Map, distributions: Sequence[Distribution]) -> list[Axis]:
-    free = unbounded_features(assumed, distributions)
+    free = free_features(assumed, distributions)
     axes: dict[str, Axis] = {}
-    rulers: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    rulers: dict[str, Ruler] = {}
     for feature, slope, spread in zip(assumed.features, assumed.slopes, distributions, strict=True):
         if slope == 0:
             axes[feature] = Axis(slope, np.array([spread.low]))
@@ -70,29 +86,34 @@ def lay_out_axes(assumed: Map, distributions: Sequence[Distribution]) -> list[Ax
             cells = int(np.clip((spread.size / EVENTS_IN_A_FREE_CELL) ** (1 / continuous), 2, 128))
             axes[feature] = Axis(slope, np.unique(spread.quantiles(np.linspace(0, 1, cells + 1))))
         else:
-            rulers[feature] = _ruler(spread)
+            rulers[feature] = _ruler(spread, (assumed.range[1] - assumed.range[0]) / slope)
     if rulers:
         # An axis along which w can change more gets more of the cells.
-        swings = np.array(
-            [assumed.max_slope[f] * marks[-1] ** 2 for f, (marks, _) in rulers.items()]
-        )
+        swings = np.array([assumed.max_slope[name] * each.extent for name, each in rulers.items()])
         shares = np.sqrt(swings / np.exp(np.log(swings).mean())).clip(1 / 3, 3)
         shares /= np.exp(np.log(shares).mean())
-        for (feature, (marks, values)), share in zip(rulers.items(), shares, strict=True):
+        for (feature, ruler), share in zip(rulers.items(), shares, strict=True):
             cells = max(round(FIRST_CELLS[len(rulers)] * share), 2)
-            ruler = (marks / marks[-1], values)
-            axes[feature] = Axis(
-                assumed.max_slope[feature], np.interp(np.linspace(0, 1, cells + 1), *ruler), ruler
-            )
+            axes[feature] = Axis(assumed.max_slope[feature], ruler=ruler, cells=cells)
     return [axes[feature] for feature in assumed.features]
 
 
-def _ruler(spread: Distribution) -> tuple[np.ndarray, np.ndarray]:
-    """∫√density, which spaces knots so as to minimise the mean width of an event's cell."""
+def _ruler(spread: Distribution, reach: float) -> Ruler:
+    """Marks by ∫√density, which minimises the mean width of an event's cell.
+
+    Over the distance `reach` w can cross its range, so a wider gap between events counts as that
+    wide. Otherwise one outlier would draw all the knots into empty space.
+    """
+    values = np.r_[spread.low, spread.values, spread.high]
+    gaps = np.diff(values)
+    places = np.r_[0, np.cumsum(np.minimum(gaps, min(reach, WIDEST_GAP * spread.width)))]
     levels = 1 / (1 + np.exp(-np.linspace(-9, 9, 91)))
-    values = np.r_[spread.low, spread.quantiles(levels), spread.high]
-    marks = np.r_[0, np.cumsum(np.sqrt(np.diff(np.r_[0, levels, 1]) * np.diff(values)))]
-    return marks, values
+    stations = places[np.r_[0, 1 + spread.ranks(levels), -1]]
+    masses = np.diff(np.r_[0, levels, 1])
+    steps = np.sqrt(masses * np.diff(stations))
+    length = steps.sum()
+    marks = np.r_[0, np.cumsum(np.maximum(steps / length, FAIR_SHARE * masses))]
+    return Ruler(marks / marks[-1], stations, places, values, length**2)
 
 
 def _multiples(feature: str, spacing: float, spread: Distribution) -> np.ndarray:

@@ -49,7 +49,7 @@ def unbounded_features(sample: Stream) -> str | None:
     free = [
         feature
         for name, assumed in sample.problem.maps.items()
-        for feature in knots.unbounded_features(assumed, sample.features[name])
+        for feature in knots.free_features(assumed, sample.features[name])
     ]
     if not free:
         return None
@@ -65,7 +65,7 @@ def beyond_grids(sample: Stream) -> str | None:
 
 
 class Grids:
-    """A problem's nested grids. Scaling all slopes alike leaves them as they are."""
+    """A problem's nested grids. They also serve it with all its slopes scaled alike."""
 
     def __init__(self, stream: Stream, settings: ExactSettings) -> None:
         if reason := too_many_features(stream):

@@ -7,11 +7,12 @@ import numpy as np
 from diffadvocate.advocate.ascent import SMALLEST_DENOMINATOR, Program, Summit, Terrain, violations
 from diffadvocate.advocate.assumptions import listed
 from diffadvocate.advocate.certificate import GridBound
-from diffadvocate.advocate.found import noisy_checks, optimum_error
+from diffadvocate.advocate.found import lagrangian, noisy_checks, optimum_error
 from diffadvocate.advocate.interior_point import Solution
 from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.advocate.margin import grid_margin
 from diffadvocate.advocate.result import Proof
+from diffadvocate.advocate.unresolved import unresolved_gain
 from diffadvocate.errors import InfeasibleError
 from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.sample import Sample
@@ -59,14 +60,10 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
             if may_refine and level == top + 1:
                 continue
             raise _conflict(ladder.terrain("all", top), ladder.start(top))
-        covariance = shift_covariance(sample, "all", family.shapes(summit.point.x))
+        shapes = family.shapes(summit.point.x)
+        covariance = shift_covariance(sample, "all", shapes)
         error = optimum_error(sample, sign, covariance, summit.multipliers)
-        margin = 0.0
-        if ladder.grids.dimensions:
-            events = sum(sample.surveys[name].size for name in sample.channels)
-            margin = grid_margin(
-                sign * np.array(optima), ladder.grids.dimensions, events / family.size
-            )
+        margin = _margin(ladder, level - 1, sign, summit, optima)
         if not (may_refine and margin > max(LARGE_MARGIN * abs(summit.reach), 4 * error)):
             break
     notes = noisy_checks(sample, covariance)
@@ -74,11 +71,30 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
         return Limit(summit.reach + sign * margin, error, summit.multipliers, None, notes)
     bound = _grid_bound(ladder, level - 1, summit, sign)
     proved = bound.shift()
-    if margin > LARGE_MARGIN * abs(proved):
+    is_large = margin > LARGE_MARGIN * abs(proved)
+    if margin and (is_large or all(map(sample.is_in_memory, sample.channels))):
         margin = min(margin, max(sign * (_without_slopes_or_checks(sample, sign) - proved), 0))
+    if margin > (abs(proved) + margin) / 5:
+        notes += (
+            "Over a fifth of the limit is the margin for finer grids, which is an estimate. "
+            "More events, gentler slopes, a resolution, or less correlated features narrow it.",
+        )
     sizes = tuple(ladder.family(each).size for each in range(level))
     proof = Proof(proved, sign * margin, sizes, tuple(optima), (bound,))
     return Limit(proved + sign * margin, error, summit.multipliers, proof, notes)
+
+
+def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[float]) -> float:
+    sample, grids = ladder.sample, ladder.grids
+    if not grids.dimensions:
+        return 0.0
+    events = sum(sample.surveys[name].size for name in sample.channels)
+    margin = grid_margin(
+        sign * np.array(optima), grids.dimensions, events / ladder.family(level).size
+    )
+    slopes = summit.point.reading.shift_slope
+    pull = lagrangian(sample, sign, summit.multipliers) @ np.nan_to_num(slopes, posinf=0, neginf=0)
+    return max(margin, unresolved_gain(sample, grids.at(level), pull))
 
 
 def _grid_bound(ladder: Ladder, level: int, summit: Summit, sign: int) -> GridBound:

@@ -26,7 +26,11 @@ def grid_margin(optima: Sequence[float], dimensions: int, events_per_knot: float
     last = np.max(gains[::-1] * FADING ** np.arange(len(gains)))
     # In one dimension the margin is tiny, so it can afford the rates of two.
     like = max(dimensions, 2)
-    rate = 2 ** (like / 2 - 1) * np.interp(last / gains[-2] if gains[-2] else 1, SHOWN, ASSUMED)
+    shown = last / gains[-2] if gains[-2] else 1
+    rate = 2 ** (like / 2 - 1) * np.interp(shown, SHOWN, ASSUMED)
+    if len(gains) > 2 and gains[-3] < gains[-2] < gains[-1]:
+        # Gains that keep growing are a structure coming into view.
+        rate = max(rate, min(shown, gains[-2] / max(gains[-3], 1e-300), 2))
     filling = events_per_knot / 2.0 ** (dimensions * np.arange(1, 60))
     rates = 0.5 + (rate - 0.5) * filling / (filling + EMPTYING[like])
     return float(last * np.cumprod(rates).sum())

@@ -17,6 +17,7 @@ from diffadvocate.problem.survey import Distribution
 
 # Events are padded to whole blocks, so that one compiled program serves samples of any size.
 BLOCK_EVENTS = 8192
+FARTHEST = 1e4
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class NetworkBasis:
     size = 2
 
     def standardised(self, features: Any) -> Any:
-        return ((features - self.centre) / self.scale).T
+        # The clip keeps outliers within float32, and can only lessen a slope.
+        return ((features - self.centre) / self.scale).clip(-FARTHEST, FARTHEST).T
 
     def matrix(self, features: np.ndarray) -> np.ndarray:
         count = len(features)
@@ -111,7 +113,9 @@ def untrained_basis(
         "spacing": spacing / scale,
     }
     gridded = tuple(i for i, name in enumerate(assumed.features) if name in assumed.resolution)
-    parameters = network.init(rng, ((features - centre) / scale).T, limits)
+    parameters = network.init(
+        rng, ((features - centre) / scale).clip(-FARTHEST, FARTHEST).T, limits
+    )
     parameters, limits = jax.tree.map(np.float32, (parameters, limits))
     return NetworkBasis(
         Architecture(network, gridded), parameters, limits, np.float32(0), centre, scale

@@ -33,7 +33,7 @@ def relaxed_limit(sample: Sample, sign: int, settings: ExactSettings) -> Limit |
         relaxed = problem.replace(target=measurement, checks=checks, spectators=())
         try:
             _, ladder = prepare(relaxed, settings)
-            return ladder and find_limit(ladder, sign)
+            return find_limit(ladder, sign) if ladder else None
         except (UnfixedScaleError, VanishingDenominatorError):
             return None
 

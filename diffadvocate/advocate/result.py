@@ -130,7 +130,7 @@ class Result:
         sentence = f"With every check passing, {self.target.name} can be shifted by {found}"
         limits = [show(side.limit) for side in sides if side.limit is not None]
         if len(limits) == len(sides):
-            sentence += f", and by no more than {' or '.join(limits)},"
+            sentence += f", but not beyond {' or '.join(limits)},"
         else:
             sentence += ", and perhaps by more: this is only a floor, and it holds"
         held = "" if self.method == "paper" else ", within the stated range and slopes"

@@ -1,6 +1,7 @@
 """The commands and their options. The work is imported only once a command runs."""
 
 import enum
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -154,7 +155,8 @@ def simulate(
 def main() -> None:
     # A terminal that cannot show ψ or − should not cost the user the answer.
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     try:
         app(prog_name="diffadvocate")
     except InputError as error:

@@ -39,7 +39,9 @@ class SlopeLimitedNetwork:
         tilts = rng.choice([-1.0, 1.0], (len(corners), 2, self.tents, features))
         tilts[..., :3] = np.array(corners)[:, None, None]
         spread = [_spread_out(rng, inputs.T, slopes / slopes.mean(), self.tents) for _ in range(2)]
-        return {
+        # With more than three features a few ridges cannot make a cone, so each tent blends one in.
+        cones = {"roundness": rng.normal(0, 2, (2, self.tents))} if features > 3 else {}
+        return cones | {
             "centres": np.stack(spread),
             "tilts": tilts / TILT_PACE,
             "steepness": np.log(slopes) / STEEPNESS_PACE,
@@ -70,9 +72,17 @@ class SlopeLimitedNetwork:
         tilts = TILT_PACE * parameters["tilts"] * slopes / unit
         offsets = -(tilts * parameters["centres"]).sum(axis=-1, keepdims=True)
         heights = parameters["ridge_heights"] + parameters["tent_heights"]
-        envelopes = softness * _envelopes(
-            tilts / softness, offsets / softness, heights[..., None] / softness, inputs
-        )
+        tents = _tents(tilts, offsets, heights[..., None], inputs)
+        if "roundness" in parameters:
+            centres, share = (
+                parameters["centres"][..., None],
+                jax.nn.sigmoid(parameters["roundness"])[..., None],
+            )
+            distance = sum(
+                slopes[i] / unit * jnp.abs(x - centres[:, :, i]) for i, x in enumerate(inputs)
+            )
+            tents += share * (parameters["tent_heights"][..., None] - distance - tents)
+        envelopes = softness * jax.nn.logsumexp(tents / softness, axis=1)
         upright = jax.nn.sigmoid(parameters["balance"] / 2)
         relief = upright * envelopes[0] - (1 - upright) * envelopes[1]
         raw = limits["level"] + limits["swing"] * LEVEL_PACE * parameters["level"] + unit * relief
@@ -80,17 +90,16 @@ class SlopeLimitedNetwork:
         return _soft_clip(raw, rounding), 2 * relief
 
 
-def _envelopes(
+def _tents(
     tilts: jax.Array, offsets: jax.Array, heights: jax.Array, inputs: jax.Array
 ) -> jax.Array:
-    """log Σ_tents exp(min_ridges(height − |tilt·input + offset|)), for both kinds of tent."""
+    """The lowest of height − |tilt·input + offset| over the ridges, for both kinds of tent."""
     # Written out, the short sums fuse into one loop; as a product and a `min` they run far slower.
     ridges = [
         height - jnp.abs(sum((tilt[..., i, None] * x for i, x in enumerate(inputs)), offset))
         for tilt, offset, height in zip(tilts, offsets, heights, strict=True)
     ]
-    tents = functools.reduce(lambda a, b: jnp.where(a < b, a, b), ridges)
-    return jax.nn.logsumexp(tents, axis=1)
+    return functools.reduce(lambda a, b: jnp.where(a < b, a, b), ridges)
 
 
 def _soft_clip(value: jax.Array, rounding: jax.Array) -> jax.Array:

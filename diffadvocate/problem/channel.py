@@ -68,6 +68,13 @@ class Channel:
                 f"In channel {name!r}, {short[0]!r} has {lengths[short[0]]} rows "
                 f"but {longest!r} has {size}."
             )
+        arrays = (*(self.columns[column] for column in self.names), self.weights)
+        indices = [each.index for each in arrays if hasattr(getattr(each, "index", None), "equals")]
+        if not all(index.equals(indices[0]) for index in indices):
+            raise InputError(
+                f"In channel {name!r}, the columns and weights have different pandas indices, so "
+                "their rows may not match. Put them in one frame, or pass NumPy arrays."
+            )
         stride = size if size <= IN_MEMORY_EVENTS else CHUNK_EVENTS
         for start in range(0, size, stride):
             yield Events(name, self, slice(start, min(start + stride, size)))
@@ -112,14 +119,16 @@ class Events(Mapping[str, np.ndarray]):
         """`values` as one finite number for each event."""
         where = f"In channel {self.name!r}, {what}"
         try:
-            numbers = np.asarray(values, dtype=np.float64)
+            # Masked entries and awkward's None become NaN, where plain arrays would unmask them.
+            plain = values.to_numpy() if hasattr(type(values), "to_numpy") else values
+            numbers = np.ma.filled(np.ma.asarray(plain, np.float64), np.nan)
         except (TypeError, ValueError) as error:
             raise InputError(f"{where} must hold one number for each event: {error}") from error
         if numbers.shape != (self.size,):
             raise InputError(f"{where} must hold one number for each event, not {numbers.shape}.")
         if bad := self.size - np.count_nonzero(np.isfinite(numbers)):
             raise InputError(
-                f"{where} has NaN or infinity in {bad} of rows {self.rows.start} to "
+                f"{where} is missing, NaN or infinite in {bad} of rows {self.rows.start} to "
                 f"{self.rows.stop - 1}. Cut those events away, or mend them."
             )
         return numbers

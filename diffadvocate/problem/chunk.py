@@ -48,6 +48,8 @@ class Chunk:
     amounts: np.ndarray
     keys: np.ndarray
     sum_count: int
+    chances: np.ndarray | float = 1.0
+    """With which a thinned chunk kept each event."""
     _matrices: WeakKeyDictionary[Basis, list[Any]] = field(default_factory=WeakKeyDictionary)
 
     def is_in(self, part: str) -> bool:
@@ -64,13 +66,14 @@ class Chunk:
             positions=self.positions[rows],
             amounts=self.amounts[rows],
             keys=self.keys[rows],
+            chances=chance[rows],
             _matrices=WeakKeyDictionary(),
         )
 
     def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> np.ndarray:
         """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
         total = np.zeros((self.sum_count, basis.size))
-        for application in np.flatnonzero([used == name for used in self.maps]):
+        for application in (index for index, used in enumerate(self.maps) if used == name):
             others = 1.0 if at is None else self.w(at, without=application)
             functions = self.matrix(basis, application)
             if not scipy.sparse.issparse(functions):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from diffadvocate.errors import InputError, unknown_name
 
+HIGHEST = 10_000
+
 
 @dataclass(frozen=True, eq=False)
 class Map:
@@ -37,9 +39,9 @@ class Map:
             raise InputError(f"The range must be [low, high], rising, not {list(self.range)}.")
         low, high = float(self.range[0]), float(self.range[1])
         object.__setattr__(self, "range", (low, high))
-        if not 0 <= low <= 1 <= high < math.inf:
+        if not 0 <= low <= 1 <= high <= HIGHEST:
             raise InputError(
-                f"The range {[low, high]} must be finite, start at 0 or above, and hold 1: "
+                f"The range {[low, high]} must lie within 0 and {HIGHEST:,}, and hold 1: "
                 "w is true over simulated efficiency, so ±10% is [0.9, 1.1]."
             )
         for key, table in (("max_slope", self.max_slope), ("resolution", self.resolution)):

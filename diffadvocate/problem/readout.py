@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -47,7 +47,12 @@ class Formula:
         return jnp.stack([(above - below * above_0 / below_0) / scale, below / below_0])
 
 
-@cache
+def _as_of_now(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function may read variables that have changed, so its old code must not serve."""
+    return function if isinstance(function, Quotient) else partial(function)
+
+
+@lru_cache(maxsize=256)
 def _is_affine(formula: Formula, size: int) -> bool:
     """Whether the fraction's derivative, as a program, never reads the sums."""
     ones = np.ones(size, np.float32)
@@ -110,7 +115,11 @@ class Readout:
     @classmethod
     def of(cls, measurements: Sequence[Measurement], starts: Mapping[Sum, int]) -> "Readout":
         formulas = [
-            Formula(m.function, m.relative, tuple((s.size,) if s.bins else () for s in m.sums))
+            Formula(
+                _as_of_now(m.function),
+                m.relative,
+                tuple((s.size,) if s.bins else () for s in m.sums),
+            )
             for m in measurements
         ]
         positions = [

@@ -26,7 +26,8 @@ def event_keys(columns: Iterable[np.ndarray], ties: Sequence[np.ndarray]) -> np.
     keys = np.zeros(len(ties[0]), np.uint64)
     for column in columns:
         # The last bits are dropped, since a change of units disturbs them.
-        keys = _mix(keys ^ ((column.astype(np.float32) + 0).view(np.uint32) >> 4))
+        with np.errstate(over="ignore"):
+            keys = _mix(keys ^ ((column.astype(np.float32) + 0).view(np.uint32) >> 4))
     # Half of each key is enough to find the crowds, and sorts twice as fast.
     halves = keys.astype(np.uint32)
     ordered = np.sort(halves)

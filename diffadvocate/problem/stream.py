@@ -127,7 +127,7 @@ class Stream:
         positions, amounts = contributions(events, self.starts)
         # Only what w sees decides the split, in a form that no change of units alters.
         unitless = (
-            (column - spread.low) / (spread.high - spread.low)
+            (column - spread.frame[0]) / spread.frame[1]
             for use, inputs in zip(uses, columns, strict=True)
             for column, spread in zip(inputs, self.features[use.map], strict=True)
         )

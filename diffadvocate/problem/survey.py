@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,21 +42,38 @@ class Distribution:
     weights: np.ndarray = field(repr=False)
     """|u|, which unlike u gives a rising distribution function."""
 
-    def quantiles(self, levels: ArrayLike) -> np.ndarray:
+    def ranks(self, levels: ArrayLike) -> np.ndarray:
         filled = np.cumsum(self.weights)
         # The nudge keeps rounding in the sum from deciding between two neighbours.
         index = np.searchsorted(filled, (np.asarray(levels) - 1e-10) * filled[-1])
-        return self.values[np.minimum(index, len(filled) - 1)]
+        return np.minimum(index, len(filled) - 1)
 
-    @property
+    def quantiles(self, levels: ArrayLike) -> np.ndarray:
+        return self.values[self.ranks(levels)]
+
+    @cached_property
     def width(self) -> float:
-        """The standard deviation, were it Gaussian; if most values are equal, half the extent."""
-        low, high = self.quantiles([0.16, 0.84])
-        return float(high - low if high > low else self.high - self.low) / 2
+        """The standard deviation, were it Gaussian. An empty gap, as to a −999, hardly counts."""
+        steps = np.diff(self.quantiles(np.linspace(0.16, 0.84, 35)))
+        if np.count_nonzero(steps) < 3 and self.categories is None:
+            steps = np.diff(np.quantile(np.unique(self.values), np.linspace(0.16, 0.84, 35)))
+        if not steps.any():
+            return (self.high - self.low) / 2
+        return float(np.minimum(steps, 20 * np.median(steps[steps > 0])).sum() / 2)
+
+    @cached_property
+    def frame(self) -> tuple[float, float]:
+        """An origin and a unit that change with the feature's own, and that no outlier sets."""
+        if self.high - self.low < 1e4 * self.width:
+            return self.low, self.high - self.low
+        return float(self.quantiles(0.5)), self.width
 
     @property
     def magnitude(self) -> float:
-        return float(np.abs(self.quantiles(np.array([0.1, 0.9]))).max())
+        """Its size, from the distinct values, so that many events at a −999 do not set it."""
+        return float(
+            np.quantile(np.abs(self.values[np.diff(self.values, prepend=np.nan) != 0]), 0.8)
+        )
 
 
 def pooled(parts: Sequence[Distribution]) -> Distribution:
@@ -112,7 +130,10 @@ def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Surve
     totals, extents, categories, parts = zip(*threaded_map(look_at, slices), strict=True)
     total, absolute, squares = np.sum(totals, axis=0)
     if not total > 0:
-        raise InputError(f"The weights of channel {name!r} sum to {total:g}; that must be above 0.")
+        raise InputError(
+            f"The weights of channel {name!r} sum to {total:g}; that must be above 0. "
+            "Check the sign of its weight, and its cut."
+        )
     effective_size = total**2 / squares
     if effective_size < FEWEST_EFFECTIVE_EVENTS:
         raise InputError(

@@ -1,0 +1,89 @@
+"""Differences between the channels that are too fine for a grid, and what they could be worth.
+
+Nested grids cannot extrapolate to what none of them sees, such as the side of a narrow ridge on
+which two strongly correlated features lie. The events can show it: the cells are halved again and
+again, and each time a χ² says whether the channels part further than noise would make them.
+"""
+
+import math
+
+import numpy as np
+
+from diffadvocate.advocate.grid import Grid
+from diffadvocate.problem.sample import Sample
+
+HALVINGS = 10
+SIGNIFICANCE = 4.0
+
+
+def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> float:
+    """A generous estimate of it. `pull` is the derivative of the Lagrangian by the sums."""
+    total = 0.0
+    for name, grid in grids.items():
+        chunks = [chunk for chunk in sample.sketch if list(chunk.maps) == [name]]
+        if chunks:
+            per_weight = pull / sample.total_weights["all"]
+            pulls = [(per_weight @ chunk.plain_terms) / np.sqrt(chunk.chances) for chunk in chunks]
+            features = np.concatenate([chunk.features[0] for chunk in chunks])
+            total += _in_one_map(sample, name, grid, features, np.concatenate(pulls))
+    return total
+
+
+def _in_one_map(
+    sample: Sample, name: str, grid: Grid, features: np.ndarray, pulls: np.ndarray
+) -> float:
+    assumed = sample.problem.maps[name]
+    # Along any other feature the knots are part of the assumption, and nothing lies between them.
+    refined = [
+        axis
+        for axis, feature in enumerate(assumed.features)
+        if 0 < assumed.slopes[axis] < math.inf
+        and feature not in assumed.resolution
+        and sample.features[name][axis].categories is None
+    ]
+    if not refined:
+        return 0.0
+    cells, swings, digits = np.zeros(len(pulls), np.int64), np.zeros(len(pulls)), 0
+    for axis, (knots, cell) in enumerate(zip(grid.knots, grid.cells(features), strict=True)):
+        if axis in refined:
+            width = np.diff(knots).take(cell)
+            swings += assumed.slopes[axis] * width
+            place = ((features[:, axis] - knots.take(cell)) / width).clip(0, 1 - 1e-9)
+            digits = 2 * digits + _spread_bits(len(refined)).take((place * 2**HALVINGS).astype(int))
+        elif len(knots) > 1:
+            cell = cell + (features[:, axis] >= knots[-1])
+        cells = cells * len(knots) + cell
+    # In this order the events of any part of a cell are neighbours.
+    codes = cells << HALVINGS * len(refined) | digits
+    order = np.argsort(codes)
+    codes, swings, pulls = codes[order], swings[order], pulls[order]
+    moments = np.stack([pulls, np.abs(pulls), pulls**2])
+    span, gain, earlier = assumed.range[1] - assumed.range[0], 0.0, None
+    for halvings in range(HALVINGS + 1):
+        parts = codes >> (HALVINGS - halvings) * len(refined)
+        starts = np.flatnonzero(np.diff(parts, prepend=-1))
+        net, mass, squares = np.add.reduceat(moments, starts, axis=1)
+        swing = swings[starts] / 2**halvings
+        # Lone events say nothing, and leaving them out makes the next halving quick.
+        shared = squares < 0.999 * mass**2
+        kept = np.repeat(shared, np.diff(starts, append=len(parts)))
+        codes, swings, moments = codes[kept], swings[kept], moments[:, kept]
+        net, mass, squares, swing = (each[shared] for each in (net, mass, squares, swing))
+        parting = (net**2 - squares) / (mass - squares / mass)
+        if earlier is not None:
+            reach = np.minimum(2 * swing, 2 * span)
+            noise = np.sqrt(2 * np.sum((reach * squares / mass) ** 2))
+            excess = max(reach @ parting - earlier[0] - SIGNIFICANCE * noise, 0)
+            # Half of the weight that parts moves by half of a cell; then Cauchy and Schwarz.
+            gain += np.sqrt(earlier[1] * excess) / 4
+        if not len(codes):
+            break
+        reach = np.minimum(swing, 2 * span)
+        earlier = reach @ parting, reach @ mass
+    return float(gain)
+
+
+def _spread_bits(stride: int) -> np.ndarray:
+    """Each number with its bits `stride` apart, so that several interleave (a Morton code)."""
+    numbers = np.arange(2**HALVINGS)
+    return np.sum([(numbers >> bit & 1) << stride * bit for bit in range(HALVINGS)], axis=0)
