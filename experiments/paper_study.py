@@ -28,7 +28,7 @@ def main() -> None:
     study = study_events(options.seed, events)
     problems = study_problems(study)
 
-    def swept(settings: da.NeuralSettings | da.ExactSettings) -> dict[str, list[da.Side]]:
+    def swept(settings, problems=problems) -> dict[str, list[da.Side]]:
         results = da.sweep(
             list(problems.values()),
             key=options.seed,
@@ -39,7 +39,14 @@ def main() -> None:
         sides = dict(zip(problems, (result.down for result in results), strict=True))
         return {name: [sides[name, i] for i in range(len(MASS_RATIOS))] for name in FEATURE_SETS}
 
-    neural = swept(da.NeuralSettings(block_steps=10) if options.quick else da.NeuralSettings())
+    training = da.NeuralSettings(block_steps=10) if options.quick else da.NeuralSettings()
+    neural = swept(training)
+    # The published recipe has no slopes either, so this is the like of it.
+    free = {
+        point: problem.with_maps(lambda assumed: da.Map(assumed.features, assumed.range))
+        for point, problem in problems.items()
+    }
+    without_slopes = swept(training, free)
     exact = swept(da.ExactSettings(level=2 if options.quick else None))
     preset = json.loads((options.preset / "result.json").read_text()) if options.preset else {}
     scores = preset.get("sweeps", {})
@@ -47,7 +54,7 @@ def main() -> None:
 
     options.out.mkdir(parents=True, exist_ok=True)
     record = {"seed": options.seed, "events": events, "mass_ratios": MASS_RATIOS, "preset": scores}
-    for method, sides in (("neural", neural), ("exact", exact)):
+    for method, sides in (("neural", neural), ("without_slopes", without_slopes), ("exact", exact)):
         record[method] = {
             name: {
                 figure: [getattr(side, figure) for side in row]

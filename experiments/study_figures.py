@@ -103,6 +103,8 @@ def bias(record: dict) -> Figure:
         panel.errorbar(
             MASS_RATIOS, found, errors, color="k", fmt="o-", ms=3, label="default: found"
         )
+        free = -100 * np.array(record["without_slopes"][name]["found"])
+        panel.plot(MASS_RATIOS, free, "o--", ms=3, color="k", label="default, without slopes")
         for recipe, colour in (("with_penalty", "C0"), ("without_penalty", "C3")):
             if scores := record["preset"].get(f"{name}_{recipe}"):
                 best, last = (
@@ -110,7 +112,7 @@ def bias(record: dict) -> Figure:
                     for s in (scores, scores["last_iterate"])
                 )
                 panel.plot(MASS_RATIOS, best, "s-", ms=3, color=colour, label=RECIPES[recipe])
-                panel.plot(MASS_RATIOS, last, ":", color=colour, label="the same, last iterate")
+                panel.plot(MASS_RATIOS, last, ":", color=colour, label="its last iterate")
         panel.set(xlabel=MASS, title=TITLES[name], ylim=(0, 103))
     axes[0, 0].set_ylabel("downward shift of the signal efficiency [%]")
     figure.legend(*axes[0, 1].get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -53,6 +53,13 @@ def test_well_separated_channels_and_random_problems_stay_within_the_limit():
         assert 0.9 * exact.found < side.found < exact.limit + 2 * side.found_error
 
 
+def test_nearly_parallel_checks_with_large_multipliers():
+    problem = toys.problem(toys.gaussians(events=100_000, distance=2.0, second=0.15))
+    side, exact = (da.bound(problem, m, directions="up").up for m in ("neural", "exact"))
+    assert exact.checks[1].price > 5
+    assert side.found > 0.92 * exact.found
+
+
 def test_the_worst_case_keeps_to_range_and_slopes_and_repeats_with_its_seed(skewed):
     problem, _ = skewed
     side = da.bound(problem, "neural", jax.random.key(3), directions="up").up

@@ -221,7 +221,7 @@ def _doubts(
     notes += nothing_found(sample, sign, side)
     way = "Upwards" if sign > 0 else "Downwards"
     reached = float(history[-max(len(history) // 20, 1) :].mean())
-    if sign * (reached - side.found) > max(0.2 * abs(reached), 3 * side.found_error):
+    if sign * (reached - side.found) > max(0.1 * abs(reached), 3 * side.found_error):
         notes += (
             f"{way}, training reached {reached:.3g}, but only {side.found:.3g} passes the checks "
             "on held-out events. Train for longer, or simulate more events.",

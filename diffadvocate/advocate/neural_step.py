@@ -20,7 +20,7 @@ from diffadvocate.problem.readout import Readout
 # Shares of the steps.
 PRETRAINING, SHARPENING = 0.08, 0.8
 # In the rows' units: the pull of a broken check, and how fast the multipliers take it over.
-STIFFNESS, MULTIPLIER_RATE = 15.0, 0.03
+STIFFNESS, MULTIPLIER_RATE, USUAL_MULTIPLIER = 15.0, 0.03, 1.5
 # The program may move α this share of the range inwards, or break the checks at this cost.
 ALPHA_FREEDOM, BREAKING_COST = 0.03, 0.05
 
@@ -171,7 +171,9 @@ class Step:
         """The optimum of the program for α; also the target's shift, and the checks' pull."""
         standing = self._standing(sums, data)
         excess = standing[1:]
-        pull = jax.lax.stop_gradient(jnp.maximum(multipliers.ravel() + STIFFNESS * excess, 0))
+        # Nearly parallel checks have large multipliers, which must move faster to settle in time.
+        stiffness = STIFFNESS * jnp.clip(multipliers.max(initial=0) / USUAL_MULTIPLIER, 1, 10)
+        pull = jax.lax.stop_gradient(jnp.maximum(multipliers.ravel() + stiffness * excess, 0))
         # The variables: how far each α moves inwards from its end, and the worst breakage.
         inwards = (jnp.diff(data.ranges) * jnp.array([1, -1])).ravel()
         by_sums = jax.jacfwd(self._standing)(jax.lax.stop_gradient(sums), data)
