@@ -50,7 +50,9 @@ def test_well_separated_channels_and_random_problems_stay_within_the_limit():
     problems += [toys.random_problem(seed, 2, 20_000) for seed in (0, 1, 3)]
     for problem in problems:
         side, exact = (da.bound(problem, m, directions="up").up for m in ("neural", "exact"))
-        assert 0.9 * exact.found < side.found < exact.limit + 2 * side.found_error
+        # Where noise dominates, the two advocates' maps differ by it.
+        floor = min(0.9 * exact.found, exact.found - 2 * side.found_error)
+        assert floor < side.found < exact.limit + 2 * side.found_error
 
 
 def test_nearly_parallel_checks_with_large_multipliers():

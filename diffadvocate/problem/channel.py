@@ -9,7 +9,7 @@ import numpy as np
 from diffadvocate.errors import InputError, unknown_name
 
 # A channel up to the first size is one slice. A larger one comes in slices that fit the cache.
-IN_MEMORY_EVENTS, CHUNK_EVENTS = 2**20, 2**17
+IN_MEMORY_EVENTS, CHUNK_EVENTS = 2**20, 2**18
 
 
 @dataclass(frozen=True, init=False)

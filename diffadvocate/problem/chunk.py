@@ -122,3 +122,13 @@ class Chunk:
             if application != without:
                 product *= self.factor(shapes[name], application)
         return product
+
+
+def joined(thinned: Sequence[Chunk]) -> Chunk:
+    """Thinned chunks of one channel and half, as one."""
+    if len(thinned) == 1:
+        return thinned[0]
+    names = ("weights", "positions", "amounts", "keys", "chances")
+    columns: dict[str, Any] = {n: np.concatenate([getattr(c, n) for c in thinned]) for n in names}
+    features = list(map(np.concatenate, zip(*(chunk.features for chunk in thinned), strict=True)))
+    return replace(thinned[0], features=features, **columns, _matrices=WeakKeyDictionary())

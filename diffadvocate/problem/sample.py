@@ -1,6 +1,7 @@
 """A problem made ready for the advocates, with its measurements laid out as rows."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.optimize
 
 from diffadvocate.errors import InputError
-from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.chunk import Chunk, joined
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout
 from diffadvocate.problem.stream import HALVES, Part, Stream, add
@@ -115,11 +116,12 @@ class Sample(Stream):
             return chunk.held_out, (total, sums, shares), chunk.thinned(typical)
 
         tallies: dict[Part, Any] = dict.fromkeys(HALVES)
-        self.sketch: list[Chunk] = []
-        """Chunks that give sums of u², though not of u, without a pass over all the events."""
+        sketches: dict[tuple[str, bool], list[Chunk]] = defaultdict(list)
         for held_out, addend, sketched in self.map_chunks("all", tally):
             tallies[HALVES[held_out]] = add(tallies[HALVES[held_out]], addend)
-            self.sketch.append(sketched)
+            sketches[sketched.channel, held_out].append(sketched)
+        self.sketch = list(map(joined, sketches.values()))
+        """Chunks that give sums of u², though not of u, without a pass over all the events."""
         self.total_weights: dict[Part, np.ndarray] = {}
         self.nominal_sums: dict[Part, np.ndarray] = {}
         self._nominal_readings: dict[Part, Reading] = {}

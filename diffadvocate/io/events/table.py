@@ -11,7 +11,7 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.expressions.jagged import Jagged, Values
 from diffadvocate.io.expressions.program import Column
 
-BATCH_ROWS = 2**17
+BATCH_ROWS = 2**18
 
 
 class SeveralTreesError(InputError):
