@@ -114,7 +114,7 @@ def bias(record: dict) -> Figure:
                 panel.plot(MASS_RATIOS, best, "s-", ms=3, color=colour, label=RECIPES[recipe])
                 panel.plot(MASS_RATIOS, last, ":", color=colour, label="its last iterate")
         panel.set(xlabel=MASS, title=TITLES[name], ylim=(0, 103))
-    axes[0, 0].set_ylabel("downward shift of the signal efficiency [%]")
+    axes[0, 0].set_ylabel("loss of signal efficiency [%]")
     figure.legend(*axes[0, 1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
