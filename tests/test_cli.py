@@ -119,6 +119,13 @@ def test_advise_adds_the_ranking(run):
     assert "within 1% in each" in " ".join(output.split())
 
 
+def test_a_further_feature_may_be_an_expression(run):
+    assert run("advise analysis.toml --out out --feature 10*x1=0.01")[0] == 0
+    saved = record("out")
+    (further,) = saved["further_features"]
+    assert further["up"] - saved["up"]["limit"] == pytest.approx(0.1 / np.sqrt(2), rel=0.15)
+
+
 def test_init_and_check_lead_to_a_valid_analysis(run):
     assert run("init signal.parquet control.parquet --out new/start.toml")[0] == 0
     status, output, _ = run("check new/start.toml")

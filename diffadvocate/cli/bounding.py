@@ -61,7 +61,8 @@ def run_analysis(
     keep_compiled_programs()
     advice = steepness = None
     with shown_progress() as progress:
-        analysis = read_analysis(path, progress)
+        asked = _with_slopes(questions.features or []) if questions else {}
+        analysis = read_analysis(path, progress, list(asked))
         problem = analysis.problem
         require_writable_folder(out)
         provenance = {
@@ -83,7 +84,8 @@ def run_analysis(
                 advice = advise(
                     problem,
                     together=questions.together,
-                    further_features=_further_features(analysis, questions.features),
+                    further_features=asked
+                    or _unused_definitions(analysis)[:FEATURES_TRIED_UNASKED],
                     bins=questions.bins,
                     tolerance=questions.tolerance,
                     progress=progress,
@@ -123,16 +125,16 @@ def _finish(
     save_result(result, out, extras, page)
 
 
-def _further_features(analysis: Analysis, asked: list[str] | None) -> dict[str, float | None]:
-    if asked is None:
-        return dict.fromkeys(_unused_definitions(analysis)[:FEATURES_TRIED_UNASKED])
+def _with_slopes(asked: list[str]) -> dict[str, float | None]:
     features: dict[str, float | None] = {}
     for text in asked:
         name, has_slope, slope = text.partition("=")
         try:
             features[name.strip()] = float(slope) if has_slope else None
         except ValueError:
-            raise InputError(f"--feature takes NAME or NAME=SLOPE, not {text!r}.") from None
+            raise InputError(
+                f"--feature takes NAME or NAME=SLOPE, not {text!r}. Name a condition in [define]."
+            ) from None
     return features
 
 
@@ -164,5 +166,7 @@ def _say_advice(target: Target, advice: Advice) -> None:
         if scenarios:
             say(f"\n{title}")
             say_table([["", "down", "up", ""], *map(row, scenarios)])
+    if not advice.features:
+        say("\nTo see what a further feature would add, name it with --feature.")
     for note in advice.notes:
         say(f"- {note}")

@@ -71,7 +71,7 @@ def advise(
         list[str] | None,
         typer.Option(
             metavar="NAME[=SLOPE]",
-            help="A column from [define] to let w depend on; by default the first two unused.",
+            help="A column or expression to let w depend on; by default, unused [define]s.",
         ),
     ] = None,
     anomaly: Annotated[

@@ -52,8 +52,14 @@ def load_analysis(path: str | os.PathLike[str], progress: Progress | None = None
     return read_analysis(path, progress).problem
 
 
-def read_analysis(path: str | os.PathLike[str], progress: Progress | None = None) -> Analysis:
-    """As `load_analysis`, with the file's text and the event files beside the problem."""
+def read_analysis(
+    path: str | os.PathLike[str], progress: Progress | None = None, offered: Sequence[str] = ()
+) -> Analysis:
+    """As `load_analysis`, with the file's text and the event files beside the problem.
+
+    Args:
+        offered: further expressions that every channel is to have as columns, read on demand.
+    """
     path, text = _read_text(path)
     with located(path):
         file = parse_analysis(text)
@@ -77,7 +83,7 @@ def read_analysis(path: str | os.PathLike[str], progress: Progress | None = None
         used = map_inputs(problem, name) + measured_columns(problem.measurements, name)
         used += [weights] if (weights := problem.channels[name].weights) else []
         # A channel without any column would have no length, so it gets a constant one.
-        columns[name].load(used or ["1"], measured_columns(candidates, name), report)
+        columns[name].load(used or ["1"], [*measured_columns(candidates, name), *offered], report)
 
     list(threaded_map(load, problem.channels))
     return Analysis(

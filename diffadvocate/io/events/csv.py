@@ -108,8 +108,8 @@ class CsvTable(Table):
         shown = "".join(f"  {line!r:.100}\n" for line in self._first_lines()[:3])
         return InputError(
             f"{complaint} The file begins:\n{shown}All lines need the same ending and as many "
-            "fields as the header; with skip_rows set, a ragged one is named. A layout is declared "
-            "in the channel: "
+            "fields as the header, which a truncated file's last one has not; with skip_rows set, "
+            "a ragged one is named. A layout is declared in the channel: "
             'csv = { separator = ";", decimal = ",", skip_rows = 1, encoding = "utf-8" }.'
         )
 
