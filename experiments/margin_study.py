@@ -3,12 +3,11 @@
 python experiments/margin_study.py --out DIR
 """
 
-import argparse
 import json
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from options import experiment_parser
 
 import diffadvocate as da
 
@@ -43,10 +42,7 @@ def random_problem(rng: np.random.Generator, dimensions: int) -> da.Problem:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="few problems, on coarse grids")
+    parser = experiment_parser(__doc__.splitlines()[0], quick="few problems, on coarse grids")
     options = parser.parse_args()
     rng, record = np.random.default_rng(options.seed), {}
     figure = Figure(layout="constrained")

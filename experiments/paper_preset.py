@@ -6,7 +6,6 @@ After each sweep over the masses it rewrites result.json and adds <sweep>.npz, w
 `load_sweep` turns back into the solutions. `study_events` gives their events again.
 """
 
-import argparse
 import dataclasses
 import json
 import sys
@@ -17,6 +16,7 @@ from typing import Any
 import flax.traverse_util
 import jax
 import numpy as np
+from options import experiment_parser
 from study_problems import (
     FEATURE_SETS,
     JPSI_TOLERANCE,
@@ -97,10 +97,7 @@ def show_progress(label: str, done: int, total: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="few events, iterations and sweeps")
+    parser = experiment_parser(__doc__.splitlines()[0], quick="few events, iterations and sweeps")
     parser.add_argument(
         "--penalty-events",
         type=int,

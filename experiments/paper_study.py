@@ -6,11 +6,11 @@
 With --preset, the published recipe is drawn beside the default. Give both the same seed.
 """
 
-import argparse
 import json
 from pathlib import Path
 
 import study_figures
+from options import experiment_parser
 from paper_preset import load_sweep, show_progress, study_events
 from study_problems import FEATURE_SETS, MASS_RATIOS, study_problems
 
@@ -18,10 +18,7 @@ import diffadvocate as da
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="few events and steps")
+    parser = experiment_parser(__doc__.splitlines()[0], quick="few events and steps")
     parser.add_argument("--preset", type=Path, help="the output of paper_preset.py")
     options = parser.parse_args()
     events = 2000 if options.quick else 100_000

@@ -4,7 +4,6 @@ The folder holds any of the files named in `samples`: tree DecayTree, 13 TeV, LH
 smearing, every track with 2 < η < 5 and pT > 0.3 GeV.
 """
 
-import argparse
 import json
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import jax
 import numpy as np
 import uproot
 from matplotlib.figure import Figure
+from options import experiment_parser
 from scipy.stats import ks_2samp
 
 from diffadvocate.physics import FourVector, eta, invariant_mass, opening_angle, p, pt
@@ -80,11 +80,8 @@ def draw(axes, title: str, ours: dict[str, np.ndarray], theirs: dict[str, np.nda
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = experiment_parser(__doc__, quick="one sample, and fewer events")
     parser.add_argument("folder", type=Path, help="of the RapidSim files")
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="one sample, and fewer events")
     arguments = parser.parse_args()
 
     paths = {name: arguments.folder / f"{name}.root" for name in samples()}

@@ -3,7 +3,6 @@
 python experiments/reference_cases.py --out DIR [--rapidsim FOLDER]
 """
 
-import argparse
 import json
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 import scipy.stats
 import uproot
 from matplotlib.figure import Figure
+from options import experiment_parser
 from study_problems import FEATURE_SETS, dimuon_columns, paper_problem
 
 import diffadvocate as da
@@ -88,10 +88,7 @@ def shares(cases: Cases, method: str, seed: int, settings: da.NeuralSettings | N
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="few events and steps")
+    parser = experiment_parser(__doc__.splitlines()[0], quick="few events and steps")
     parser.add_argument("--rapidsim", type=Path, help="the folder with Bu2KV_030.root and the rest")
     options = parser.parse_args()
     settings = da.NeuralSettings(block_steps=10) if options.quick else None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from options import experiment_parser
 
 import diffadvocate as da
 from diffadvocate.physics import eta, invariant_mass, opening_angle, pt
@@ -67,10 +68,7 @@ def on_both_leptons(name: str) -> list[da.Apply]:
 
 
 def parse_options(description: str) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description.splitlines()[0])
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="few events, and coarse grids")
+    parser = experiment_parser(description.splitlines()[0], quick="few events, and coarse grids")
     options = parser.parse_args()
     options.events = QUICK_EVENTS if options.quick else EVENTS
     options.settings = QUICK_SETTINGS if options.quick else None
