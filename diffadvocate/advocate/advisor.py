@@ -9,7 +9,7 @@ import numpy as np
 from diffadvocate.advocate.bound import require_problem
 from diffadvocate.advocate.ladder import ExactSettings
 from diffadvocate.advocate.proposals import proposals
-from diffadvocate.advocate.scenarios import Scenario, affordable_ladder, scenario
+from diffadvocate.advocate.scenarios import Scenario, affordable_ladder, on_ladder, scenario
 from diffadvocate.errors import InputError
 from diffadvocate.parallel import in_parallel
 from diffadvocate.problem.measurement import Check
@@ -59,7 +59,7 @@ def advise(
     sample, ladder = affordable_ladder(problem)
     options = list(own) or proposals(sample, bins, tolerance)
     settings = ladder.grids.settings if ladder else ExactSettings()
-    current = scenario("the checks already done", problem, settings)
+    current = on_ladder("the checks already done", problem, ladder)
     notes: list[str] = []
     if settings.level is not None:
         notes.append("For speed these figures come from a coarser grid than the result.")

@@ -79,6 +79,12 @@ def violations(sample: Sample, shifts: np.ndarray, intervals: np.ndarray) -> np.
     return np.nan_to_num(beyond, nan=np.inf, posinf=np.inf)
 
 
+def clearly_fails(sample: Sample, point: Point, intervals: np.ndarray) -> bool:
+    """Whether a check is broken by more than curvature or an early stop would explain."""
+    beyond = violations(sample, point.reading.shifts, intervals)
+    return bool(np.any(beyond > 0.05 * sample.check_widths))
+
+
 def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -> Program:
     """The problem linearised at a point; a row for each finite end of an interval."""
     reading, checks = point.reading, sample.check_rows

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffadvocate.advocate.ascent import Summit, violations
+from diffadvocate.advocate.ascent import Summit, clearly_fails
 from diffadvocate.advocate.found import nothing_found, settle
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
@@ -69,9 +69,7 @@ def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
             summits.append(training.climb(sign, intervals, start, 10 * PRECISION))
             point, previous = summits[-1].point, level
             candidates.append(training.family.shapes(point.x))
-            if np.any(
-                violations(sample, point.reading.shifts, intervals) > 0.05 * sample.check_widths
-            ):
+            if clearly_fails(sample, point, intervals):
                 belief /= 2  # No map follows this much noise.
             gaps = held_out.at(point.x).reading.shifts - point.reading.shifts
             offsets = np.nan_to_num(gaps[sample.check_rows], posinf=0, neginf=0)

@@ -92,8 +92,11 @@ class Grids:
             )
 
     def at(self, level: int) -> dict[str, Grid]:
-        grids = {name: knots.grid_at(axes, level) for name, axes in self._axes.items()}
-        return self._levels.setdefault(level, grids)
+        if level not in self._levels:
+            grids = {name: knots.grid_at(axes, level) for name, axes in self._axes.items()}
+            # Shares are kept by grid, so threads that race here must end up with the same one.
+            self._levels.setdefault(level, grids)
+        return self._levels[level]
 
     def operations(self, level: int) -> float:
         """The cost of one factorisation; infinite where the grid does not fit in memory."""

@@ -4,7 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffadvocate.advocate.ascent import SMALLEST_DENOMINATOR, Program, Summit, Terrain, violations
+from diffadvocate.advocate.ascent import (
+    SMALLEST_DENOMINATOR,
+    Program,
+    Summit,
+    Terrain,
+    clearly_fails,
+)
 from diffadvocate.advocate.assumptions import listed
 from diffadvocate.advocate.certificate import GridBound
 from diffadvocate.advocate.found import lagrangian, noisy_checks, optimum_error
@@ -137,8 +143,7 @@ def _without_slopes_or_checks(sample: Sample, sign: int) -> float:
 def _breaks_checks(sample: Sample, summit: Summit, intervals: np.ndarray) -> bool:
     """Whether even the best solution of the last program breaks its rows."""
     if not sample.is_fractional:
-        broken = violations(sample, summit.point.reading.shifts, intervals)
-        return bool(np.any(broken > 0.05 * sample.check_widths))
+        return clearly_fails(sample, summit.point, intervals)
     beyond = summit.program.rows @ summit.optimum.x - summit.program.bounds
     return bool(np.any(beyond > 1e-3 * sample.check_widths[np.nonzero(np.isfinite(intervals))[1]]))
 

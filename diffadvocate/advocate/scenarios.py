@@ -45,10 +45,10 @@ class Scenario:
 
 def scenario(name: str, problem: Problem, settings: ExactSettings | None = None) -> Scenario:
     _, ladder = prepare(problem.replace(spectators=()), settings)
-    return _on_ladder(name, problem, ladder)
+    return on_ladder(name, problem, ladder)
 
 
-def _on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
+def on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
     if ladder is not None:
         with single_threaded_blas():
             # A relaxed limit hardly feels the checks that it leaves out, so it cannot rank them.
@@ -84,7 +84,7 @@ def _scaled(
     problem = problem.replace(checks=[check.widened(tolerances) for check in problem.checks])
     name = f"slopes × {slopes:g}, tolerances × {tolerances:g}"
     try:
-        return _on_ladder(name, problem, ladder and ladder.restated(problem))
+        return on_ladder(name, problem, ladder and ladder.restated(problem))
     except (InfeasibleError, UnfixedScaleError):
         return None
 
