@@ -1,0 +1,184 @@
+"""Trained models as one file of plain arrays and JSON. Nothing in the file is ever executed."""
+
+import dataclasses
+import importlib
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from diffadvocate.errors import InputError
+from diffadvocate.io.atomic import atomic_path
+from diffadvocate.io.stored_arrays import pack, unpack
+from diffadvocate.ml.model import Model, initial_variables
+from diffadvocate.nn.networks import softplus
+
+FORMAT = 1
+# A file can name only the dataclasses and named tuples that these packages define. Their
+# modules, names and fields are part of the format.
+_PACKAGES = ("diffadvocate.ml.", "diffadvocate.nn.")
+_ACTIVATIONS = {
+    "fast_softplus": softplus,
+    **{
+        name: getattr(jax.nn, name)
+        for name in ("elu", "gelu", "leaky_relu", "relu", "selu", "sigmoid", "silu", "softplus")
+    },
+    "tanh": jax.nn.tanh,
+}
+# Loose enough for another device's rounding, TF32 included.
+_AGREEMENT = 0.01
+
+
+def save_model(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a `Model`, another trained object of `diffadvocate.ml`, or a tuple or dict of them.
+
+    The package's own networks are stored whole. Of yours, only the variables are.
+    """
+    content = pack({"format": FORMAT, "model": _plain(model, [])})
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def load_model(
+    path: str | os.PathLike[str], network: nn.Module | Sequence[nn.Module] | None = None
+) -> Any:
+    """What `save_model` wrote.
+
+    Args:
+        network: your own network, if the model has one, or a list if it has several different
+            ones. It must have the stored shapes and reproduce a few stored outputs.
+    """
+    networks = list(network) if isinstance(network, Sequence) else [network] if network else []
+    try:
+        content = unpack(Path(path).read_bytes())
+        if content["format"] != FORMAT:
+            raise InputError(
+                f"it has format {content['format']} and this version reads {FORMAT}. "
+                "Upgrade diffadvocate."
+            )
+        return _built(content["model"], networks)
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (
+        *(ValueError, LookupError, TypeError, AttributeError, ImportError, EOFError),
+        *(zipfile.BadZipFile, zlib.error),
+    ) as error:
+        raise InputError(f"{path} is damaged, or was not written by save_model.") from error
+
+
+def _field_names(kind: Any) -> list[str] | None:
+    """None unless a file may hold this class."""
+    if not (isinstance(kind, type) and kind.__module__.startswith(_PACKAGES)):
+        return None
+    if not dataclasses.is_dataclass(kind):
+        return getattr(kind, "_fields", None)
+    skipped = "parent" if issubclass(kind, nn.Module) else None
+    return [each.name for each in dataclasses.fields(kind) if each.init and each.name != skipped]
+
+
+def _plain(node: Any, own: list[nn.Module]) -> Any:
+    """Arrays and numbers as they are, and all else as (tag, content…). `own` gathers networks."""
+    if isinstance(node, np.ndarray | np.generic | jax.Array) and node.dtype.kind in "biuf":
+        return np.asarray(node)
+    if isinstance(node, float):
+        return ("float", node)
+    if node is None or isinstance(node, int | str):
+        return node
+    if isinstance(node, nn.Module):
+        try:
+            return _plain_instance(node, own)
+        except InputError:
+            if node not in own:
+                own.append(node)
+            return ("network", own.index(node), type(node).__name__)
+    if isinstance(node, Mapping):
+        return ("dict", [(_plain(key, own), _plain(item, own)) for key, item in node.items()])
+    if type(node) in (tuple, list):
+        return (type(node).__name__, [_plain(item, own) for item in node])
+    for name, activation in _ACTIVATIONS.items():
+        if node is activation:
+            return ("activation", name)
+    return _plain_instance(node, own)
+
+
+def _plain_instance(node: Any, own: list[nn.Module]) -> Any:
+    kind = type(node)
+    names = _field_names(kind)
+    if names is None:
+        raise InputError(
+            f"Cannot save a {kind.__name__}. Give a trained object of diffadvocate.ml, "
+            "or a tuple or dict of them."
+        )
+    fields = {name: _plain(getattr(node, name), own) for name in names}
+    probe = _probe(node) if _has_own_network(node, fields) else None
+    return ("instance", kind.__module__, kind.__name__, fields, probe)
+
+
+def _has_own_network(node: Any, fields: dict[str, Any]) -> bool:
+    return isinstance(node, Model) and fields["network"][0] == "network"
+
+
+def _built(node: Any, own: list[nn.Module]) -> Any:
+    match node:
+        case ("float", value):
+            return float(value)
+        case ("tuple", items):
+            return tuple(_built(item, own) for item in items)
+        case ("list", items):
+            return [_built(item, own) for item in items]
+        case ("dict", pairs):
+            return {_built(key, own): _built(item, own) for key, item in pairs}
+        case ("activation", name):
+            return _ACTIVATIONS[name]
+        case ("network", index, name):
+            if index >= len(own) or not isinstance(own[index], nn.Module):
+                how = f"as entry {index} of the list `network`" if index else f"network={name}(…)"
+                raise InputError(f"it was trained with your own network. Pass that, {how}.")
+            return own[index]
+        case ("instance", module, name, fields, probe):
+            known = module.startswith(_PACKAGES)
+            kind = getattr(importlib.import_module(module), name, None) if known else None
+            if kind is None or _field_names(kind) is None:
+                raise InputError(f"it holds a {name!r}, which this version does not know.")
+            built = kind(**{field: _built(item, own) for field, item in fields.items()})
+            if probe is not None:
+                _require_same_network(built, probe)
+            return built
+    return node
+
+
+def _probe(model: Model) -> np.ndarray:
+    """The logits of a few fixed events."""
+    shape = (8, *model.centre.shape)
+    inputs = 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape)
+    return np.asarray(
+        dataclasses.replace(model, names=None).logits(model.centre + model.scale * inputs)
+    )
+
+
+def _require_same_network(model: Model, probe: np.ndarray) -> None:
+    inputs = np.zeros((2, *model.centre.shape), np.float32)
+    fresh = initial_variables.eval_shape(model.network, jax.random.key(0), inputs)
+    stored, given = (
+        {jax.tree_util.keystr(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(tree)}
+        for tree in (model.variables, dict(fresh))
+    )
+    for name in stored | given:
+        if stored.get(name) != given.get(name):
+            raise InputError(
+                f"the network is not the one that was trained: {name} has shape "
+                f"{stored.get(name)} in the file and {given.get(name)} in the network."
+            )
+    if not np.abs(_probe(model) - probe).max() <= _AGREEMENT * np.abs(probe).max():
+        raise InputError(
+            "the network has the stored shapes but gives other outputs than when it was saved. "
+            "Has an activation or another setting changed?"
+        )

@@ -1,0 +1,173 @@
+"""A flax network with its variables and the standardisation of its inputs."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffadvocate.errors import InputError
+from diffadvocate.ml.features import Names, column_names, feature_array
+from diffadvocate.ml.fitting import Context, History, typed_key
+from diffadvocate.nn.networks import MLP
+
+HIDDEN = (32, 32, 32)
+# The arguments by which flax networks learn that they are training, and the value that says so.
+_MODES = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+_EVENTS_AT_ONCE = 2**16
+
+
+def default_network(outputs: int = 1) -> MLP:
+    return MLP((*HIDDEN, outputs), jax.nn.relu)
+
+
+@flax.struct.dataclass
+class Model:
+    """A network that takes features as users hold them. It is a pytree, and works under `jit`.
+
+    Attributes:
+        network: a flax linen module from standardised features to logits.
+        parameters: its `params` collection.
+        state: its other collections, such as `batch_stats`.
+        centre, scale: the network sees (features − centre) / scale. They have one event's shape.
+        names: the columns that it reads, or None if it was made from an array.
+        history: how its training went.
+    """
+
+    network: nn.Module = flax.struct.field(pytree_node=False)
+    parameters: Any
+    state: Any
+    centre: Any
+    scale: Any
+    names: Names = flax.struct.field(pytree_node=False, default=None)
+    history: History | None = None
+
+    @classmethod
+    def create(cls, features: Any, network: nn.Module | None = None, *, key: Array) -> "Model":
+        """An untrained model that standardises `features` to mean 0 and variance 1."""
+        network = default_network() if network is None else network
+        if not isinstance(network, nn.Module):
+            raise InputError(
+                f"network must be a flax.linen module, such as MLP((64, 1)), not {network!r}."
+            )
+        key = typed_key(key)
+        if key.ndim:
+            raise InputError(f"key must be a single key, not {key.size} of them.")
+        names = column_names(features)
+        values = feature_array(features, names)
+        if not values.size:
+            raise InputError(f"features is empty: it has shape {values.shape}.")
+        columns = values.reshape(-1, values.shape[-1])
+        spread = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
+        event = np.ones(values.shape[1:])
+        state = dict(initial_variables(network, key, np.zeros((2, *event.shape), np.float32)))
+        parameters = state.pop("params")
+        return cls(network, parameters, state, columns.mean(axis=0) * event, spread * event, names)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """As `network.apply` takes them."""
+        return {"params": self.parameters, **self.state}
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of one event's logits, which is () for a single one."""
+        inputs = np.zeros((2, *self.centre.shape), np.float32)
+        return _predict.eval_shape(self.network, self.variables, inputs).shape[1:]
+
+    def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> "Model":
+        return type(self)(
+            self.network, parameters, state, self.centre, self.scale, self.names, history
+        )
+
+    def standardise(self, features: Any, what: str = "features") -> Any:
+        """What the network is given. Outside `jit`, large offsets are removed in float64."""
+        values = feature_array(features, self.names, what)
+        if values.shape[1:] != self.centre.shape:
+            raise InputError(
+                f"The model takes events of shape {self.centre.shape}, one in each row, "
+                f"but {what} has shape {values.shape}."
+            )
+        return ((values - self.centre) / self.scale).astype(np.float32)
+
+    def logits(self, features: Any) -> Array:
+        """The network's output: (events,) if it has one, else (events, outputs)."""
+        inputs = self.standardise(features)
+        starts = range(0, max(len(inputs), 1), _EVENTS_AT_ONCE)
+        parts = [
+            _predict(self.network, self.variables, inputs[start : start + _EVENTS_AT_ONCE])
+            for start in starts
+        ]
+        return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
+
+    def __call__(self, features: Any) -> Array:
+        """The score from 0 to 1 or, with several outputs, each class's probability."""
+        logits = self.logits(features)
+        return jax.nn.sigmoid(logits) if logits.ndim == 1 else jax.nn.softmax(logits)
+
+
+def run_network(
+    network: nn.Module, parameters: Any, state: Any, inputs: Array, context: Context
+) -> tuple[Array, Any]:
+    """The logits and the new state, for a loss under `fit`. The inputs are standardised.
+
+    In training, dropout is on and batch statistics are updated.
+    """
+    variables = {"params": parameters, **state}
+    if type(network) is MLP and inputs.ndim == 2:
+        return _squeezed(network.on_columns(variables, inputs.T).T), state
+    if not context.training:
+        return _predict(network, variables, inputs), state
+    logits, changed = network.apply(
+        variables, inputs, **_mode(network, True), rngs=context.key, mutable=list(state)
+    )
+    return _squeezed(logits), {**state, **changed}
+
+
+@partial(jax.jit, static_argnums=0)
+def initial_variables(network: nn.Module, key: Array, inputs: Array) -> Any:
+    if type(network) is MLP:
+        return _initial_mlp(network, key, inputs.shape[-1])
+    return network.init(key, inputs, **_mode(network, False))
+
+
+def _initial_mlp(network: MLP, key: Array, inputs: int) -> Any:
+    """With flax's variances, but from one draw, which compiles several times faster."""
+    shapes = list(zip((inputs, *network.widths), network.widths, strict=False))
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    draws = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1), ends[:-1])
+    layers = {
+        f"Dense_{depth}": {
+            "kernel": draw.reshape(shape) * (3 / shape[0]) ** 0.5,
+            "bias": jnp.zeros(shape[1], jnp.float32),
+        }
+        for depth, (shape, draw) in enumerate(zip(shapes, draws, strict=True))
+    }
+    return {"params": layers}
+
+
+@partial(jax.jit, static_argnums=0)
+def _predict(network: nn.Module, variables: Any, inputs: Array) -> Array:
+    return _squeezed(network.apply(variables, inputs, **_mode(network, False)))
+
+
+def _mode(network: nn.Module, training: bool) -> dict[str, Any]:
+    arguments = inspect.signature(network.__call__).parameters
+    return {name: value == training for name, value in _MODES.items() if name in arguments}
+
+
+def _squeezed(logits: Any) -> Array:
+    if not isinstance(logits, Array):
+        raise InputError(f"The network must return one array, not a {type(logits).__name__}.")
+    return logits[:, 0] if logits.shape[1:] == (1,) else logits
