@@ -18,6 +18,7 @@ from diffadvocate.advocate.result import Outcome, Target
 from diffadvocate.advocate.scenarios import Sensitivity, Steepness
 from diffadvocate.problem.weighting import Shape, Weighting
 from diffadvocate.report.lettering import plain
+from diffadvocate.report.page import _embedded
 from diffadvocate.report.population import population
 
 SIGNAL, CONTROL, FEATURE = "_sig$\\nal$", "<script>alert(1)</script>", "信号 $x_{$"
@@ -201,6 +202,13 @@ def test_a_saved_result_gives_the_same_page_and_no_setting_changes(result, probl
     loaded = da.load_result(tmp_path)
     assert report.report_html(loaded, problem) == report.report_html(result, problem)
     assert dict(dict.items(matplotlib.rcParams)) == before
+
+
+def test_the_last_bits_of_a_layout_do_not_reach_the_page(result):
+    figures = report.plot_checks(result), report.plot_checks(result)
+    engine = figures[1].get_layout_engine()
+    engine.set(w_pad=engine.get()["w_pad"] + 1e-13, h_pad=engine.get()["h_pad"] + 1e-13)
+    assert _embedded(figures[0]) == _embedded(figures[1])
 
 
 def test_page_without_a_limit_or_checks_claims_no_proof():

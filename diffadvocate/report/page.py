@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from diffadvocate.advocate.advisor import Advice
 from diffadvocate.advocate.result import Result
@@ -77,7 +78,23 @@ def report_html(
     )
 
 
+def _settle_layout(figure: Figure) -> None:
+    """The layout solver's last bits differ from run to run, and SVG ids are hashed from them."""
+    engine = figure.get_layout_engine()
+    assert engine is not None
+    engine.execute(figure)
+    figure.set_layout_engine("none")
+    # With a prime number of steps, no simple fraction lies on the edge between two.
+    steps = 100_003
+    for part in figure.subfigs:
+        part.bbox_relative.set_points((part.bbox_relative.get_points() * steps).round() / steps)
+    for axes in figure.axes:
+        corners = axes.get_position(original=True).get_points()
+        axes.set_position(Bbox((corners * steps).round() / steps))
+
+
 def _embedded(figure: Figure) -> str:
+    _settle_layout(figure)
     buffer = io.BytesIO()
     # Without a fixed salt and with a date, the same result would give a different page each time.
     with matplotlib.rc_context({"svg.hashsalt": "diffadvocate", "svg.image_inline": True}):
