@@ -112,6 +112,13 @@ def train_classifier(
             likelihood ratio. Otherwise the score is the signal's share of the weight.
     """
     model, events = labelled_events(features, labels, weights, network, key, balance)
-    loss = _Classification(model.network)
-    fitted = fit(loss, model.parameters, events, key=key, settings=settings, state=model.state)
+    fitted = fit(
+        _Classification(model.network),
+        model.parameters,
+        events,
+        key=key,
+        settings=settings,
+        state=model.state,
+        strata=events["labels"],
+    )
     return model.with_fit(fitted.parameters, fitted.state, fitted.history)

@@ -71,6 +71,11 @@ def event_weights(weights: Any, count: int, what: str = "weights") -> np.ndarray
     return np.ones(count) if weights is None else event_values(weights, count, what)
 
 
+def effective_count(weights: np.ndarray) -> float:
+    """How many unweighted events have the same statistical power."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
 def class_labels(labels: Any, count: int) -> np.ndarray:
     """Whole numbers from 0 up, with at least two classes and none left out."""
     labels = event_values(labels, count, "labels")

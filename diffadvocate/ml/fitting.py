@@ -15,6 +15,7 @@ from jax import Array
 
 from diffadvocate.errors import InputError
 from diffadvocate.ml.epoch import Adjust, Context, Epoch, Evaluation, Lane, Loss, Material
+from diffadvocate.ml.features import event_values
 from diffadvocate.nn.training import train
 from diffadvocate.progress import Progress
 
@@ -104,6 +105,7 @@ def fit(
     hyper: Mapping[str, Any] | None = None,
     sweep: Mapping[str, Any] | None = None,
     held_out: Any = None,
+    strata: Any = None,
     label: str = "training",
 ) -> Fitted:
     """Descend `loss` over shuffled minibatches, and return the epoch that validated best.
@@ -121,6 +123,7 @@ def fit(
         sweep: the same with a leading axis: one lane for each entry, all in one `vmap`. The
             lanes share their split and their batches, and each has its own best epoch.
         held_out: True for the validation events, in place of a random split.
+        strata: a label for each event. The random split then takes the same share of each.
 
     >>> x = np.linspace(0, 1, 500)
     >>> loss = lambda slope, batch, context: ((slope * batch["x"] - batch["y"]) ** 2).mean()
@@ -135,7 +138,8 @@ def fit(
     key = typed_key(key)
     lanes = _lane_count(key, sweep)
     seed = np.asarray(jax.random.key_data(key)).reshape(key.size, -1)[0].tolist()
-    held_out = _split(len(jax.tree.leaves(events)[0]), seed, settings, held_out)
+    count = len(jax.tree.leaves(events)[0])
+    held_out = _split(count, seed, settings.validation, held_out, strata)
     rows = np.flatnonzero(~held_out).astype(np.int32)
     size = min(settings.batch_size or int(np.clip(len(rows) // 32, 128, 4096)), len(rows))
     material = Material(
@@ -244,10 +248,13 @@ def _lane_count(key: Array, sweep: Mapping[str, Any]) -> int | None:
     return lengths.pop()[0] if lengths else None
 
 
-def _split(count: int, seed: list[int], settings: FitSettings, held_out: Any) -> np.ndarray:
+def _split(count: int, seed: list[int], share: float, held_out: Any, strata: Any) -> np.ndarray:
     if held_out is None:
         order = np.random.default_rng([0, *seed]).permutation(count)
-        held_out = order < math.ceil(settings.validation * count)
+        if strata is not None:
+            order = order[np.argsort(event_values(strata, count, "strata")[order], kind="stable")]
+        held_out = np.zeros(count, bool)
+        held_out[order] = np.diff(np.ceil(share * np.arange(count + 1))) > 0
     held_out = np.asarray(held_out)
     if held_out.shape != (count,) or held_out.dtype != bool:
         raise InputError(f"held_out must be {count} booleans, one for each event.")
