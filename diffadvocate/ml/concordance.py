@@ -1,0 +1,113 @@
+"""Sums over all pairs of events, signed by their order in one or two variables.
+
+Everything here needs x64. It is shaped by XLA's CPU code, which sorts one array of integers five
+times faster than it sorts by a key, and multiplies small matrices faster than it accumulates.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# Up to this many events, visiting every pair beats a further division.
+_LEAF = 256
+# The slabs of a large sample are worked off this many events at a time, to stay in the cache.
+_CHUNK = 2**15
+_BLOCK = 16
+
+
+def stable_order(keys: Array, labels: Array | None = None) -> Array:
+    """The labels, by default 0, 1, 2, …, sorted by key and then by label."""
+    if labels is None:
+        labels = jnp.arange(len(keys), dtype=jnp.int32)
+    if keys.dtype.itemsize > 4:
+        return lax.sort((keys, labels), num_keys=2, is_stable=False)[1]
+    if jnp.issubdtype(keys.dtype, jnp.floating):
+        bits = lax.bitcast_convert_type(jnp.abs(keys), jnp.int32)
+        keys = jnp.select([keys > 0, keys < 0], [bits, -bits], 0)
+    packed = keys.astype(jnp.int64) << 32 | labels.astype(jnp.int64)
+    return lax.sort(packed, is_stable=False).astype(jnp.int32)
+
+
+def take(values: Array, index: Array) -> Array:
+    """`values[..., index]`, for an index known to be in range."""
+    return values.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def totals_by(values: Array, index: Array, size: int) -> Array:
+    """The sums along the last axis of the values that share an index."""
+    zeros = jnp.zeros((*values.shape[:-1], size), values.dtype)
+    return zeros.at[..., index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def inverse(permutation: Array) -> Array:
+    size = len(permutation)
+    return totals_by(jnp.arange(size, dtype=jnp.int32), permutation, size)
+
+
+def signed_sums(values: Array) -> Array:
+    """Σ_j sign(i − j)·values[..., j], for each i."""
+    *leading, size = values.shape
+    if size <= 2 * _BLOCK:
+        return values @ -np.sign(np.subtract.outer(*2 * [np.arange(size, dtype=float)]))
+    blocks = _padded(values, -size % _BLOCK).reshape(*leading, -1, _BLOCK)
+    sums = signed_sums(blocks) + signed_sums(blocks @ np.ones(_BLOCK))[..., None]
+    return sums.reshape(*leading, -1)[..., :size]
+
+
+def concordance_sums(values: Array, rank: Array, order: Array) -> Array:
+    """Σ_j sign(i − j)·sign(rank[i] − rank[j])·values[:, j], for each i, in O(n log n).
+
+    `rank` and `order` are inverse permutations. Both axes are cut into about √n slabs. Pairs that
+    share no slab are summed on the grid of slabs, and each slab is the same problem again:
+    T(n) = 2√n·T(√n) + O(n).
+    """
+    size = len(rank)
+    if size <= _LEAF:
+        return _pair_by_pair(values, rank)
+    width = 8 * math.ceil(0.08 * math.sqrt(size))
+    chunks = math.ceil(size / _CHUNK)
+    slabs = chunks * math.ceil(size / width / chunks)
+    place = jnp.arange(slabs * width, dtype=jnp.int32)
+    values = _padded(values, len(place) - size)
+    rank, order = (jnp.concatenate([index, place[size:]]) for index in (rank, order))
+    column, row = lax.div(place, np.int32(width)), lax.div(rank, np.int32(width))
+
+    cells = totals_by(values, column * slabs + row, slabs**2).reshape(-1, slabs, slabs)
+    grid = signed_sums(signed_sums(cells).swapaxes(1, 2)) - cells.swapaxes(1, 2)
+    across = take(grid.reshape(-1, slabs**2), row * slabs + column)
+
+    # A pair in one cell belongs to its column. These keys make it concordant within its row,
+    # which is why the cells were subtracted above.
+    row_keys = (lax.div(order, np.int32(width)) - column) * width + place
+    keys = jnp.concatenate([rank, row_keys]).reshape(chunks, -1, width)
+    parts = jnp.concatenate([values, take(values, order)], axis=1).reshape(-1, *keys.shape)
+    solve = jax.vmap(_within_slab, (1, 0), 1)
+    solved = lax.map(lambda chunk: solve(*chunk), (parts.swapaxes(0, 1), keys)).swapaxes(0, 1)
+    in_column, in_row = jnp.split(solved.reshape(len(values), -1), 2, axis=1)
+    return (across + values + in_column + take(in_row, rank))[:, :size]
+
+
+def _within_slab(values: Array, keys: Array) -> Array:
+    if len(keys) <= _LEAF:
+        return _pair_by_pair(values, keys)
+    order = stable_order(keys)
+    return concordance_sums(values, inverse(order), order)
+
+
+def _pair_by_pair(values: Array, keys: Array) -> Array:
+    place = jnp.arange(len(keys), dtype=jnp.int32)
+
+    def add(j: Array, sums: Array) -> Array:
+        key = lax.dynamic_index_in_dim(keys, j, allow_negative_indices=False)
+        value = lax.dynamic_index_in_dim(values, j, 1, allow_negative_indices=False)
+        return sums + jnp.where((place > j) == (keys > key), value, -value)
+
+    # Each event meets itself as a concordant pair.
+    return lax.fori_loop(np.int32(0), np.int32(len(keys)), add, -values)
+
+
+def _padded(values: Array, extra: int) -> Array:
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, extra)])
