@@ -134,6 +134,8 @@ def train_double_disco(
 class _Objective:
     networks: tuple[nn.Module, ...]
     closure: bool
+    background_share: float
+    """Of the events, rounded up so that like samples share their compiled code."""
 
     def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
         (states, factor), hyper = context.state, context.hyper
@@ -145,15 +147,16 @@ class _Objective:
             )
         ]
         logits, states = zip(*outputs, strict=True)
-        variable = [batch["variable"]] if len(logits) == 1 else []
-        background = background_weights(batch["labels"], batch["weights"])
-        x, y = *map(score, logits), *variable
+        rows, background = self._background(batch, context.training)
+        axes = [each[rows] for each in logits]
+        variable = [batch["variable"][rows]] if len(logits) == 1 else []
+        x, y = *map(score, axes), *variable
         disco = disco_loss(x, y, background, unbiased=True)
         strength = hyper["strength"] * factor
         loss = jnp.asarray(sum(batch_cross_entropy(each, batch) for each in logits))
         metrics = {"cross_entropy": loss, "disco": disco, "strength": strength}
         if self.closure:
-            x, y = *logits, *variable
+            x, y = *axes, *variable
             metrics["closure"] = closure_loss(x, y, background)
             loss += hyper["closure"] * metrics["closure"]
         if context.training:
@@ -162,13 +165,23 @@ class _Objective:
         penalty = jnp.where(jnp.isinf(hyper["target"]), strength * jnp.maximum(disco, 0), 0)
         return Evaluation(loss + penalty, None, metrics, jnp.maximum(disco - hyper["target"], 0))
 
+    def _background(self, batch: Any, training: bool) -> tuple[Any, Array]:
+        """Rows and their weights. Leaving out the signal's rows saves most of a step's time."""
+        weights = background_weights(batch["labels"], batch["weights"])
+        if not training:
+            return slice(None), weights
+        # A batch is in random order, so a few rows that find no room bias nothing.
+        room = min(len(weights), max(64, int(self.background_share * len(weights))))
+        (rows,) = jnp.nonzero(weights, size=room, fill_value=-1)
+        return rows, jnp.where(rows < 0, 0, weights[rows])
+
 
 def _adjust_strength(
     state: Any, training: Mapping[str, Array], validation: Mapping[str, Array], hyper: Any
 ) -> Any:
     """A damped Newton step towards half the target, for a dCor² that falls as 1/λ²."""
     states, factor = state
-    excess = jnp.maximum(training["disco"], validation["disco"]) / (hyper["target"] / 2)
+    excess = validation["disco"] / (hyper["target"] / 2)
     step = jnp.clip(excess, 0.5, 16) ** 0.25
     adjusted = jnp.minimum(factor * step, _STRONGEST / _FIRST_STRENGTH)
     return states, jnp.where(jnp.isinf(hyper["target"]), factor, adjusted)
@@ -197,7 +210,7 @@ def _train(
     goal = _goal(strength, target, count)
     swept = goal["strength"].ndim > 0
     fitted = fit(
-        _Objective(tuple(model.network for model in models), closure > 0),
+        _Objective(tuple(model.network for model in models), closure > 0, np.ceil(8 * np.mean(events["labels"] == 0) - 0.1).clip(1) / 8),
         tuple(model.parameters for model in models),
         events,
         key=key,
@@ -207,6 +220,7 @@ def _train(
         hyper={"closure": np.float32(closure), **({} if swept else goal)},
         sweep=goal if swept else None,
         strata=events["labels"],
+        average=True,
     )
     results = []
     for lane, wanted in zip(fitted.lanes(), goal["target"].ravel().tolist(), strict=True):

@@ -85,6 +85,7 @@ class Epoch:
     loss: Loss
     adjust: Adjust | None
     optimiser: optax.GradientTransformation | None
+    average: bool
     lanes: bool
 
     @property
@@ -101,8 +102,8 @@ class Epoch:
     def __call__(self, lane: Lane, material: Material) -> tuple[Lane, Any]:
         def run(lane: Lane, sweep: Mapping[str, Any]) -> tuple[Lane, Any]:
             shared = material._replace(hyper={**material.hyper, **sweep})
-            lane, training = self._descend(lane, shared)
-            lane, validation = self._validate(lane, shared)
+            lane, candidate, training = self._descend(lane, shared)
+            lane, validation = self._validate(lane, candidate, shared)
             if self.adjust is not None:
                 state = self.adjust(lane.state, training, validation, shared.hyper)
                 lane = lane._replace(state=state)
@@ -118,12 +119,12 @@ class Epoch:
         metrics = {**(result.metrics or {}), "loss": result.loss}
         return result.loss, (state, metrics, jnp.float32(result.shortfall))
 
-    def _descend(self, lane: Lane, material: Material) -> tuple[Lane, Any]:
+    def _descend(self, lane: Lane, material: Material) -> tuple[Lane, Any, Any]:
         steps = len(material.batches)
         key = jax.random.fold_in(jax.random.wrap_key_data(lane.key_data), lane.epoch + 1)
 
         def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
-            (parameters, state, moments), (rows, key, progress) = carry, inputs
+            (parameters, state, moments, total), (rows, key, progress) = carry, inputs
             batch = jax.tree.map(lambda leaf: leaf[rows], material.events)
             context = Context(key, state, material.hyper, True, progress)
             gradient, (state, metrics, _) = jax.grad(self._evaluate, has_aux=True)(
@@ -133,34 +134,38 @@ class Epoch:
             if self.optimiser is None:
                 rate = optax.cosine_decay_schedule(1.0, 1, FINAL_RATE)(progress)
                 updates = optax.tree.scale(-material.learning_rate * rate, updates)
-            return (optax.apply_updates(parameters, updates), state, moments), metrics
+            parameters = optax.apply_updates(parameters, updates)
+            total = optax.tree.add(total, parameters) if self.average else None
+            return (parameters, state, moments, total), metrics
 
         progress = (lane.epoch + jnp.arange(steps) / steps) / material.epochs
-        (parameters, state, moments), metrics = lax.scan(
+        total = optax.tree.zeros_like(lane.parameters) if self.average else None
+        (parameters, state, moments, total), metrics = lax.scan(
             step,
-            (lane.parameters, lane.state, lane.moments),
+            (lane.parameters, lane.state, lane.moments, total),
             (material.batches, jax.random.split(key, steps), progress),
         )
         metrics = _means(metrics)
         finite = jnp.isfinite(metrics["loss"] + optax.tree.norm(parameters))
         moved = lane._replace(parameters=parameters, state=state, moments=moments, finite=finite)
-        return moved._replace(epoch=lane.epoch + 1), metrics
+        candidate = optax.tree.scale(1 / steps, total) if self.average else parameters
+        return moved._replace(epoch=lane.epoch + 1), candidate, metrics
 
-    def _validate(self, lane: Lane, material: Material) -> tuple[Lane, Any]:
+    def _validate(self, lane: Lane, parameters: Any, material: Material) -> tuple[Lane, Any]:
         if material.validation is None:
             zero = jnp.float32(0)
-            return lane._replace(best=Best(lane.parameters, lane.state, zero, zero, lane.epoch)), {}
+            return lane._replace(best=Best(parameters, lane.state, zero, zero, lane.epoch)), {}
         key = jax.random.fold_in(jax.random.wrap_key_data(lane.key_data), 0)
         context = Context(key, lane.state, material.hyper, False, lane.epoch / material.epochs)
         metrics, shortfall = _means(
             lax.map(
-                lambda batch: self._evaluate(lane.parameters, batch, context)[1][1:],
+                lambda batch: self._evaluate(parameters, batch, context)[1][1:],
                 material.validation,
             )
         )
         loss, old = jnp.float32(metrics["loss"]), lane.best
         better = (shortfall < old.shortfall) | ((shortfall == old.shortfall) & (loss < old.loss))
-        new = Best(lane.parameters, lane.state, loss, shortfall, lane.epoch)
+        new = Best(parameters, lane.state, loss, shortfall, lane.epoch)
         best = optax.tree.where(better, new, old)
         finite = lane.finite & jnp.isfinite(loss + shortfall)
         return lane._replace(best=best, finite=finite), metrics

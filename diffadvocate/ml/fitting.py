@@ -106,6 +106,7 @@ def fit(
     sweep: Mapping[str, Any] | None = None,
     held_out: Any = None,
     strata: Any = None,
+    average: bool = False,
     label: str = "training",
 ) -> Fitted:
     """Descend `loss` over shuffled minibatches, and return the epoch that validated best.
@@ -124,6 +125,8 @@ def fit(
             lanes share their split and their batches, and each has its own best epoch.
         held_out: True for the validation events, in place of a random split.
         strata: a label for each event. The random split then takes the same share of each.
+        average: validate and return the mean of the parameters over an epoch's steps, which is
+            free of most of the batches' noise.
 
     >>> x = np.linspace(0, 1, 500)
     >>> loss = lambda slope, batch, context: ((slope * batch["x"] - batch["y"]) ** 2).mean()
@@ -154,7 +157,7 @@ def fit(
         order = np.random.default_rng([done + 1, *seed]).permutation(rows)
         return material._replace(batches=order[: len(rows) // size * size].reshape(-1, size))
 
-    epoch = Epoch(loss, adjust, settings.optimiser, lanes is not None)
+    epoch = Epoch(loss, adjust, settings.optimiser, average, lanes is not None)
     if callable(parameters) and jax.tree_util.all_leaves([parameters]):
         made = [parameters(each) for each in (key if key.ndim else [key])]
         parameters = jax.tree.map(lambda *leaves: np.stack(leaves), *made)
