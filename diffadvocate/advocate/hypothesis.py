@@ -1,7 +1,7 @@
 """The claim that a mismodelling with a few parameters explains what was measured."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,8 @@ from jax.typing import ArrayLike
 from diffadvocate.errors import InputError
 
 _Numbers = ArrayLike | Sequence[Any]
+_Values = TypeVar("_Values", Array, np.ndarray)
+_PLAIN_PYTHON = "If it is plain Python or NumPy, give Hypothesis traceable=False."
 
 
 class BestFit(NamedTuple):
@@ -36,6 +38,8 @@ class Hypothesis:
         measured: the experiment's values.
         error: their standard deviations; or give `covariance`.
         bounds: a pair (lowest, highest) for each parameter. Searches start and stay inside.
+        traceable: False for plain Python that JAX cannot trace, or that has a state or random
+            numbers of its own. It is then given a NumPy array, and only `train_agent` can search.
 
     >>> line = Hypothesis(lambda k: k[0] + k[1] * jnp.arange(3), [1, 3, 5], error=0.1,
     ...                   bounds=[(-5, 5), (-5, 5)])
@@ -45,13 +49,17 @@ class Hypothesis:
 
     def __init__(
         self,
-        predict: Callable[[Array], Any],
+        predict: Callable[[Any], Any],
         measured: _Numbers,
         *,
         error: _Numbers | None = None,
         covariance: _Numbers | None = None,
         bounds: _Numbers,
+        traceable: bool = True,
     ) -> None:
+        if not callable(predict):
+            raise InputError(f"predict must be a function of the parameters, not {predict!r}.")
+        self.traceable = traceable
         is_bound = isinstance(predict, jax.tree_util.Partial)
         self.predict = predict if is_bound else jax.tree_util.Partial(predict)
         self.measured = np.ravel(_finite(measured, "measured"))
@@ -62,12 +70,51 @@ class Hypothesis:
         self.low, self.high = ends.T
 
     def predictions(self, parameters: ArrayLike) -> Array:
-        values = jnp.ravel(jnp.asarray(self.predict(jnp.asarray(parameters, float)), float))
-        if values.shape != self.measured.shape:
+        point = jnp.asarray(parameters, float)
+        is_traced = isinstance(point, jax.core.Tracer)
+        if not self.traceable:
+            if is_traced:
+                raise InputError(
+                    "A hypothesis with traceable=False has no gradients and cannot be compiled. "
+                    "Search it with train_agent."
+                )
+            return jnp.asarray(self.simulate(parameters))
+        try:
+            values = self.predict(point)
+        except (TypeError, ValueError, IndexError) as error:
+            if not is_traced or isinstance(error, InputError):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"JAX could not trace predict ({type(error).__name__}: {cause}). {_PLAIN_PYTHON}"
+            ) from error
+        return self._one_for_each_measurement(jnp.asarray(values, float))
+
+    def simulate(self, parameters: ArrayLike) -> np.ndarray:
+        """The predictions by one plain call, from NumPy to NumPy."""
+        values = self.predict(np.array(parameters, float))
+        if values is None:
+            raise InputError("predict returns nothing. It must return the measurements.")
+        return self._one_for_each_measurement(np.asarray(values, float))
+
+    def require_repeatable(self) -> None:
+        """Refuse a function with its own state or random numbers, which tracing would freeze."""
+        # Off the centre, where parameters of zero might hide the noise.
+        point = self.low + 0.618 * (self.high - self.low)
+        first, second = (
+            # A new function each time, or JAX would reuse the first trace.
+            jax.jit(lambda claim, at: claim.pulls(claim.predictions(at)))(self, point)
+            for _ in range(2)
+        )
+        if not np.allclose(first, second, rtol=1e-4, atol=1e-3, equal_nan=True):
+            raise InputError(f"predict gives two answers for the same parameters. {_PLAIN_PYTHON}")
+
+    def _one_for_each_measurement(self, values: _Values) -> _Values:
+        if values.size != self.measured.size:
             raise InputError(
                 f"predict gives {values.size} numbers, but {self.measured.size} were measured."
             )
-        return values
+        return values.ravel()
 
     def pulls(self, predictions: Array) -> Array:
         """The residuals, made independent and of unit variance."""
@@ -82,13 +129,17 @@ class Hypothesis:
     def chi2(self, parameters: ArrayLike) -> Array:
         return self.at(parameters).chi2
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], None]:
-        return (self.predict, self.measured, self.whitener, self.low, self.high), None
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
+        # What plain Python has bound need not be arrays, so it stays out of the leaves.
+        traced, plain = (self.predict, None) if self.traceable else (None, self.predict)
+        return (traced, self.measured, self.whitener, self.low, self.high), plain
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: tuple[Any, ...]) -> "Hypothesis":
+    def tree_unflatten(cls, plain: Any, leaves: tuple[Any, ...]) -> "Hypothesis":
         self = object.__new__(cls)
-        self.predict, self.measured, self.whitener, self.low, self.high = leaves
+        traced, self.measured, self.whitener, self.low, self.high = leaves
+        self.traceable = plain is None
+        self.predict = traced if self.traceable else plain
         return self
 
 

@@ -1,0 +1,183 @@
+"""Train the RL advocate, and play its policy."""
+
+import dataclasses
+import math
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
+from diffadvocate.advocate.rl import values
+from diffadvocate.advocate.rl.dqn import DQN, DQNSettings, DQNState, Tally, require_count
+from diffadvocate.advocate.rl.environment import Environment, Episodes, Walk
+from diffadvocate.errors import InputError
+from diffadvocate.nn.training import train
+from diffadvocate.progress import Progress
+
+_PAPER_EPISODES = 3000
+_STEPS_PER_BLOCK = 4000
+# After so many starts in a row without finite predictions, the search gives up.
+_START_ATTEMPTS = 2000
+_NO_START = (
+    f"predict gave NaN or infinity at {_START_ATTEMPTS} random points. "
+    "Narrow the bounds to where it is defined."
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Agent:
+    """A trained policy, and what it met on the way."""
+
+    best: BestFit
+    """The lowest χ² met in training."""
+    episodes: Episodes
+    """The training's finished episodes, in order."""
+    steps: int
+    """The predictions that training took: one for each move, and one for each start."""
+    params: Any = dataclasses.field(repr=False)
+    environment: Environment = dataclasses.field(repr=False)
+
+    def play(self, key: Array, episodes: int = 100, *, epsilon: float = 0.0) -> Episodes:
+        """Episodes from fresh starts: greedy, or with `epsilon=1` a random walk."""
+        require_count("episodes", episodes)
+        if not 0 <= epsilon <= 1:
+            raise InputError(f"epsilon must lie from 0 to 1, not {epsilon}.")
+        played, ended = jax.device_get(_play(self.params, self.environment, key, episodes, epsilon))
+        _raise_failure(self.environment)
+        if not ended.all():
+            raise InputError(_NO_START)
+        return played
+
+
+def train_agent(
+    hypothesis: Hypothesis,
+    key: Array | None = None,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    settings: DQNSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
+) -> Any:
+    """Search a hypothesis's parameters with a DQN, which needs no gradients.
+
+    Args:
+        key: a random key; or a vector of keys, to train one agent for each under `vmap`.
+        episodes: stop after this many. With neither this nor `steps`, the paper's 3,000.
+        steps: stop after this many predictions.
+        checkpoint: a file, replaced as training goes. The same call resumes from it.
+
+    Returns:
+        An `Agent`; for a vector of keys, a list of them.
+    """
+    settings = settings or DQNSettings()
+    key_data = jax.random.key_data(jax.random.key(0) if key is None else key)
+    if key_data.ndim > 2 or not key_data.size:
+        raise InputError(f"key must be one key or a vector, not of shape {key_data.shape[:-1]}.")
+    if episodes is None and steps is None:
+        episodes = _PAPER_EPISODES
+    limits = {name: n for name, n in [("steps", steps), ("episodes", episodes)] if n is not None}
+    for name, limit in limits.items():
+        require_count(name, limit)
+    if hypothesis.traceable:
+        hypothesis.require_repeatable()
+    environment, budget = settings.environment(hypothesis), Tally(**limits)
+    unit = next(iter(limits))
+
+    def steps_to_go(state: DQNState) -> float:
+        """A score that falls until every seed has spent its budget, when `train` stops."""
+        _raise_failure(environment)
+        done, lowest = jax.device_get((state.explorer.done, state.explorer.best.chi2))
+        if np.any(np.isinf(lowest) & (done.steps >= min(_START_ATTEMPTS, budget.steps))):
+            raise InputError(_NO_START)
+        if progress is not None:
+            progress(unit, int(np.min(getattr(done, unit))), limits[unit])
+        return float(np.sum(budget.steps - np.asarray(done.steps, float)))
+
+    # A simulator may be slow, so its progress and checkpoints come after every round.
+    block = math.ceil(_STEPS_PER_BLOCK / settings.steps_per_round) if hypothesis.traceable else 1
+    # Whole blocks, since a shorter last one would be compiled anew.
+    rounds = block * math.ceil(int(budget.steps) / (block * settings.steps_per_round))
+    # Only for the checkpoint's fingerprint, which covers the data but not the step.
+    signature = np.uint32(zlib.crc32(repr(settings).encode()))
+    training = train(
+        _Rounds(DQN(settings)),
+        _init(DQN(settings), key_data, environment),
+        (jax.device_put((environment, budget)), signature),
+        steps=rounds,
+        block=block,
+        validate=steps_to_go,
+        patience=1,
+        checkpoint=checkpoint,
+    )
+    state = training.state
+    results = jax.device_get((state.explorer, state.params))
+    if key_data.ndim == 1:
+        return _agent(*results, training.history, environment)
+    return [
+        _agent(
+            *jax.tree.map(lambda field, seed=seed: field[seed], results),
+            jax.tree.map(lambda field, seed=seed: field[:, seed], training.history),
+            environment,
+        )
+        for seed in range(len(key_data))
+    ]
+
+
+@partial(jax.jit, static_argnames="dqn")
+def _init(dqn: DQN, key_data: Array, environment: Environment) -> DQNState:
+    init = jax.vmap(dqn.init, (0, None)) if key_data.ndim == 2 else dqn.init
+    return init(jax.random.wrap_key_data(key_data), environment)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rounds:
+    """The step for one seed or several. They share the environment, whose arrays may be large."""
+
+    dqn: DQN
+
+    def __call__(self, state: DQNState, data: Any) -> tuple[DQNState, Any]:
+        step = jax.vmap(self.dqn.step, (0, None)) if state.key_data.ndim == 2 else self.dqn.step
+        return step(state, data[0])
+
+
+def _agent(explorer: Any, params: Any, history: Any, environment: Environment) -> Agent:
+    ended, standing = history
+    episodes = jax.tree.map(lambda field: field[ended], standing)
+    return Agent(explorer.best, episodes, int(explorer.done.steps), params, environment)
+
+
+def _raise_failure(environment: Environment) -> None:
+    if environment.simulator is not None:
+        environment.simulator.raise_failure()
+
+
+@partial(jax.jit, static_argnames="episodes")
+def _play(
+    params: Any, environment: Environment, key: Array, episodes: int, epsilon: ArrayLike
+) -> tuple[Episodes, Array]:
+    def unfinished(carry: tuple[Array, Walk, Array]) -> Array:
+        count, _, ended = carry
+        return ~ended.all() & (count < environment.episode_length + _START_ATTEMPTS)
+
+    def step(carry: tuple[Array, Walk, Array]) -> tuple[Array, Walk, Array]:
+        count, walks, ended = carry
+        chance_key, start_key = jax.random.split(jax.random.fold_in(key, count))
+        explore, pick = jax.random.uniform(chance_key, (2, episodes))
+        greedy = values.log_shortfalls(params, walks.observation).argmin(axis=-1)
+        actions = jnp.where(explore < epsilon, (pick * environment.actions).astype(int), greedy)
+        starts = environment.draw_starts(start_key, (episodes,))
+        walks, just_ended = jax.vmap(environment.step)(walks, actions, starts, ~ended)
+        return count + 1, walks, ended | just_ended
+
+    walks = jax.vmap(environment.init, axis_size=episodes)()
+    start = (jnp.int32(0), walks, jnp.zeros(episodes, bool))
+    _, walks, ended = jax.lax.while_loop(unfinished, step, start)
+    return walks.episode, ended

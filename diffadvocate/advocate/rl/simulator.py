@@ -1,0 +1,41 @@
+"""Calls from compiled code to a simulator in plain Python."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import io_callback
+
+from diffadvocate.advocate.hypothesis import Hypothesis
+
+
+class Simulator:
+    """Gives a hypothesis's predictions through a callback, which is never repeated or dropped.
+
+    An exception cannot pass through compiled code as itself. So it is kept, no further call is
+    made, and `raise_failure` raises it once the compiled code has returned.
+    """
+
+    def __init__(self, hypothesis: Hypothesis) -> None:
+        self._hypothesis = hypothesis
+        self._failure: BaseException | None = None
+
+    def __call__(self, parameters: Array, wanted: Array) -> Array:
+        """NaN, without a call, where not `wanted`."""
+        result = jax.ShapeDtypeStruct(self._hypothesis.measured.shape, parameters.dtype)
+        return io_callback(self._on_host, result, parameters, jnp.asarray(wanted))
+
+    def raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def _on_host(self, parameters: Array, wanted: Array) -> np.ndarray:
+        point = np.asarray(parameters)
+        if wanted and self._failure is None:
+            try:
+                return self._hypothesis.simulate(point).astype(point.dtype)
+            except BaseException as failure:  # Ctrl-C too
+                failure.add_note(f"predict was called with the parameters {point.tolist()}.")
+                self._failure = failure
+        return np.full(self._hypothesis.measured.shape, np.nan, point.dtype)
