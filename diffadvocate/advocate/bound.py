@@ -15,6 +15,7 @@ from diffadvocate.advocate.exact import exact_side, no_limit
 from diffadvocate.advocate.ladder import ExactSettings, beyond_grids, prepare
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.keys import as_key
 from diffadvocate.parallel import in_parallel, threaded_map
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample
@@ -83,7 +84,7 @@ def sweep(
     asked = checked_directions(directions)
     signs = [SIGNS[direction] for direction in asked]
     method = _checked_method(method, settings)
-    key = _as_key(key)
+    key = as_key(key)
     for problem in problems:
         require_problem(problem)
     results: dict[int, Result] = {}
@@ -163,14 +164,6 @@ def _checked_method(method: str, settings: Any) -> Any:
     if implied is None or method not in ("auto", implied):
         raise InputError(f"{type(settings).__name__} are no settings for the {method} method.")
     return implied
-
-
-def _as_key(key: Any) -> Any:
-    if key is None or isinstance(key, int | np.integer):
-        return jax.random.key(key or 0)
-    if np.shape(jax.random.key_data(key))[:-1]:
-        raise InputError(f"key must be one JAX key or a seed, but has shape {key.shape}.")
-    return key
 
 
 def _unfilled_columns(sample: Sample) -> list[str]:

@@ -45,7 +45,7 @@ def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
         return Limits(None, None, (no_limit(reason),))
     if limit.proof is not None:
         return Limits(limit, None, limit.notes)
-    if relax and (proved := relaxed_limit(sample, sign, ladder.grids.settings)):
+    if relax and (proved := relaxed_limit(ladder, sign, limit)):
         return Limits(proved, limit, (*limit.notes, *proved.notes))
     what = "the target" if sample.has_linear_terms(0) else "a product of maps"
     return Limits(None, limit, (no_limit(f"{what} is not linear in w"), *limit.notes))

@@ -23,6 +23,7 @@ from diffadvocate.errors import InfeasibleError
 from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sums import shift_covariance
+from diffadvocate.problem.weighting import Shapes
 
 PRECISION = 1e-3
 # By default a grid is refined further while its margin is over this share of the optimum, and over
@@ -36,6 +37,8 @@ class Limit(NamedTuple):
     value: float
     error: float
     multipliers: np.ndarray
+    shapes: Shapes
+    """The worst case on the finest grid."""
     proof: Proof | None
     notes: tuple[str, ...]
 
@@ -74,7 +77,7 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
             break
     notes = noisy_checks(sample, covariance)
     if not sample.is_fractional:
-        return Limit(summit.reach + sign * margin, error, summit.multipliers, None, notes)
+        return Limit(summit.reach + sign * margin, error, summit.multipliers, shapes, None, notes)
     bound = _grid_bound(ladder, level - 1, summit, sign)
     proved = bound.shift()
     is_large = margin > LARGE_MARGIN * abs(proved)
@@ -87,7 +90,7 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
         )
     sizes = tuple(ladder.family(each).size for each in range(level))
     proof = Proof(proved, sign * margin, sizes, tuple(optima), (bound,))
-    return Limit(proved + sign * margin, error, summit.multipliers, proof, notes)
+    return Limit(proved + sign * margin, error, summit.multipliers, shapes, proof, notes)
 
 
 def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[float]) -> float:

@@ -1,7 +1,5 @@
 """A linear program as a differentiable JAX function."""
 
-import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from diffadvocate.advocate.quiet_jaxopt import jaxopt
 from diffadvocate.advocate.simplex import LPStatus, Vertex, dot, with_sign_bounds
 from diffadvocate.advocate.simplex_primitive import vertex_in_float64
 from diffadvocate.errors import InputError
@@ -134,19 +133,12 @@ def _vertex_jvp(program: tuple[Array, ...], tangents: tuple[Array, ...]) -> tupl
         )
 
     point = (vertex.x, vertex.multipliers)
-    x_dot, multipliers_dot = _root_jvp()(optimality, point, program, tangents, solve)
+    x_dot, multipliers_dot = jaxopt().implicit_diff.root_jvp(
+        optimality, point, program, tangents, solve
+    )
     # The envelope theorem gives c·x_dot without the cancellations of nearly parallel rows.
     c_dot, A_dot, b_dot = tangents
     duals = _on_all_rows(vertex.multipliers, vertex, len(b_dot))
     value_dot = dot(c_dot, vertex.x) + dot(duals, dot(A_dot, vertex.x) - b_dot)
     constant = jax.tree.map(jax.custom_derivatives.zero_from_primal, vertex)
     return vertex, constant._replace(x=x_dot, value=value_dot, multipliers=multipliers_dot)
-
-
-@functools.cache
-def _root_jvp() -> Callable[..., _Pair]:
-    """jaxopt's implicit differentiation. It is slow to import, so that waits for a derivative."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "JAXopt is no longer maintained", DeprecationWarning)
-        from jaxopt.implicit_diff import root_jvp
-    return root_jvp

@@ -2,43 +2,34 @@
 
 import itertools
 import math
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
-from diffadvocate.advocate.ladder import ExactSettings, prepare
+from diffadvocate.advocate import envelope
+from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.advocate.limit import Limit, VanishingDenominatorError, find_limit
 from diffadvocate.advocate.result import Proof
-from diffadvocate.problem.measurement import Measurement, Quotient, Sum
-from diffadvocate.problem.sample import Sample, UnfixedScaleError
+from diffadvocate.problem.angular import OverRoot
+from diffadvocate.problem.measurement import Check, Measurement, Quotient, Sum
+from diffadvocate.problem.sample import UnfixedScaleError
 
 MOST_PAIRED_RATIOS = 3
 
 
-def relaxed_limit(sample: Sample, sign: int, settings: ExactSettings) -> Limit | None:
-    """Leave out the nonlinear checks, and bound a product of ratios one ratio at a time."""
-    problem, target = sample.problem, sample.measurements[0]
+def relaxed_limit(ladder: Ladder, sign: int, linearised: Limit) -> Limit | None:
+    """Loosen or leave out the nonlinear checks, and bound the target by linear fractions."""
+    sample, target = ladder.sample, ladder.sample.measurements[0]
     if not sample.has_linear_terms(0):
         return None
-    linear = sample.fractional[1:]
-    checks = list(itertools.compress(problem.checks, linear))
-    notes = tuple(
-        f"The limit leaves out the nonlinear check {check.name!r}, which may widen it."
-        for check, is_linear in zip(problem.checks, linear, strict=True)
-        if not is_linear
-    )
-
-    @cache
-    def limit_of(measurement: Measurement, sign: int) -> Limit | None:
-        relaxed = problem.replace(target=measurement, checks=checks, spectators=())
-        try:
-            _, ladder = prepare(relaxed, settings)
-            return find_limit(ladder, sign) if ladder else None
-        except (UnfixedScaleError, VanishingDenominatorError):
-            return None
-
+    checks, notes = _linear_checks(ladder)
+    limit_of = cache(partial(_limit_under, ladder, checks))
     if sample.fractional[0]:
         limit = limit_of(target, sign)
+        return limit and limit._replace(notes=notes)
+    if isinstance(target.function, OverRoot):
+        limit = envelope.envelope_limit(sample, sign, linearised, limit_of)
         return limit and limit._replace(notes=notes)
     products = []
     for ratios in _pairings(target):
@@ -51,6 +42,47 @@ def relaxed_limit(sample: Sample, sign: int, settings: ExactSettings) -> Limit |
         return None
     by_ratios = "The limit gives each ratio in the target its own worst case, which may widen it."
     return min(products, key=lambda limit: sign * limit.value)._replace(notes=(by_ratios, *notes))
+
+
+def _limit_under(
+    ladder: Ladder, checks: Sequence[Check], target: Measurement, sign: int
+) -> Limit | None:
+    try:
+        return find_limit(Ladder(ladder.sample.remeasured(target, checks), ladder.grids), sign)
+    except (UnfixedScaleError, VanishingDenominatorError):
+        return None
+
+
+def _linear_checks(ladder: Ladder) -> tuple[list[Check], tuple[str, ...]]:
+    """Linear checks that pass wherever the problem's own do, and notes on what they give away."""
+    sample = ladder.sample
+    checks, primed, notes = [], [], []
+    for index in range(1, len(sample.fractional)):
+        measurement, rows = sample.measurements[index], sample.rows[index]
+        shifts = sample.intervals[:, rows.start - 1 : rows.stop - 1]
+        if sample.fractional[index]:
+            checks.append(Check(measurement, interval=tuple(shifts)))
+        elif isinstance(measurement.function, OverRoot) and sample.has_linear_terms(index):
+            primed.append((measurement, shifts))
+        else:
+            notes.append(
+                f"The limit leaves out the nonlinear check {measurement.name!r}, "
+                "which may widen it."
+            )
+    loose = [*checks, *(c for each in primed for c in envelope.linear_checks(sample, *each))]
+    for measurement, shifts in primed:
+        reach = None
+        if envelope.excludes_zero(sample, measurement, shifts):
+            if not measurement.sums[0].bins:
+                solve = partial(_limit_under, ladder, loose)
+                reach = envelope.longitudinal_range(sample, measurement, solve)
+            if reach is None:
+                notes.append(
+                    f"The limit lets {measurement.name!r} move as far as zero, which may widen "
+                    "it. Checks on FL and the S observables are kept whole."
+                )
+        checks += envelope.linear_checks(sample, measurement, shifts, reach)
+    return checks, tuple(notes)
 
 
 def _pairings(target: Measurement) -> list[list[Measurement]]:
@@ -80,4 +112,4 @@ def _product(factors: list[Limit]) -> Limit:
     optima = tuple(math.prod(1 + optimum for optimum in rung) - 1 for rung in ladders)
     bounds = tuple(bound for proof in proofs for bound in proof.bounds)
     proof = Proof(proved, value - proved, proofs[0].knots[: len(optima)], optima, bounds)
-    return Limit(value, error, np.empty((2, 0)), proof, ())
+    return Limit(value, error, np.empty((2, 0)), factors[0].shapes, proof, ())

@@ -73,10 +73,14 @@ class Proof:
     optima: tuple[float, ...]
     """The optimum on each."""
     bounds: tuple[GridBound, ...]
-    """The programs and duals behind `proved`: one, or one for each ratio in a product of ratios."""
+    """The programs and duals behind `proved`."""
+    joined_as: Literal["product", "extreme"] = "product"
+    """Whether several bounds are factors of a product of ratios, or cases of which one holds."""
 
     def verify(self) -> float:
         """`proved`, worked out again from the duals alone."""
+        if self.joined_as == "extreme":
+            return max(self.bounds, key=lambda bound: bound.sign * bound.shift()).shift()
         return math.prod(1 + bound.shift() for bound in self.bounds) - 1
 
 

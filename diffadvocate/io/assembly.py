@@ -10,6 +10,7 @@ from diffadvocate.io.context import located
 from diffadvocate.io.expressions.program import Definitions
 from diffadvocate.io.expressions.syntax import Name, parse
 from diffadvocate.io.schema import AnalysisFile, CheckSection, MapSection, MeasurementSection
+from diffadvocate.problem.angular import observable
 from diffadvocate.problem.channel import Apply, Channel
 from diffadvocate.problem.measurement import Bins, Check, Measurement, efficiency, mean
 from diffadvocate.problem.mismodelling import Map
@@ -60,7 +61,10 @@ def map_inputs(problem: Problem, channel: str) -> list[str]:
 def measured_columns(measurements: Sequence[Measurement], channel: str) -> list[str]:
     sums = (term for each in measurements for term in each.sums if term.channel == channel)
     quantities = (of for term in sums for of in (term.of, *(axis.of for axis in term.bins)))
-    return [quantity for quantity in quantities if isinstance(quantity, str)]
+    read = (
+        [each] if isinstance(each, str) else getattr(each, "columns", ()) for each in quantities
+    )
+    return [column for columns in read for column in columns]
 
 
 def _mismodelling(file: AnalysisFile) -> Map | dict[str, Map]:
@@ -107,7 +111,7 @@ def _measurement(section: MeasurementSection, file: AnalysisFile) -> Measurement
         if channel not in file.channels:
             raise unknown_name("channel", channel, file.channels)
     bins = [Bins(axis.of, axis.edges, axis.count) for axis in section.bins]
-    if section.mean is None:
+    if section.mean is None and section.observable is None:
         return efficiency(
             section.channel,
             section.relative_to,
@@ -116,8 +120,14 @@ def _measurement(section: MeasurementSection, file: AnalysisFile) -> Measurement
             name=section.name or None,
         )
     if len(section.channel) > 1 or section.relative_to or section.per_bin:
-        raise InputError("A mean is taken over one channel, without relative_to or per_bin.")
-    return mean(section.channel[0], section.mean, bins=bins, name=section.name)
+        what = "A mean" if section.observable is None else "An observable"
+        raise InputError(f"{what} is taken over one channel, without relative_to or per_bin.")
+    if section.observable is None:
+        assert section.mean is not None
+        return mean(section.channel[0], section.mean, bins=bins, name=section.name)
+    if section.mean is not None:
+        raise InputError("It has both a mean and an observable. Keep one of the two.")
+    return observable(section.channel[0], section.observable, bins=bins, name=section.name)
 
 
 def _check(section: CheckSection, file: AnalysisFile) -> Check:

@@ -175,7 +175,8 @@ def _side(record: dict[str, Any], direction: str, stored: dict[str, Any]) -> Sid
     proof = record["proof"]
     if proof is not None:
         ladder = tuple(proof["knots"]), tuple(proof["optima"])
-        proof = Proof(proof["proved"], proof["margin"], *ladder, stored[f"{direction}/bounds"])
+        bounds = stored[f"{direction}/bounds"], proof["joined_as"]
+        proof = Proof(proof["proved"], proof["margin"], *ladder, *bounds)
     return Side(
         **{figure: record[figure] for figure in _FIGURES},
         w=stored[f"{direction}/w"],

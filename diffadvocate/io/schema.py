@@ -98,6 +98,7 @@ class MeasurementSection(Section):
     channel: Annotated[Names, Field(min_length=1)]
     relative_to: Names = []
     mean: Expression | None = None
+    observable: str | None = None
     bins: Annotated[list[BinsSection], BeforeValidator(_listed)] = []
     per_bin: bool = False
 

@@ -1,25 +1,5 @@
-"""Four-vectors and the quantities made from them."""
+"""Four-vectors, decay angles and angular moments."""
 
-from diffadvocate.physics.vectors import (
-    FourVector,
-    boost,
-    breakup_momentum,
-    eta,
-    invariant_mass,
-    opening_angle,
-    p,
-    phi,
-    pt,
-)
+import lazy_loader
 
-__all__ = [
-    "FourVector",
-    "boost",
-    "breakup_momentum",
-    "eta",
-    "invariant_mass",
-    "opening_angle",
-    "p",
-    "phi",
-    "pt",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -102,6 +102,24 @@ def boost(vector: FourVector, frame: FourVector) -> FourVector:
     )
 
 
+def to_rest_frame(vector: FourVector, frame: FourVector) -> FourVector:
+    """The inverse of `boost`.
+
+    Its usual form subtracts two numbers that are γ² times their difference. In light-cone
+    components along the frame's direction it only scales one up and the other down.
+    """
+    momentum = jnp.sqrt(jnp.maximum(_dot(frame, frame), 1e-30))
+    nx, ny, nz = frame.px / momentum, frame.py / momentum, frame.pz / momentum
+    along = vector.px * nx + vector.py * ny + vector.pz * nz
+    x, y, z = vector.px - along * nx, vector.py - along * ny, vector.pz - along * nz
+    large = vector.energy + jnp.abs(along)
+    small = (vector.mass**2 + x**2 + y**2 + z**2) / large
+    doppler = (frame.energy + momentum) / frame.mass
+    ahead, behind = jnp.where(along < 0, small, large), jnp.where(along < 0, large, small)
+    along = (ahead / doppler - behind * doppler) / 2
+    return FourVector(x + along * nx, y + along * ny, z + along * nz, vector.mass)
+
+
 def breakup_momentum(mass: ArrayLike, first: ArrayLike, second: ArrayLike) -> Array:
     """The momentum of either daughter of a two-body decay at rest; next to 0 below threshold."""
     total, difference = jnp.add(first, second), jnp.subtract(first, second)

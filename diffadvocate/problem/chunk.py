@@ -33,6 +33,13 @@ def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray
     return np.column_stack(positions), np.column_stack(amounts)
 
 
+def sparse_terms(positions: np.ndarray, amounts: np.ndarray, sums: int) -> scipy.sparse.csc_array:
+    """`contributions` as a (sums, events) matrix."""
+    events, per_event = amounts.shape
+    starts = np.arange(0, events * per_event + 1, per_event, dtype=np.int32)
+    return scipy.sparse.csc_array((amounts.ravel(), positions.ravel(), starts), (sums, events))
+
+
 @dataclass(frozen=True, eq=False)
 class Chunk:
     """Some events of one channel, all for training or all held out."""
@@ -93,12 +100,8 @@ class Chunk:
 
     def terms(self, factor: np.ndarray | float = 1.0) -> scipy.sparse.csc_array:
         """u·f·factor as a (sums, events) matrix."""
-        events, per_event = self.amounts.shape
-        entries = (self.amounts * (self.weights * factor)[:, None]).ravel()
-        starts = np.arange(0, events * per_event + 1, per_event, dtype=np.int32)
-        return scipy.sparse.csc_array(
-            (entries, self.positions.ravel(), starts), shape=(self.sum_count, events)
-        )
+        entries = self.amounts * (self.weights * factor)[:, None]
+        return sparse_terms(self.positions, entries, self.sum_count)
 
     @cached_property
     def plain_terms(self) -> scipy.sparse.csc_array:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
@@ -97,18 +98,32 @@ class Sum:
         return [", ".join(cell) for cell in itertools.product(*(a.labels() for a in self.bins))]
 
 
-@dataclass(frozen=True)
-class Quotient:
-    """The product of the first `above` arguments over the product of the rest."""
+class Fraction(ABC):
+    """A function of sums that names its numerator and denominator. Equal ones share their code."""
 
-    above: int
+    def is_linear(self, sums: int) -> bool:
+        """Whether both are linear, given this many sums."""
+        return False
 
-    def split(self, *sums: Any) -> tuple[Any, Any]:
-        return math.prod(sums[: self.above]), math.prod(sums[self.above :])
+    @abstractmethod
+    def split(self, *sums: Any) -> tuple[Any, Any]: ...
 
     def __call__(self, *sums: Any) -> Any:
         numerator, denominator = self.split(*sums)
         return numerator / denominator
+
+
+@dataclass(frozen=True)
+class Quotient(Fraction):
+    """The product of the first `above` arguments over the product of the rest."""
+
+    above: int
+
+    def is_linear(self, sums: int) -> bool:
+        return self.above == 1 and sums <= 2
+
+    def split(self, *sums: Any) -> tuple[Any, Any]:
+        return math.prod(sums[: self.above]), math.prod(sums[self.above :])
 
 
 @dataclass(frozen=True)
@@ -134,7 +149,7 @@ class Measurement:
             raise InputError(f"The measurement {self.name!r} needs at least one Sum.")
 
 
-def _in_bins(axes: tuple[Bins, ...]) -> str:
+def in_bins(axes: tuple[Bins, ...]) -> str:
     return f" in bins of {' and '.join(quantity_name(a.of) for a in axes)}" if axes else ""
 
 
@@ -165,7 +180,7 @@ def efficiency(
     sums += [Sum(each, bins=axes if per_bin else None) for each in below]
     if name is None:
         name = " × ".join(above) + "".join(f" / {each}" for each in below)
-        name += f" efficiency{_in_bins(axes)}"
+        name += f" efficiency{in_bins(axes)}"
     return Measurement(name, sums, Quotient(len(above)), relative=True)
 
 
@@ -173,7 +188,7 @@ def mean(
     channel: str, of: Quantity, *, bins: Binning = None, name: str | None = None
 ) -> Measurement:
     """Σuwf/Σuw of a quantity f. Its shifts and tolerances are in the units of f."""
-    name = name or f"mean {quantity_name(of)} of {channel}{_in_bins(_axes(bins))}"
+    name = name or f"mean {quantity_name(of)} of {channel}{in_bins(_axes(bins))}"
     return Measurement(name, [Sum(channel, of, bins), Sum(channel, None, bins)], Quotient(1))
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import scipy.sparse
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from diffadvocate.problem.measurement import Measurement, Quotient, Sum
+from diffadvocate.errors import InputError
+from diffadvocate.problem.measurement import Fraction, Measurement, Sum
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Formula:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])
         parts = jnp.split(sums, ends[:-1])
         arguments = [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
-        if isinstance(self.function, Quotient):
+        if isinstance(self.function, Fraction):
             above, below = self.function.split(*arguments)
         else:
             above, below = self.function(*arguments), 1.0
@@ -49,7 +50,7 @@ class Formula:
 
 def _as_of_now(function: Callable[..., Any]) -> Callable[..., Any]:
     """A user's function may read variables that have changed, so its old code must not serve."""
-    return function if isinstance(function, Quotient) else partial(function)
+    return function if isinstance(function, Fraction) else partial(function)
 
 
 @lru_cache(maxsize=256)
@@ -130,8 +131,8 @@ class Readout:
     def is_fractional(self, index: int) -> bool:
         """Whether that measurement is linear in the sums, or a ratio of two such functions."""
         formula = self.formulas[index]
-        if isinstance(formula.function, Quotient):
-            return formula.function.above == 1 and len(formula.shapes) <= 2
+        if isinstance(formula.function, Fraction):
+            return formula.function.is_linear(len(formula.shapes))
         return _is_affine(formula, len(self.positions[index]))
 
     def first(self, count: int) -> "Readout":
@@ -166,3 +167,19 @@ class Readout:
         """All rows together."""
         fields = zip(*self.read_each(sums, nominal_sums), strict=True)
         return Reading(*map(np.concatenate, fields))
+
+
+def nominal_values(
+    measurements: Sequence[Measurement], readout: Readout, nominal_sums: np.ndarray
+) -> list[np.ndarray]:
+    """Each measurement's bins at w = 1; for a relative one, 1."""
+    values = []
+    readings = readout.read_each(nominal_sums, nominal_sums)
+    for measurement, reading in zip(measurements, readings, strict=True):
+        if not all(np.isfinite(field).all() for field in reading):
+            raise InputError(
+                f"{measurement.name!r}, or its derivative, is not finite at w = 1"
+                + (", or it is relative to a value of 0." if measurement.relative else ".")
+            )
+        values.append(reading.denominator if measurement.relative else reading.nominal)
+    return values

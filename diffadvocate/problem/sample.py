@@ -1,9 +1,9 @@
 """A problem made ready for the advocates, with its measurements laid out as rows."""
 
 import copy
+import itertools
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,8 +12,9 @@ import scipy.optimize
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.chunk import Chunk, joined
+from diffadvocate.problem.measurement import Check, Measurement
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.readout import Reading, Readout
+from diffadvocate.problem.readout import Reading, Readout, nominal_values
 from diffadvocate.problem.stream import HALVES, Part, Stream, add
 from diffadvocate.problem.weighting import Basis, Shapes, Weighting
 
@@ -33,7 +34,6 @@ class Sample(Stream):
     def __init__(self, problem: Problem, foresee: Callable[[Stream], Bases] | None = None) -> None:
         """`foresee` names bases whose shares will be needed, so that they cost no further pass."""
         super().__init__(problem)
-        self.readout = Readout.of(self.measurements, self.starts)
         self.shares: WeakKeyDictionary[Basis, dict[Part, np.ndarray]] = WeakKeyDictionary()
         """Where the sums are linear: the sums with w set to each function of a basis."""
         bases = foresee(self) if foresee else {}
@@ -45,6 +45,16 @@ class Sample(Stream):
         """The same events and measurements, for a problem with other slopes or intervals."""
         other = copy.copy(self)
         other.problem = problem
+        other._set_intervals()
+        return other
+
+    def remeasured(self, target: Measurement, checks: Sequence[Check]) -> "Sample":
+        """The same events, for other functions of this sample's sums. It needs no pass."""
+        other = copy.copy(self)
+        other.problem = self.problem.replace(target=target, checks=checks, spectators=())
+        other.measurements = list(other.problem.measurements)
+        other._nominal_readings = {}
+        other._lay_out_rows()
         other._set_intervals()
         return other
 
@@ -83,12 +93,6 @@ class Sample(Stream):
         """Whether that measurement's sums are linear in the maps."""
         sums = self.measurements[index].sums
         return all(len(self.problem.applications(term.channel)) <= 1 for term in sums)
-
-    @cached_property
-    def fractional(self) -> list[bool]:
-        """For the target and each check: is it a ratio of expressions linear in the maps?"""
-        judged = range(1 + len(self.problem.checks))
-        return [self.has_linear_terms(i) and self.readout.is_fractional(i) for i in judged]
 
     @property
     def is_fractional(self) -> bool:
@@ -148,19 +152,15 @@ class Sample(Stream):
                 )
 
     def _lay_out_rows(self) -> None:
-        nominal_sums = self.nominal_sums["all"]
-        readings = self.readout.read_each(nominal_sums, nominal_sums)
-        self.rows: list[slice] = []
-        self.nominal: list[np.ndarray] = []
-        for measurement, reading in zip(self.measurements, readings, strict=True):
-            if not all(np.isfinite(field).all() for field in reading):
-                raise InputError(
-                    f"{measurement.name!r}, or its derivative, is not finite at w = 1"
-                    + (", or it is relative to a value of 0." if measurement.relative else ".")
-                )
-            start = self.rows[-1].stop if self.rows else 0
-            self.rows.append(slice(start, start + len(reading.nominal)))
-            self.nominal.append(reading.denominator if measurement.relative else reading.nominal)
+        self.readout = Readout.of(self.measurements, self.starts)
+        judged = range(1 + len(self.problem.checks))
+        self.fractional = [
+            self.has_linear_terms(i) and self.readout.is_fractional(i) for i in judged
+        ]
+        """For the target and each check: is it a ratio of expressions linear in the maps?"""
+        self.nominal = nominal_values(self.measurements, self.readout, self.nominal_sums["all"])
+        ends = itertools.accumulate(map(len, self.nominal), initial=0)
+        self.rows = list(itertools.starmap(slice, itertools.pairwise(ends)))
         if len(self.nominal[0]) != 1:
             raise InputError(
                 f"The target {self.problem.target.name!r} must be one number, not "
@@ -187,8 +187,9 @@ class Sample(Stream):
     def _require_fixed_scale(self, slope: np.ndarray) -> None:
         """Refuse maps that can shrink to nothing unnoticed: εw meets any slope."""
         problem, sums = self.problem, self.nominal_sums["all"]
-        maps = problem.maps.items()
-        free = [name for name, each in maps if each.range[0] == 0 and self.uses(name).any()]
+        measured = {term.channel for each in self.measurements for term in each.sums}
+        used = {use.map for channel in measured for use in problem.applications(channel)}
+        free = [name for name, each in problem.maps.items() if each.range[0] == 0 and name in used]
         if not free:
             return
         powers = np.stack([self.uses(name) for name in free], axis=1)

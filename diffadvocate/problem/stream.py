@@ -1,7 +1,6 @@
 """A problem's events after the first pass: binned, split in two, and served as chunks."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, Literal
 
 import jax
@@ -10,10 +9,11 @@ import numpy as np
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Events
 from diffadvocate.problem.chunk import Chunk, contributions
-from diffadvocate.problem.measurement import Measurement, Quantity, Sum
+from diffadvocate.problem.layout import counted_quantities, lay_out_sums, with_edges
+from diffadvocate.problem.measurement import Quantity
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.split import event_keys, is_held_out
-from diffadvocate.problem.survey import Distribution, equally_filled, pooled_feature, survey
+from diffadvocate.problem.survey import Distribution, pooled_feature, survey
 
 Part = Literal["training", "held_out", "all"]
 HALVES: tuple[Part, Part] = ("training", "held_out")
@@ -34,14 +34,8 @@ class Stream:
             for name, channel in problem.channels.items()
         }
         self.features = {name: self._pooled_features(name) for name in problem.maps}
-        self.measurements = [self._with_edges(each) for each in problem.measurements]
-
-        self.starts: dict[Sum, int] = {}
-        """Where each `Sum` begins in the vector of sums."""
-        self.sum_channels: list[str] = []
-        for term in dict.fromkeys(term for each in self.measurements for term in each.sums):
-            self.starts[term] = len(self.sum_channels)
-            self.sum_channels += [term.channel] * term.size
+        self.measurements = [with_edges(each, self.surveys) for each in problem.measurements]
+        self.starts, self.sum_channels = lay_out_sums(self.measurements)
         self.channels = list(dict.fromkeys(self.sum_channels))
         """The channels that are measured."""
         self.has_linear_sums = all(len(problem.applications(c)) <= 1 for c in self.channels)
@@ -86,10 +80,7 @@ class Stream:
             for use in problem.applications(channel)
             for feature in problem.maps[use.map].features
         ]
-        for term in (term for each in problem.measurements for term in each.sums):
-            if term.channel == channel:
-                quantities += [axis.of for axis in term.bins if axis.edges is None]
-        return list(dict.fromkeys(quantities))
+        return list(dict.fromkeys(quantities + counted_quantities(problem.measurements, channel)))
 
     def _pooled_features(self, name: str) -> list[Distribution]:
         uses = [
@@ -105,17 +96,6 @@ class Stream:
             )
             for feature in self.problem.maps[name].features
         ]
-
-    def _with_edges(self, measurement: Measurement) -> Measurement:
-        """Counts of bins become edges, set by the first channel that has those bins."""
-        edged = {}
-        for term in measurement.sums:
-            for axis in term.bins:
-                if axis.edges is None and axis not in edged:
-                    distribution = self.surveys[term.channel].distributions[axis.of]
-                    edged[axis] = equally_filled(axis, distribution)
-        sums = [Sum(s.channel, s.of, [edged.get(a, a) for a in s.bins]) for s in measurement.sums]
-        return replace(measurement, sums=sums)
 
     def _split(self, events: Events, part: Part) -> Iterator[Chunk]:
         uses = self.problem.applications(events.name)

@@ -2,6 +2,7 @@
 
 from diffadvocate.simulation.catalogue import (
     DECAYS,
+    angles_of,
     b_to_jpsi_k,
     b_to_jpsi_kstar,
     b_to_k_v,
@@ -12,7 +13,7 @@ from diffadvocate.simulation.catalogue import (
 from diffadvocate.simulation.detector import Detector
 from diffadvocate.simulation.events import Events, Status
 from diffadvocate.simulation.generate import decay_at_rest, simulate, simulate_weighted
-from diffadvocate.simulation.particles import Particle, decay_from_dict, particle
+from diffadvocate.simulation.particles import Particle, continuum, decay_from_dict, particle
 from diffadvocate.simulation.production import Production, b_production
 
 __all__ = [
@@ -22,12 +23,14 @@ __all__ = [
     "Particle",
     "Production",
     "Status",
+    "angles_of",
     "b_production",
     "b_to_jpsi_k",
     "b_to_jpsi_kstar",
     "b_to_k_v",
     "b_to_kstar_mumu",
     "b_to_psi2s_k",
+    "continuum",
     "decay_at_rest",
     "decay_from_dict",
     "named_decay",

@@ -18,6 +18,7 @@ class Status(enum.IntEnum):
     OK = 0
     BAD_PARAMETERS = 1
     TOO_FEW_SELECTED = 2
+    BAD_DENSITY = 3
 
 
 _CAUSES = {
@@ -25,6 +26,8 @@ _CAUSES = {
     "The same call outside jit and vmap names it.",
     Status.TOO_FEW_SELECTED: f"The cuts keep fewer than 1 in {1 / MIN_EFFICIENCY:,.0f} events. "
     "Loosen the detector's min_pt (in GeV), min_eta or max_eta.",
+    Status.BAD_DENSITY: "The decay's density is negative or not finite in some events. Angular "
+    "coefficients must lie in the physical region; to go beyond it, use simulate_weighted.",
 }
 
 

@@ -80,7 +80,7 @@ def simulate_weighted(
 def decay_at_rest(key: Array, decay: Particle, n: int, *, radiation: bool = False) -> Events:
     """`n` bare decays in the parent's rest frame: no production, smearing or cuts.
 
-    The weights average 1. They vary only with a line shape, or a decay to three or more.
+    The weights average 1. They vary only with a line shape, a density, or a decay to three or more.
     """
     return _checked(_weighted(_prepare(key, decay), check_size(n), radiation, None))
 
@@ -132,7 +132,7 @@ def _candidates(
         batch,
         size,
         # The last one is left for the caller, to unweight with.
-        uniforms=2 * produced + free + steps * (1 + radiation) + bool(free),
+        uniforms=2 * produced + free + steps * (1 + radiation) + _weights_vary(decay),
         azimuths=produced + steps,
         normals=0 if detector is None else 3 * (steps + 1),
     )
@@ -145,7 +145,16 @@ def _candidates(
         return _where_visible(decay, detection.smear(detector, true, draws), true)
 
     momenta = true if detector is None else computed_once(lambda: measured(detector), batch)
-    return momenta, jnp.broadcast_to(chain.weights, size), draws
+    weights = jnp.broadcast_to(chain.weights, size)
+    if decay.density is not None:
+        weights *= computed_once(
+            functools.partial(decay.density, _tracks(decay, true.swapaxes(0, 1))), batch
+        )
+    return momenta, weights, draws
+
+
+def _weights_vary(decay: Particle) -> bool:
+    return phase_space.free_masses(decay) > 0 or decay.density is not None
 
 
 def _where_visible(decay: Particle, visible: Array, invisible: Array | bool | float) -> Array:
@@ -157,15 +166,12 @@ def _where_visible(decay: Particle, visible: Array, invisible: Array | bool | fl
     )
 
 
-def _events(
-    decay: Particle, momenta: Any, weights: Array, acceptance: Array, status: Array
-) -> Events:
+def _tracks(decay: Particle, momenta: Any) -> dict[str, FourVector]:
     """Name the `momenta`, which are indexed by final particle, xyz and event."""
-    tracks = {
-        member.label: FourVector(px, py, pz, jnp.full_like(weights, member.mass))
+    return {
+        member.label: FourVector(px, py, pz, jnp.full_like(px, member.mass))
         for member, (px, py, pz) in zip(decay.final_state, momenta, strict=True)
     }
-    return Events(tracks, weights, acceptance, status)
 
 
 def _nan_unless(ok: Array, values: Array) -> Array:
@@ -191,11 +197,11 @@ def _weighted(setup: _Setup, n: int, radiation: bool, softness: Scalar | None) -
 
     made = lax.map(make, jnp.arange(batches))
     momenta, kept, produced = jax.tree.map(lambda rows: rows.reshape(-1)[:n], made)
-    if setup.detector is None and not phase_space.free_masses(setup.decay):
+    if setup.detector is None and not _weights_vary(setup.decay):
         kept = produced = jnp.ones(n)  # As they are all equal, XLA may drop them from the loop.
     weights = kept / _nan_unless(setup.valid, produced.mean())
     status = jnp.where(setup.valid, Status.OK, Status.BAD_PARAMETERS)
-    return _events(setup.decay, momenta, weights, weights.mean(), status)
+    return Events(_tracks(setup.decay, momenta), weights, weights.mean(), status)
 
 
 class _Harvest(NamedTuple):
@@ -205,6 +211,7 @@ class _Harvest(NamedTuple):
     produced: Array
     accepted: Array
     max_weight: Array
+    min_weight: Array
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -214,7 +221,7 @@ def _selected(setup: _Setup, n: int, radiation: bool) -> Events:
     momenta, acceptance, status = _refusing_gradients(run)(setup)
     results = momenta[..., :n].swapaxes(0, 1), jnp.ones(n), acceptance
     momenta, weights, acceptance = (_nan_unless(status == Status.OK, part) for part in results)
-    return _events(setup.decay, momenta, weights, acceptance, status)
+    return Events(_tracks(setup.decay, momenta), weights, acceptance, status)
 
 
 def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array]:
@@ -235,7 +242,7 @@ def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array
         # The largest weight so far stands in for a bound that has no closed form. That
         # undersamples only the one-in-all-candidates-so-far share of phase space above it.
         max_weight = jnp.maximum(harvest.max_weight, weights.max())
-        if phase_space.free_masses(decay):
+        if _weights_vary(decay):
             keep &= draws.uniform(1)[0] * max_weight < weights
         rank = _running_count(keep)
         # The others go to one spare slot: to drop them would take a branch that is hard to predict.
@@ -250,6 +257,7 @@ def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array
             produced=harvest.produced + weights,
             accepted=harvest.accepted + jnp.where(passed, weights, 0.0),
             max_weight=max_weight,
+            min_weight=jnp.minimum(harvest.min_weight, weights.min()),
         )
 
     none, zero = jnp.zeros((), jnp.int32), jnp.zeros(())
@@ -260,9 +268,14 @@ def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array
         jnp.zeros(size),
         jnp.zeros(size),
         zero,
+        zero,
     )
     harvest = lax.while_loop(worth_going_on, add_batch, empty)
     status = jnp.where(harvest.filled < n, Status.TOO_FEW_SELECTED, Status.OK)
+    if decay.density is not None:
+        # Coefficients on the physical boundary dip below zero once they are rounded.
+        is_density = harvest.min_weight / harvest.max_weight > -1e-3
+        status = jnp.where(is_density & (harvest.max_weight < jnp.inf), status, Status.BAD_DENSITY)
     status = jnp.where(setup.valid, status, Status.BAD_PARAMETERS)
     return harvest.momenta, harvest.accepted.sum() / harvest.produced.sum(), status
 

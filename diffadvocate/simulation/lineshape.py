@@ -1,4 +1,4 @@
-"""The mass of a resonance: a relativistic Breit–Wigner line."""
+"""The mass of a resonance, from a relativistic Breit–Wigner line, or of a continuum."""
 
 import math
 
@@ -7,6 +7,7 @@ from jax import Array
 
 from diffadvocate.physics import breakup_momentum
 from diffadvocate.simulation.particles import Particle, Scalar
+from diffadvocate.simulation.random import azimuth
 
 REACH = 15
 """A line ends this many widths from its pole."""
@@ -23,7 +24,8 @@ def threshold(particle: Particle) -> Scalar:
 def lowest_mass(particle: Particle) -> Scalar:
     if particle.width is None:
         return particle.mass
-    return jnp.maximum(particle.mass - REACH * particle.width, threshold(particle))
+    reach = 0 if particle.continuum else REACH * particle.width
+    return jnp.maximum(particle.mass - reach, threshold(particle))
 
 
 def draw_mass(particle: Particle, ceiling: Scalar, uniform: Array) -> tuple[Array, Array]:
@@ -33,10 +35,15 @@ def draw_mass(particle: Particle, ceiling: Scalar, uniform: Array) -> tuple[Arra
     resonance, and of its own, is the caller's.
     """
     assert particle.width is not None
+    if particle.continuum:
+        lowest = lowest_mass(particle)
+        span = jnp.maximum(jnp.minimum(particle.mass + particle.width, ceiling) - lowest, 0)
+        return lowest + span * uniform, span
     pole, half_width = particle.mass, particle.width / 2
     highest = jnp.minimum(pole + REACH * particle.width, ceiling)
     low, high = (jnp.arctan((end - pole) / half_width) for end in (lowest_mass(particle), highest))
-    offset = half_width * jnp.tan(low + (high - low) * uniform)
+    cosine, sine = azimuth(0.5 + (low + (high - low) * uniform) / (2 * math.pi))
+    offset = half_width * sine / cosine
     mass = pole + offset
 
     barrier, width = jnp.ones(()), particle.width

@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 from jax import Array
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.physics import FourVector
 
 Scalar = float | Array
+Density = Callable[[Mapping[str, FourVector]], Array]
 
 NARROW_WIDTH = 1e-3
 """A tabulated width below this, in GeV, is lost in any resolution and is taken as none."""
@@ -33,6 +35,9 @@ class Particle:
         charge: In units of e. It decides how much the particle radiates.
         orbital: The orbital angular momentum of its decay, for the running width.
         visible: Whether a final particle is smeared and must pass the cuts.
+        continuum: No resonance, but its daughters' phase space from `mass` to `mass + width`.
+        density: Of the first particle only: a weight for each event, from the true final
+            particles by label. Its arguments, bound by `jax.tree_util.Partial`, are leaves too.
     """
 
     label: str = field(metadata={"static": True})
@@ -42,6 +47,8 @@ class Particle:
     charge: int = field(default=0, metadata={"static": True})
     orbital: int = field(default=0, metadata={"static": True})
     visible: bool = field(default=True, metadata={"static": True})
+    continuum: bool = field(default=False, metadata={"static": True})
+    density: Density | None = None
 
     def walk(self) -> Iterator["Particle"]:
         """This particle and all its descendants."""
@@ -63,6 +70,7 @@ def particle(
     charge: int | None = None,
     orbital: int | None = None,
     visible: bool | None = None,
+    density: Density | None = None,
 ) -> Particle:
     """A particle by its PDG or EvtGen name, decaying to `daughters`.
 
@@ -71,7 +79,8 @@ def particle(
     Whatever is not given comes from the `particle` library. A name that it does not know needs
     a `mass`, and takes its daughters' charge. A resonance wider than 1 MeV gets a Breit–Wigner
     line, unless `width=0`, with its spin for `orbital`. Labels are spelt as in RapidSim, `mup`
-    for mu+. Neutrinos are invisible.
+    for mu+. Neutrinos are invisible. `density(tracks)` multiplies the phase space of a whole
+    chain, as a squared matrix element does.
     """
     members = tuple(particle(d) if isinstance(d, str) else d for d in daughters)
     entry = _table().get(name)
@@ -91,6 +100,8 @@ def particle(
         width = None
     if orbital is None:
         orbital = 0 if width is None or entry is None else int(entry.J or 0)
+    if density is not None and not isinstance(density, jax.tree_util.Partial):
+        density = jax.tree_util.Partial(density)
     return Particle(
         label=label or _label(name),
         mass=mass,
@@ -99,7 +110,18 @@ def particle(
         charge=usual_charge if charge is None else charge,
         orbital=orbital,
         visible=not neutrino if visible is None else visible,
+        density=density,
     )
+
+
+def continuum(*daughters: Particle | str, masses: tuple[Scalar, Scalar]) -> Particle:
+    """Particles that come from no resonance, with an invariant mass between two values in GeV.
+
+    >>> decay = particle("B+", "K+", continuum("mu+", "mu-", masses=(1.0, 2.5)))
+    """
+    low, high = masses
+    system = particle("continuum", *daughters, mass=low)
+    return replace(system, width=high - low, continuum=True)
 
 
 _KEYS: dict[str, tuple[tuple[type, ...], str]] = {

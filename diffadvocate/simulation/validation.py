@@ -53,6 +53,8 @@ def check_chain(decay: Particle) -> None:
             raise InputError(
                 f"{member.label} has charge {member.charge}, but its daughters sum to {charge}."
             )
+        if member.density is not None and member is not decay:
+            raise InputError(f"{member.label} has a density. Give it to the first particle.")
         if not 0 <= member.orbital <= 6:
             raise InputError(f"The orbital of {member.label} must be from 0 to 6.")
     for label, count in Counter(member.label for member in decay.final_state).items():
@@ -64,14 +66,17 @@ def decay_bounds(decay: Particle) -> Iterator[Bound]:
     # Daughters first: a NaN among them would otherwise be blamed on their parent.
     for member in reversed(list(decay.walk())):
         name = f"The mass of {member.label}"
+        mass = member.mass
         if member.width is not None:
             yield Bound(f"The width of {member.label}", member.width, 0.0)
+            if member.continuum:
+                name, mass = "The highest mass of the continuum", mass + member.width
         if member.daughters:
             products = " ".join(daughter.label for daughter in member.daughters)
-            yield Bound(name, member.mass, threshold(member), f"the threshold of {products}")
+            yield Bound(name, mass, threshold(member), f"the threshold of {products}")
         else:
             # A massless charge would radiate without limit.
-            yield Bound(name, member.mass, 0.0, strict=member.charge != 0)
+            yield Bound(name, mass, 0.0, strict=member.charge != 0)
 
 
 def setup_bounds(production: Production, detector: Detector) -> Iterator[Bound]:

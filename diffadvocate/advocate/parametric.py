@@ -1,0 +1,107 @@
+"""The parametric advocate: χ² minimised by BFGS, from many starts."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
+from diffadvocate.advocate.quiet_jaxopt import jaxopt
+from diffadvocate.errors import InputError
+from diffadvocate.keys import as_key
+
+# BFGS starts again, with a fresh scale, until a round gains less than SETTLED in χ².
+MOST_ROUNDS, STEPS, SETTLED = 30, 15, 1e-4
+_SOLVER = {"linesearch": "backtracking", "maxls": 20, "implicit_diff": False, "unroll": False}
+
+
+def minimise_chi2(
+    hypothesis: Hypothesis, key: Array | int | None = None, *, starts: int = 32
+) -> BestFit:
+    """The lowest of the minima reached from the centre of the bounds and from random starts.
+
+    It works under `jit`, `vmap` and `grad`; there, a search that finds no finite χ² gives NaN.
+
+    >>> line = Hypothesis(lambda k: k[0] + k[1] * jnp.arange(3), [1, 3, 5], error=0.1,
+    ...                   bounds=[(-5, 5), (-5, 5)])
+    >>> minimise_chi2(line).parameters.round(2).tolist()
+    [1.0, 2.0]
+    """
+    if not isinstance(hypothesis, Hypothesis):
+        raise InputError(f"Expected a Hypothesis, not {type(hypothesis).__name__}.")
+    if not isinstance(starts, int) or starts < 1:
+        raise InputError(f"starts must be a whole number, 1 or more, not {starts!r}.")
+    best = _minimise(hypothesis, as_key(key), starts)
+    if not isinstance(best.chi2, jax.core.Tracer) and not jnp.isfinite(best.chi2):
+        raise InputError(
+            f"The predictions are not finite at any of the {starts} starts. Narrow the bounds to "
+            "where predict works."
+        )
+    return best
+
+
+def _parameters(hypothesis: Hypothesis, angles: Array) -> Array:
+    """As in MINUIT, a sine keeps each parameter inside its bounds and gives all one scale."""
+    low, high = hypothesis.low, hypothesis.high
+    return (low + high) / 2 + (high - low) / 2 * jnp.sin(angles)
+
+
+def _chi2(angles: Array, hypothesis: Hypothesis) -> Array:
+    return hypothesis.chi2(_parameters(hypothesis, angles))
+
+
+@partial(jax.jit, static_argnums=2)
+def _minimise(hypothesis: Hypothesis, key: Array, starts: int) -> BestFit:
+    # A Latin hypercube, so that each parameter's whole range is tried.
+    shuffle, jitter = jax.random.split(key)
+    shape = starts, len(hypothesis.low)
+    strata = jax.random.uniform(shuffle, shape).argsort(axis=0)
+    places = (strata + jax.random.uniform(jitter, shape, minval=0.05, maxval=0.95)) / starts
+    first_angles = jnp.arcsin(2 * places - 1).at[0].set(0)
+    # One at a time: none waits for the slowest, and the memory is that of one.
+    angles, chi2 = lax.map(partial(_descend, lax.stop_gradient(hypothesis)), first_angles)
+    implicit = jaxopt().implicit_diff.custom_root(jax.grad(_chi2))(lambda solution, _: solution)
+    lowest = implicit(angles[jnp.argmin(chi2)], hypothesis)
+    return hypothesis.at(_parameters(hypothesis, lowest))
+
+
+def _descend(hypothesis: Hypothesis, start: Array) -> tuple[Array, Array]:
+    def one_round(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        angles, chi2, _, count = state
+        scale = _natural_scale(hypothesis, angles)
+
+        def objective(move: Array) -> Array:
+            return _chi2(angles + jnp.sum(scale * move, axis=1), hypothesis)
+
+        solver = jaxopt().BFGS(objective, maxiter=STEPS, tol=3e-3, **_SOLVER)
+        move, end = solver.run(jnp.zeros_like(angles))
+        gain = jnp.nan_to_num(chi2 - end.value, nan=0.0)
+        moved = jnp.where(gain > 0, angles + jnp.sum(scale * move, axis=1), angles)
+        return moved, jnp.where(gain > 0, end.value, chi2), gain, count + 1
+
+    far = jnp.full((), jnp.inf, float)
+    angles, chi2, *_ = lax.while_loop(
+        lambda state: (state[2] > SETTLED) & (state[3] < MOST_ROUNDS),
+        one_round,
+        (start, far, far, jnp.zeros((), int)),
+    )
+    return angles, chi2
+
+
+def _natural_scale(hypothesis: Hypothesis, angles: Array) -> Array:
+    """Axes along which χ² has about unit curvature, so that the first step is Gauss and Newton's.
+
+    One precise measurement beside a loose one makes a valley too narrow for BFGS in float32.
+    """
+    size, step = len(angles), 1e-3
+    points = angles + step * jnp.eye(size + 1, size)
+    pulls = lax.map(
+        lambda point: hypothesis.pulls(hypothesis.predictions(_parameters(hypothesis, point))),
+        points,
+    )
+    slopes = jnp.nan_to_num((pulls[:-1] - pulls[-1]) / step, posinf=0, neginf=0)
+    # The damping keeps a first step under about a radian.
+    damping = jnp.sqrt(1 + jnp.nan_to_num(jnp.sum(pulls[-1] ** 2))) * jnp.eye(size)
+    root = jnp.linalg.qr(jnp.vstack([slopes.T, damping]), mode="r")
+    return jax.scipy.linalg.solve_triangular(jnp.sqrt(2) * root, jnp.eye(size))

@@ -1,0 +1,109 @@
+"""Angular observables by the method of moments."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.physics.angles import Angles
+from diffadvocate.physics.angular_model import AngularModel, Trigonometry, estimator
+
+
+class Definition(NamedTuple):
+    """An observable is `factor` times a coefficient, over one of three functions of FL."""
+
+    coefficient: str
+    factor: float = 1.0
+    over: Literal["1", "1 - FL", "sqrt(FL (1 - FL))"] = "1"
+
+
+OBSERVABLES = {
+    **{name: Definition(name) for name in AngularModel._fields},
+    "S6": Definition("AFB", 4 / 3),
+    "P1": Definition("S3", 2.0, "1 - FL"),
+    "P2": Definition("AFB", 2 / 3, "1 - FL"),
+    "P3": Definition("S9", -1.0, "1 - FL"),
+    "P4p": Definition("S4", over="sqrt(FL (1 - FL))"),
+    "P5p": Definition("S5", over="sqrt(FL (1 - FL))"),
+    "P6p": Definition("S7", over="sqrt(FL (1 - FL))"),
+    "P8p": Definition("S8", over="sqrt(FL (1 - FL))"),
+}
+
+
+def definition(name: str) -> Definition:
+    if name not in OBSERVABLES:
+        raise unknown_name("observable", str(name).replace("'", "p").replace("′", "p"), OBSERVABLES)
+    return OBSERVABLES[name]
+
+
+def observable_of(model: AngularModel, name: str) -> Any:
+    """Any of `OBSERVABLES`, from the coefficients."""
+    coefficient, factor, over = definition(name)
+    value = factor * getattr(model, coefficient)
+    if over == "1":
+        return value
+    return value / (1 - model.FL if over == "1 - FL" else jnp.sqrt(model.FL * (1 - model.FL)))
+
+
+class Moments(NamedTuple):
+    """Estimates of the coefficients, and their covariance in the order of `AngularModel`."""
+
+    model: AngularModel
+    model_covariance: Array
+
+    def value(self, name: str) -> Array:
+        return observable_of(self.model, name)
+
+    def error(self, name: str) -> Array:
+        return jnp.sqrt(self.covariance(name)[..., 0, 0])
+
+    def covariance(self, *names: str) -> Array:
+        """Of these observables, to first order."""
+
+        def observables(coefficients: Array) -> Array:
+            return jnp.stack([observable_of(AngularModel(*coefficients), name) for name in names])
+
+        slopes_at = jnp.vectorize(jax.jacfwd(observables), signature="(n)->(m,n)")
+        slopes = slopes_at(jnp.stack(self.model, axis=-1))
+        operands = slopes, self.model_covariance, slopes
+        return jnp.einsum("...ai,...ij,...bj->...ab", *operands, precision=lax.Precision.HIGHEST)
+
+
+def event_weights(weights: ArrayLike | None, size: int) -> Any:
+    """One weight for each event, with a mean size of 1 so that no square overflows."""
+    if weights is None:
+        return jnp.ones(size)
+    traced = isinstance(weights, jax.core.Tracer)
+    values: Any = weights if traced else np.asarray(weights, float)
+    if values.shape != (size,):
+        raise InputError(f"There are {size} events, but the weights have the shape {values.shape}.")
+    if not traced and not 0 < values.sum() < np.inf:
+        raise InputError(f"The weights must be finite and sum to above 0, not {values.sum():g}.")
+    return values / abs(values).mean()
+
+
+def angular_moments(
+    angles: Angles | Mapping[str, ArrayLike], weights: ArrayLike | None = None
+) -> Moments:
+    """Every angular observable of a sample, differentiable in the angles and the weights.
+
+    The weights may be negative. After cuts they must hold 1/acceptance: see `fit_acceptance`.
+    """
+    angles = Angles.of(angles)
+    return _moments(angles, event_weights(weights, len(angles.phi)))
+
+
+@jax.jit
+def _moments(angles: Angles, weights: Array) -> Moments:
+    trigonometry = Trigonometry(angles)
+    each = jnp.stack([estimator(name, trigonometry) for name in AngularModel._fields])
+    shares = weights / weights.sum()
+    means = jnp.sum(each * shares, axis=1)
+    pulls = (each - means[:, None]) * shares
+    covariance = jnp.matmul(pulls, pulls.T, precision=lax.Precision.HIGHEST)
+    return Moments(AngularModel(*means), covariance)

@@ -1,0 +1,62 @@
+"""Angular observables as measurements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate.physics.angles import Angles
+from diffadvocate.physics.angular_model import Trigonometry, estimator
+from diffadvocate.physics.moments import definition
+from diffadvocate.problem.measurement import Binning, Fraction, Measurement, Quotient, Sum, in_bins
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """For each event, a number whose mean is `offset` plus `factor` times a coefficient."""
+
+    coefficient: str
+    factor: float = 1.0
+    offset: float = 0.0
+    columns = Angles._fields
+
+    def __call__(self, events: Mapping[str, np.ndarray]) -> np.ndarray:
+        each = estimator(self.coefficient, Trigonometry(Angles.of(events)))
+        return self.offset + self.factor * each
+
+    @property
+    def __name__(self) -> str:
+        return f"the moment for {self.coefficient}"
+
+
+@dataclass(frozen=True)
+class OverRoot(Fraction):
+    """S/√(FL(1 − FL)), from the sums for S, for FL and for 1."""
+
+    def split(self, *sums: Any) -> tuple[Any, Any]:
+        moment, longitudinal, total = sums
+        return moment, jnp.sqrt(longitudinal * (total - longitudinal))
+
+
+def observable(
+    channel: str, which: str, *, bins: Binning = None, name: str | None = None
+) -> Measurement:
+    """FL, S3 to S9, AFB, P1 to P3, or P4p to P8p, by the method of moments.
+
+    It reads the columns `cos_theta_k`, `cos_theta_l` and `phi`. The channel's weights u must hold
+    the physics model and 1/acceptance. Shifts and tolerances are absolute.
+
+    >>> observable("signal", "P5p").name
+    'P5p of signal'
+    """
+    coefficient, factor, over = definition(which)
+    moment, total = Sum(channel, Estimator(coefficient, factor), bins), Sum(channel, None, bins)
+    name = name or f"{which} of {channel}{in_bins(total.bins)}"
+    if over == "1":
+        return Measurement(name, [moment, total], Quotient(1))
+    if over == "1 - FL":
+        transverse = Sum(channel, Estimator("FL", factor=-1.0, offset=1.0), bins)
+        return Measurement(name, [moment, transverse], Quotient(1))
+    return Measurement(name, [moment, Sum(channel, Estimator("FL"), bins), total], OverRoot())
