@@ -15,7 +15,8 @@ from jax import Array, lax
 _LEAF = 256
 # The slabs of a large sample are worked off this many events at a time, to stay in the cache.
 _CHUNK = 2**15
-_BLOCK = 16
+# Signed sums are one matrix product up to the first length, and beyond it go by blocks.
+_SHORT, _BLOCK = 64, 16
 
 
 def stable_order(keys: Array, labels: Array | None = None) -> Array:
@@ -33,13 +34,22 @@ def stable_order(keys: Array, labels: Array | None = None) -> Array:
 
 def take(values: Array, index: Array) -> Array:
     """`values[..., index]`, for an index known to be in range."""
-    return values.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    flat = _flat_index(index, values.shape)
+    return values.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def totals_by(values: Array, index: Array, size: int) -> Array:
     """The sums along the last axis of the values that share an index."""
-    zeros = jnp.zeros((*values.shape[:-1], size), values.dtype)
-    return zeros.at[..., index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    shape = (*values.shape[:-1], size)
+    cells = jnp.zeros(math.prod(shape), values.dtype).at[_flat_index(index, shape)]
+    return cells.add(values, mode="promise_in_bounds", wrap_negative_indices=False).reshape(shape)
+
+
+def _flat_index(index: Array, shape: tuple[int, ...]) -> Array:
+    """Indexing the last axis of several would make XLA transpose the array, and back."""
+    *leading, size = shape
+    dtype = np.int32 if math.prod(shape) < 2**31 else np.int64
+    return index + size * jnp.arange(math.prod(leading), dtype=dtype).reshape(*leading, 1)
 
 
 def inverse(permutation: Array) -> Array:
@@ -50,8 +60,8 @@ def inverse(permutation: Array) -> Array:
 def signed_sums(values: Array) -> Array:
     """Σ_j sign(i − j)·values[..., j], for each i."""
     *leading, size = values.shape
-    if size <= 2 * _BLOCK:
-        return values @ -np.sign(np.subtract.outer(*2 * [np.arange(size, dtype=float)]))
+    if size <= _SHORT:
+        return values @ np.sign(np.arange(size) - np.arange(size, dtype=float)[:, None])
     blocks = _padded(values, -size % _BLOCK).reshape(*leading, -1, _BLOCK)
     sums = signed_sums(blocks) + signed_sums(blocks @ np.ones(_BLOCK))[..., None]
     return sums.reshape(*leading, -1)[..., :size]
@@ -67,7 +77,7 @@ def concordance_sums(values: Array, rank: Array, order: Array) -> Array:
     size = len(rank)
     if size <= _LEAF:
         return _pair_by_pair(values, rank)
-    width = 8 * math.ceil(0.08 * math.sqrt(size))
+    width = 8 * math.ceil(math.sqrt(size) / 11)
     chunks = math.ceil(size / _CHUNK)
     slabs = chunks * math.ceil(size / width / chunks)
     place = jnp.arange(slabs * width, dtype=jnp.int32)

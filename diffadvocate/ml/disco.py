@@ -1,16 +1,19 @@
 """Distance correlation (DisCo): zero only if two variables are independent."""
 
+import itertools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from diffadvocate.float64 import with_float64
-from diffadvocate.ml.distance_sums import Ranks, Wanted, distance_sums, rank_events
+from diffadvocate.ml.concordance import inverse, take
+from diffadvocate.ml.distance_sums import Ranks, Wanted, by_variable, distance_sums, rank_events
 from diffadvocate.ml.paired_events import paired_events
 
 # A sum that is this small beside its terms is only their rounding.
@@ -79,70 +82,74 @@ class _ValueAndSlopes:
         if self.wanted.y and not self.wanted.x:
             swapped = _ValueAndSlopes(self.unbiased, Wanted(True, False, self.wanted.weights))
             return swapped(y, x, weights)
-        x, y = without_void(x, weights), without_void(y, weights)
-        ranks = rank_events(x, y, self.wanted)
-        square = partial(
-            squared_correlation, ranks=ranks, unbiased=self.unbiased, wanted=self.wanted
-        )
-        moved = tuple(index for index, moved in enumerate(self.wanted) if moved)
-        value, slopes = (
-            jax.value_and_grad(square, moved)(x, y, weights)
-            if moved
-            else (square(x, y, weights), ())
-        )
-        return [value.astype(jnp.result_type(x, y)), *slopes]
+        z, p, ranks = arranged(x, y, weights, self.wanted)
+        split, dtype = x.shape[1], jnp.result_type(x, y)
+
+        def square(z: Array, p: Array) -> Array:
+            return squared_correlation(
+                z, split, p, ranks, self.wanted, self.unbiased, equal=weights is None
+            )
+
+        if not any(self.wanted):
+            return [square(z, p).astype(dtype)]
+        value, moved = jax.value_and_grad(square, (0, 1) if self.wanted.weights else (0,))(z, p)
+        slopes = [moved[0][:split]] * self.wanted.x + [moved[0][split:]] * self.wanted.y
+        if weights is not None and self.wanted.weights:
+            slopes.append((moved[1] - p @ moved[1]) * _per_total(weights))
+        if ranks is not None:
+            slopes = [take(slope, inverse(ranks.order)) for slope in slopes]
+        inputs = itertools.compress(_given(x, y, weights), self.wanted)
+        slopes = [slope.T.astype(each.dtype) for slope, each in zip(slopes, inputs, strict=True)]
+        return [value.astype(dtype), *slopes]
 
 
-def without_void(values: Array, weights: Array | None) -> Array:
-    """The values, with a finite stand-in for whatever else an event of no weight holds."""
-    if weights is None:
-        return values
-    return jnp.where((weights == 0)[:, None] & ~jnp.isfinite(values), 0, values)
+def arranged(
+    x: Array, y: Array, weights: Array | None, wanted: Wanted
+) -> tuple[Array, Array, Ranks | None]:
+    """The centred features, weights that sum to one, and the ranks, for `distance_sums`."""
+    if weights is not None:
+        x, y = (jnp.where((weights == 0)[:, None] & ~jnp.isfinite(z), 0, z) for z in (x, y))
+    ranks = rank_events(x, y, wanted)
+    z = jnp.concatenate([x.T, y.T])
+    if ranks is not None:
+        z, weights = jax.tree.map(lambda each: take(each, ranks.order), (z, weights))
+    p = jnp.full(len(x), 1 / len(x)) if weights is None else weights * _per_total(weights)
+    z = z.astype(float)
+    return z - (z @ jnp.abs(p) / jnp.maximum(jnp.abs(p).sum(), 0.5))[:, None], p, ranks
 
 
-def shares(weights: Array | None, events: int) -> Array:
-    """Weights that sum to one, or zeros if they have no sum to divide by."""
-    if weights is None:
-        return jnp.full(events, 1 / events)
-    weights = weights.astype(float)
-    void = jnp.abs(weights.sum()) < _ROUNDING * jnp.abs(weights).sum() + jnp.finfo(float).tiny
-    return jnp.where(void, 0, weights / jnp.where(void, 1, weights.sum()))
-
-
-def standardised(values: Array, share: Array) -> Array:
-    """Centred and of unit spread. Neither changes dCor, so both are held fixed in derivatives."""
-    fixed, mass = lax.stop_gradient((values.astype(float), jnp.abs(share)))
-    # Taking off one event's value first leaves a constant at exactly zero.
-    pivot = fixed[jnp.argmax(mass)]
-    mean = mass @ (fixed - pivot) / jnp.maximum(mass.sum(), 1)
-    spread = (mass @ jnp.abs(fixed - pivot - mean)).sum()
-    return (values.astype(float) - pivot - mean) / jnp.where(spread == 0, 1, spread)
+def _per_total(weights: Array) -> Array:
+    """1/Σw, or zero if there is no sum to divide by."""
+    total, size = weights.astype(float).sum(), jnp.abs(weights.astype(float)).sum()
+    return jnp.where(jnp.abs(total) <= _ROUNDING * size, 0, 1 / total)
 
 
 def squared_correlation(
-    x: Array, y: Array, weights: Array | None, ranks: Ranks | None, unbiased: bool, wanted: Wanted
+    z: Array, split: int, p: Array, ranks: Ranks | None, wanted: Wanted, unbiased: bool, equal: bool
 ) -> Array:
-    """dCor² of columns that have been ranked. It needs x64."""
-    p = shares(weights, len(x))
-    x, y = standardised(x, p), standardised(y, p)
-    with_squares = unbiased and weights is not None
-    sums = distance_sums(x, y, jnp.stack([p, p * p]) if with_squares else p[None], ranks, wanted)
-    # Equal weights are their own squares, but for this factor.
-    factor = 1 if with_squares else 1 / len(x)
+    """dCor² of what `arranged` gave. `equal` says that the weights are. It needs x64.
 
-    def covariance(a: Array, b: Array, pairs: Array) -> Array:
-        """The sum over events i, j, k, l of p_i p_j p_k p_l·a_ij·(b_ij + b_kl − 2 b_ik)."""
-        every = pairs[0, 0] + (p @ a[0]) * (p @ b[0]) - 2 * p @ (a[0] * b[0])
-        if not unbiased:
-            return every
-        rows = p @ (factor * (a[-1] * b[0] + a[0] * b[-1]) - p * a[0] * b[0])
-        repeated = (p @ p) * pairs[0, 0] + 2 * factor * (pairs[0, -1] - factor * pairs[-1, -1])
-        return every - repeated + 2 * rows
-
-    of_x, of_y = covariance(sums.a, sums.a, sums.aa), covariance(sums.b, sums.b, sums.bb)
-    flat = (of_x <= _ROUNDING * jnp.abs(sums.aa[0, 0])) | (
-        of_y <= _ROUNDING * jnp.abs(sums.bb[0, 0])
-    )
-    norm = jnp.sqrt(jnp.where(flat, 1, of_x * of_y))
-    square = jnp.where(flat, 0, covariance(sums.a, sums.b, sums.ab) / norm)
+    Each dCov² is the sum of p_i p_j p_k p_l·a_ij·(b_ij + b_kl − 2 b_ik) over all events i, j, k, l
+    or, if unbiased, over distinct ones. The number of such sets cancels in dCor².
+    """
+    v = jnp.stack([p, p * p]) if unbiased and not equal else p[None]
+    rows, cross, squares = distance_sums(z, split, v, ranks, wanted)
+    means, pair_terms, row_terms = rows[:, 0] @ p, np.ones((1, 1)), -rows[:, 0]
+    if unbiased:
+        # Equal weights are their own squares, but for a factor.
+        powers = np.array([[1], [1 / len(p)]]) if equal else np.eye(2)
+        terms = np.array([[1, -1], [-1, 2]]) - (p @ p) * np.diag([1, 0])
+        pair_terms = powers.T @ terms @ powers
+        row_terms = 2 * powers[1, -1] * rows[:, -1] - (1 + p) * rows[:, 0]
+    half = (p * row_terms) @ rows[:, 0].T
+    pairs = jnp.stack([squares[0], cross, cross, squares[1]]).reshape(2, 2, -1) @ pair_terms.ravel()
+    covariances = pairs + half + half.T + jnp.outer(means, means)
+    scales = inverse_roots((covariances * np.eye(2)).sum(0), z, split, p)
+    square = scales @ (covariances * np.eye(2, k=1)) @ scales
     return square if unbiased else jnp.where(square < 0, 0, square)
+
+
+def inverse_roots(variances: Array, z: Array, split: int, p: Array) -> Array:
+    """1/√dCov² of x and of y with itself, or zero for a constant."""
+    flat = variances <= _ROUNDING * by_variable((z * z) @ jnp.abs(p), split)
+    return jnp.where(flat, 0, lax.rsqrt(jnp.where(flat, 1, variances)))

@@ -1,7 +1,10 @@
-"""The weighted sums of distances from which distance covariances are made. They need x64."""
+"""The weighted sums of distances from which distance covariances are made. They need x64.
+
+Events lie along the last axis here, and `z` holds the features of x and then those of y.
+"""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +20,10 @@ from diffadvocate.ml.concordance import (
     totals_by,
 )
 
-# For vectors: the most differences between events that are held at once.
-_BLOCK_SIZE = 2**19
+# Up to this many scalars, all pairs take no longer than sorting, and compile faster.
+_FEW = 128
+# The most differences between events that are held at once.
+_BLOCK_SIZE = 2**18
 
 
 class Wanted(NamedTuple):
@@ -30,149 +35,144 @@ class Wanted(NamedTuple):
 
 
 class DistanceSums(NamedTuple):
-    """With a_ij = |x_i − x_j|, b_ij = |y_i − y_j|, and one or more sets of weights v[r]."""
+    """With d[0] the distances in x, d[1] those in y, and one or more sets of weights v[r]."""
 
-    a: Array
-    """a[r, i] = Σ_j a_ij·v[r, j]."""
-    b: Array
-    ab: Array
-    """ab[r, s] = Σ_ij v[r, i]·a_ij·b_ij·v[s, j]."""
-    aa: Array
-    bb: Array
+    rows: Array
+    """rows[k, r, i] = Σ_j d[k, i, j]·v[r, j]."""
+    cross: Array
+    """cross[r, s] = Σ_ij v[r, i]·d[0, i, j]·d[1, i, j]·v[s, j]."""
+    squares: Array
+    """squares[k, r, s] = Σ_ij v[r, i]·d[k, i, j]²·v[s, j]."""
 
 
 class Ranks(NamedTuple):
-    """How scalar events are ordered. Tied events are ordered by the other variable."""
+    """Of scalar events. Ties go by the other variable."""
 
-    x_order: Array
-    x_rank: Array
+    order: Array
+    """The events by rising x. The other fields, and the sums, are of the events in this order."""
     y_order: Array
-    """Of the events as `x_order` lists them, like `y_rank`."""
     y_rank: Array
-    x_group: Array
-    """A rising number for each distinct value."""
-    y_group: Array
+    groups: Array
+    """For x and, if its derivative is wanted, y: a rising number for each distinct value."""
 
 
 def rank_events(x: Array, y: Array, wanted: Wanted) -> Ranks | None:
-    """The ranks of columns of scalars; None for vectors."""
-    if x.shape[1] > 1 or y.shape[1] > 1:
+    """From x and y of shape (events, features). None if every pair is to be visited instead."""
+    if x.shape[1] > 1 or y.shape[1] > 1 or len(x) <= _FEW:
         return None
     x, y = x[:, 0], y[:, 0]
     by_y = stable_order(y)
     y_rank = stable_order(take(x, by_y))
-    x_order, y_order, sorted_y = take(by_y, y_rank), inverse(y_rank), take(y, by_y)
+    order, y_order, sorted_y = take(by_y, y_rank), inverse(y_rank), take(y, by_y)
     if wanted.y:
         y_order = stable_order(sorted_y, y_order)
         y_rank = inverse(y_order)
-    x_rank = inverse(x_order)
-    ordered = jnp.stack([take(x, x_order), sorted_y])
-    new = (ordered != jnp.roll(ordered, 1, axis=1)).at[:, 0].set(False).astype(float)
-    groups = ((signed_sums(new) + new + new.sum(1, keepdims=True)) / 2).astype(jnp.int32)
-    y_group = take(groups[1], take(y_rank, x_rank))
-    return Ranks(x_order, x_rank, y_order, y_rank, take(groups[0], x_rank), y_group)
+    ordered = jnp.stack([take(x, order), sorted_y][: 1 + wanted.y])
+    new = jnp.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 0))).astype(float)
+    signed = signed_sums(new)
+    groups = ((signed - signed[:, :1] + new) / 2).astype(jnp.int32)
+    if wanted.y:
+        groups = jnp.stack([groups[0], take(groups[1], y_rank)])
+    return Ranks(order, y_order, y_rank, groups)
 
 
 def distance_sums(
-    x: Array, y: Array, v: Array, ranks: Ranks | None, wanted: Wanted
+    z: Array, split: int, v: Array, ranks: Ranks | None, wanted: Wanted
 ) -> DistanceSums:
-    """For x and y of shape (events, features), near the origin, and v of (sets, events).
+    """For centred features, of which the first `split` are x, and v of shape (sets, events).
 
-    They can be differentiated once, in reverse mode. At a tie, |x_i − x_j| has a slope of zero.
+    They can be differentiated once, in reverse mode. At a tie, a distance has a slope of zero.
     """
     if ranks is None:
-        return _block_by_block(x, y, v)
-    x, y = x[:, 0], y[:, 0]
-    return DistanceSums(
-        _row_sums(x, v, ranks.x_group),
-        _row_sums(y, v, ranks.y_group),
-        _products(wanted, x, y, v, ranks),
-        _squares(x, v),
-        _squares(y, v),
-    )
+        rows, cross = _block_by_block(z, split, v)
+    else:
+        rows, cross = _sorted_sums(wanted, z, v, ranks)
+    first, second = z @ v.T, (z * z) @ v.T
+    half = second[:, :, None] * v.sum(1) - first[:, :, None] * first[:, None]
+    return DistanceSums(rows, cross, by_variable(half + half.swapaxes(1, 2), split))
 
 
-def _below_less_above(values: Array, group: Array) -> Array:
-    return take(signed_sums(totals_by(values, group, len(group))), group)
+def by_variable(values: Array, split: int) -> Array:
+    """The sums over the features of x, and over those of y."""
+    if len(values) == 2:
+        return values
+    return jnp.stack([values[:split].sum(0), values[split:].sum(0)])
 
 
-def _row_sums_forward(x: Array, v: Array, group: Array) -> tuple[Array, Any]:
-    count, moment = _below_less_above(jnp.stack([v, v * x]), group)
-    return x * count - moment, (x, v, group, count)
+def _rows(z: Array, v: Array, ranks: Ranks) -> Array:
+    """v holds the weights for x, and those for y."""
+    z = jnp.stack([z[0], take(z[1], ranks.y_order)])[:, None]
+    v = jnp.stack([v[0], take(v[1], ranks.y_order)])
+    count, moment = signed_sums(jnp.stack([v, v * z]))
+    of_x, of_y = z * count - moment
+    return jnp.stack([of_x, take(of_y, ranks.y_rank)])
 
 
-def _row_sums_backward(saved: Any, slope: Array) -> tuple[Array, Array, None]:
-    x, v, group, count = saved
-    x_slope = (slope * count + v * _below_less_above(slope, group)).sum(0)
-    return x_slope, _row_sums(x, slope, group), None
-
-
-@jax.custom_vjp
-def _row_sums(x: Array, v: Array, group: Array) -> Array:
-    return _row_sums_forward(x, v, group)[0]
-
-
-_row_sums.defvjp(_row_sums_forward, _row_sums_backward)
-
-
-def _products_forward(
-    wanted: Wanted, x: Array, y: Array, v: Array, ranks: Ranks
-) -> tuple[Array, Any]:
-    # a_ij·b_ij = ±(x_i − x_j)(y_i − y_j), with + for a concordant pair.
+def _forward(wanted: Wanted, z: Array, v: Array, ranks: Ranks) -> tuple[tuple[Array, Array], Any]:
+    # |x_i − x_j|·|y_i − y_j| = ±(x_i − x_j)(y_i − y_j), with + for a concordant pair.
+    x, y = z
     needed = 4 if wanted.weights else 3 if wanted.y else 2
     moments = jnp.stack([v, v * y, v * x, v * x * y][:needed])
-    flat = take(moments.reshape(-1, len(x)), ranks.x_order)
-    sums = concordance_sums(flat, ranks.y_rank, ranks.y_order)
-    sums = take(sums, ranks.x_rank).reshape(moments.shape)
+    sums = concordance_sums(moments.reshape(-1, len(x)), ranks.y_rank, ranks.y_order)
+    sums = sums.reshape(moments.shape)
     half = (v * x) @ (y * sums[0] - sums[1]).T
-    return half + half.T, (x, y, v, ranks, moments, sums)
+    return (_rows(z, jnp.stack([v, v]), ranks), half + half.T), (z, v, ranks, sums)
 
 
-def _products_backward(wanted: Wanted, saved: Any, slope: Array) -> tuple[Any, ...]:
-    x, y, v, ranks, moments, sums = saved
-    slope += slope.T
+def _backward(wanted: Wanted, saved: Any, slopes: tuple[Array, Array]) -> tuple[Any, ...]:
+    z, v, ranks, sums = saved
+    row_slopes, cross_slope = slopes[0], slopes[1] + slopes[1].T
 
-    def slope_along(group: Array, other: Array, which: int) -> Array:
+    def slope_along(group: Array, other: Array, row_slope: Array, other_sums: Array) -> Array:
+        totals = totals_by(jnp.stack([row_slope, v, v * other]), group, len(group))
+        signed_slope, signed = take(signed_sums(totals[:2]), group)
         # The sums count a tied pair as concordant, where its slope is zero.
-        tied = take(totals_by(jnp.stack([v, moments[which]]), group, len(x)), group)
-        return (slope @ v * (other * (sums[0] - tied[0]) - (sums[which] - tied[1]))).sum(0)
+        tied, tied_other = take(totals[1:], group)
+        pairs = other * (sums[0] - tied) - (other_sums - tied_other)
+        terms = cross_slope @ v * pairs + row_slope * signed + v * signed_slope
+        return reduce(jnp.add, terms)
 
-    return (
-        slope_along(ranks.x_group, y, 1) if wanted.x else None,
-        slope_along(ranks.y_group, x, 2) if wanted.y else None,
-        slope @ (x * (y * sums[0] - sums[1]) - y * sums[2] + sums[3]) if wanted.weights else None,
-        None,
+    moved = len(ranks.groups)
+    of_z = jax.vmap(slope_along)(
+        ranks.groups, z[::-1][:moved], row_slopes[:moved], sums[1 : 1 + moved]
     )
+    of_v = None
+    if wanted.weights:
+        x, y = z
+        pairs = x * (y * sums[0] - sums[1]) - y * sums[2] + sums[3]
+        of_v = cross_slope @ pairs + jnp.add(*_rows(z, row_slopes, ranks))
+    return jnp.pad(of_z, ((0, 2 - moved), (0, 0))), of_v, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _products(wanted: Wanted, x: Array, y: Array, v: Array, ranks: Ranks) -> Array:
-    return _products_forward(wanted, x, y, v, ranks)[0]
+def _sorted_sums(wanted: Wanted, z: Array, v: Array, ranks: Ranks) -> tuple[Array, Array]:
+    return _forward(wanted, z, v, ranks)[0]
 
 
-_products.defvjp(_products_forward, _products_backward)
+_sorted_sums.defvjp(_forward, _backward)
 
 
-def _squares(x: Array, v: Array) -> Array:
-    total, first, second = jnp.stack([jnp.ones_like(x), x, x * x]) @ v.T
-    return jnp.outer(total, second) + jnp.outer(second, total) - 2 * jnp.outer(first, first)
+def _block_by_block(z: Array, split: int, v: Array) -> tuple[Array, Array]:
+    events = z.shape[1]
+    blocks = min(events, math.ceil(events * z.size / _BLOCK_SIZE))
 
+    def block(some: Array) -> Array:
+        a, b = _distances(some[:split], z[:split]), _distances(some[split:], z[split:])
+        return jnp.stack([v @ each for each in (a, b, a * b)])
 
-def _block_by_block(x: Array, y: Array, v: Array) -> DistanceSums:
-    events = len(x)
-    blocks = min(events, math.ceil(events**2 * (x.shape[1] + y.shape[1]) / _BLOCK_SIZE))
-
-    # Without the checkpoint, the gradient would keep the distances of every block.
-    @partial(jax.checkpoint, prevent_cse=False)
-    def block(rows: Array) -> Array:
-        a, b = _distances(x[rows], x), _distances(y[rows], y)
-        return jnp.stack([v @ each.T for each in (a, b, a * b, a * a, b * b)], axis=1).T
-
-    rows = jnp.arange(blocks * math.ceil(events / blocks)).reshape(blocks, -1) % events
-    a, b, *products = lax.map(block, rows).reshape(-1, 5, len(v))[:events].transpose(1, 2, 0)
-    return DistanceSums(a, b, *(v @ each.T for each in products))
+    if blocks == 1:
+        sums = block(z)
+    else:
+        parts = jnp.pad(z, ((0, 0), (0, -events % blocks))).reshape(len(z), blocks, -1)
+        # Without the checkpoint, the gradient would keep the distances of every block.
+        sums = lax.map(jax.checkpoint(block, prevent_cse=False), parts.swapaxes(0, 1))
+        sums = jnp.moveaxis(sums, 0, 2).reshape(3, len(v), -1)[..., :events]
+    return sums[:2], v @ sums[2].T
 
 
 def _distances(some: Array, every: Array) -> Array:
-    squares = jnp.square(some.T[:, :, None] - every.T[:, None]).sum(0)
+    differences = every[:, :, None] - some[:, None]
+    if len(differences) == 1:
+        return differences[0] * jnp.sign(differences[0])
+    squares = jnp.square(differences).sum(0)
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))

@@ -27,7 +27,7 @@ def _log_quantile(
     shapes: np.ndarray, powers: np.ndarray, variance: np.ndarray, sigmas: float
 ) -> np.ndarray:
     """Of Σ power·log Gamma(shape) + Normal(0, variance), by the saddle-point approximation r*."""
-    nodes, node_weights = np.polynomial.legendre.leggauss(32)
+    nodes, node_weights = np.polynomial.legendre.leggauss(16)
     fractions = ((nodes + 1) / 2).reshape(-1, *[1] * shapes.ndim)
 
     def curvature(tilted: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def _log_quantile(
     # The cumulant generating function has poles where a tilted shape reaches zero.
     low = -np.where(powers > 0, shapes, np.inf).min(0)
     high = np.where(powers < 0, shapes, np.inf).min(0)
-    for _ in range(50):
+    for _ in range(40):
         tilt = 0.501 * low + 0.499 * high
         # 2(t·K′ − K)/t² as an integral of K″, since the difference cancels at large counts.
         inner = fractions[:, 0] * curvature(shapes + powers * tilt * fractions)

@@ -50,6 +50,7 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
         return xp.where(void_x | void_y, size, column * shape[1] + row)
 
     xp = namespace(x, y, x_cuts, y_cuts, weights)
+    sums: Any
     if xp is jnp:
         w = jnp.ones(len(x)) if weights is None else jnp.asarray(weights, float)
         sums = _histogram(size + 1, jnp.asarray(cells(slice(None))), jnp.stack([w, w * w]))
