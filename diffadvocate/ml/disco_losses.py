@@ -1,16 +1,27 @@
 """The losses of single and double DisCo training, for any training loop."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from scipy.special import ndtr, ndtri
 
 from diffadvocate.errors import InputError
 from diffadvocate.ml.classifier import classification_loss
 from diffadvocate.ml.disco import disco_loss
 
-# In standard deviations above the mean. They pass from 50% to 7% of a normal distribution.
-DEFAULT_CUTS = (0.0, 0.5, 1.0, 1.5)
+EFFICIENCIES = (0.5, 0.25, 0.1, 0.04)
+SOFTNESS = 0.2
+# In standard deviations: how far to each side of a cut its local scale is taken, and that
+# scale's floor where values are tied.
+_REACH = 0.4
+_NARROWEST = 0.02
+
+_dot = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def single_disco_loss(
@@ -50,18 +61,32 @@ def closure_loss(
     y: ArrayLike,
     weights: ArrayLike | None = None,
     *,
-    cuts: tuple[ArrayLike, ArrayLike] | None = None,
-    softness: float = 0.2,
+    efficiencies: Sequence[float] = EFFICIENCIES,
+    softness: float = SOFTNESS,
 ) -> Array:
-    """The mean of ((AD − BC) / (AD + BC))² over a grid of cuts, with sigmoids for the steps.
+    """The mean square of `soft_non_closure`. A miss of 10% at every cut gives about 0.05²."""
+    misses = soft_non_closure(x, y, weights, efficiencies=efficiencies, softness=softness)
+    return jnp.mean(misses**2)
 
-    A non-closure of 10% gives about 0.05². Give signal events the weight 0. The denominator
-    counts with |weights|, so that negative ones cannot bring it to 0.
+
+def soft_non_closure(
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    efficiencies: Sequence[float] = EFFICIENCIES,
+    softness: float = SOFTNESS,
+) -> Array:
+    """(AD − BC) / (AD + BC) for each cut on x and each on y, with sigmoids for the steps.
+
+    The denominator is the one that independent variables would give. The counted one would bias
+    a batch with few events in A. It and the cuts use |weights|, so negative ones cannot void it.
 
     Args:
-        x, y: best unbounded and roughly bell-shaped, as logits are.
-        cuts: one or more on x, and one or more on y. By default, the mean plus `DEFAULT_CUTS`.
-        softness: the sigmoids' width, in standard deviations.
+        x, y: best unbounded, as logits are.
+        weights: give signal events 0.
+        efficiencies: the shares of the events that the cuts pass, on each axis.
+        softness: the sigmoids' width, in standard deviations for a normal variable.
     """
     x, y = jnp.asarray(x, float), jnp.asarray(y, float)
     weights = jnp.ones(x.shape[:1]) if weights is None else jnp.asarray(weights, float)
@@ -70,22 +95,19 @@ def closure_loss(
             "x, y and weights must hold one number for each event, not shapes "
             f"{x.shape}, {y.shape} and {weights.shape}."
         )
+    if not (len(efficiencies) and all(0 < each < 1 for each in efficiencies) and softness > 0):
+        raise InputError(
+            "efficiencies lie between 0 and 1 and softness is positive, "
+            f"not {efficiencies} and {softness}."
+        )
     total = jnp.abs(weights).sum()
     weights = weights / jnp.where(total > 0, total, 1)
-    cuts_x, cuts_y = (None, None) if cuts is None else cuts
-    above_x = _soft_steps(x.ravel(), jnp.abs(weights), cuts_x, softness)
-    above_y = _soft_steps(y.ravel(), jnp.abs(weights), cuts_y, softness)
-
-    def diagonals(weights: Array) -> tuple[Array, Array]:
-        sides_x = jnp.concatenate([above_x, 1 - above_x]) * weights
-        sides_y = jnp.concatenate([above_y, 1 - above_y])
-        counts = jnp.matmul(sides_x, sides_y.T, precision=lax.Precision.HIGHEST)
-        (a, b), (c, d) = (jnp.split(half, 2, axis=1) for half in jnp.split(counts, 2))
-        return a * d, b * c
-
-    ad, bc = diagonals(weights)
-    size = sum(diagonals(jnp.abs(weights))) + 1e-12
-    return jnp.mean(((ad - bc) / size) ** 2)
+    sizes = jnp.abs(weights)
+    pass_x, pass_y = (_soft_steps(each.ravel(), sizes, efficiencies, softness) for each in (x, y))
+    in_a = _dot(pass_x * weights, pass_y.T)
+    difference = in_a * weights.sum() - jnp.outer(_dot(pass_x, weights), _dot(pass_y, weights))
+    share_x, share_y = _dot(pass_x, sizes), _dot(pass_y, sizes)
+    return difference / (2 * jnp.outer(share_x * (1 - share_x), share_y * (1 - share_y)) + 1e-12)
 
 
 def score(logits: ArrayLike) -> Array:
@@ -99,12 +121,20 @@ def background_weights(labels: ArrayLike, weights: ArrayLike | None) -> Array:
     return jnp.where(jnp.asarray(labels) == 0, 1.0 if weights is None else jnp.asarray(weights), 0)
 
 
-def _soft_steps(values: Array, shares: Array, cuts: ArrayLike | None, softness: float) -> Array:
-    """As (cuts, events)."""
-    mean = (shares * values).sum()
+def _soft_steps(
+    values: Array, shares: Array, efficiencies: Sequence[float], softness: float
+) -> Array:
+    """As (cuts, events).
+
+    Cuts and widths follow the quantiles, or a network would escape them by skewing its output.
+    """
+    values = jnp.where(shares > 0, values, 0)
+    centred = values - (shares * values).sum()
     # The floor keeps the gradient finite for a constant.
-    spread = jnp.sqrt((shares * (values - mean) ** 2).sum() + 1e-20)
-    offsets = (
-        spread * jnp.array(DEFAULT_CUTS) if cuts is None else jnp.ravel(jnp.array(cuts)) - mean
-    )
-    return jax.nn.sigmoid((values - mean - offsets[:, None]) / (softness * spread))
+    pulls = centred / jnp.sqrt((shares * centred**2).sum() + 1e-20)
+    ordered, ordered_shares = lax.sort(lax.stop_gradient((pulls, shares)), num_keys=1)
+    levels = ndtr(-ndtri(efficiencies) + np.array([[-_REACH], [0], [_REACH]]))
+    rows = jnp.searchsorted(jnp.cumsum(ordered_shares), levels, method="compare_all")
+    low, cuts, high = ordered.at[rows].get(mode="clip")
+    widths = softness * jnp.maximum((high - low) / (2 * _REACH), _NARROWEST)
+    return jax.nn.sigmoid((pulls - cuts[:, None]) / widths[:, None])

@@ -184,7 +184,9 @@ def fit(
 
 
 def typed_key(key: Any) -> Array:
-    """A key from `jax.random.key`, or one from the older `PRNGKey` as such."""
+    """Keys as `jax.random.key` makes them, from such, from the older `PRNGKey` or from a seed."""
+    if isinstance(key, Integral):
+        return jax.random.key(int(key))
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         return key

@@ -1,0 +1,100 @@
+"""The loss of DisCo training as `fit` takes it, with the multipliers that it carries."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffadvocate.ml.classifier import batch_cross_entropy
+from diffadvocate.ml.disco import disco_loss
+from diffadvocate.ml.disco_losses import EFFICIENCIES, background_weights, score, soft_non_closure
+from diffadvocate.ml.fitting import Context, Evaluation
+from diffadvocate.ml.model import run_network
+
+FIRST_STRENGTH = 10.0
+# Beyond this the batches' noise swamps the cross-entropy, and dCor² falls no further.
+_STRONGEST = 1000.0
+# One batch's non-closure is mostly noise. Its square gets this share of the closure term, which
+# damps the rest: a pull against the running mean over about `_MEMORY` batches.
+_PROMPT_SHARE = 0.1
+_MEMORY = 100
+
+
+class DiscoState(NamedTuple):
+    networks: tuple[Any, ...]
+    factor: Any = 1.0
+    """λ over its first value."""
+    non_closure: Any = np.zeros((len(EFFICIENCIES),) * 2)
+    """The running mean."""
+
+
+@dataclass(frozen=True)
+class DiscoObjective:
+    """Reads `strength`, `target` (infinite for a fixed λ), `weakest` and `closure`."""
+
+    networks: tuple[nn.Module, ...]
+    closure: bool
+    background_share: float
+
+    def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
+        state, hyper = context.state, context.hyper
+        keys = jax.random.split(context.key, len(self.networks))
+        parts = zip(self.networks, parameters, state.networks, keys, strict=True)
+        outputs = [
+            run_network(network, own, own_state, batch["inputs"], context._replace(key=key))
+            for network, own, own_state, key in parts
+        ]
+        logits, states = zip(*outputs, strict=True)
+        state = state._replace(networks=states)
+        loss = jnp.asarray(sum(batch_cross_entropy(each, batch) for each in logits))
+
+        rows, weights = self._background(batch, context.training)
+        single = len(logits) == 1
+        x, y = logits[0][rows], (batch["variable"] if single else logits[1])[rows]
+        disco = disco_loss(score(x), y if single else score(y), weights, unbiased=True)
+        strength = hyper["strength"] * state.factor
+        metrics = {"cross_entropy": loss, "disco": disco, "strength": strength}
+
+        if self.closure:
+            misses, mean = soft_non_closure(x, y, weights), state.non_closure
+            metrics["closure"] = jnp.mean(misses**2)
+            loss += hyper["closure"] * _PROMPT_SHARE * metrics["closure"]
+            if context.training:
+                pull = jnp.mean(mean * (2 * misses - mean))
+                loss += hyper["closure"] * (1 - _PROMPT_SHARE) * pull
+                state = state._replace(non_closure=mean + (misses - mean) / _MEMORY)
+
+        if context.training:
+            return Evaluation(loss + strength * disco, state, metrics)
+        # An estimate below 0 is luck, and must not choose the epoch.
+        penalty = jnp.where(jnp.isinf(hyper["target"]), strength * jnp.maximum(disco, 0), 0)
+        return Evaluation(loss + penalty, None, metrics, jnp.maximum(disco - hyper["target"], 0))
+
+    def _background(self, batch: Any, training: bool) -> tuple[Any, Array]:
+        """Rows and their weights. Leaving out the signal's rows saves much of a step's time."""
+        weights = background_weights(batch["labels"], batch["weights"])
+        if not training:
+            return slice(None), weights
+        # A batch is in random order, so the few rows that find no room bias nothing.
+        room = min(len(weights), max(64, int(self.background_share * len(weights))))
+        (rows,) = jnp.nonzero(weights, size=room, fill_value=-1)
+        return rows, jnp.where(rows < 0, 0, weights[rows])
+
+
+def adjust_strength(
+    state: DiscoState, training: Any, validation: Mapping[str, Array], hyper: Mapping[str, Array]
+) -> DiscoState:
+    """A damped Newton step towards half the target, for a dCor² that falls as 1/λ².
+
+    The training batches are no guide: their dCor² holds the steps' jitter, which grows with λ.
+    """
+    step = jnp.clip(validation["disco"] / (hyper["target"] / 2), 0.5, 16) ** 0.25
+    adjusted = jnp.clip(FIRST_STRENGTH * state.factor * step, hyper["weakest"], _STRONGEST)
+    return state._replace(
+        factor=jnp.where(jnp.isinf(hyper["target"]), state.factor, adjusted / FIRST_STRENGTH)
+    )
