@@ -14,9 +14,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
-from diffadvocate.advocate.rl import values
-from diffadvocate.advocate.rl.dqn import DQN, DQNSettings, DQNState, Tally, require_count
+from diffadvocate.advocate.rl.dqn import DQN, DQNSettings, DQNState, Tally, act, require_count
 from diffadvocate.advocate.rl.environment import Environment, Episodes, Walk
+from diffadvocate.advocate.rl.values import Network
 from diffadvocate.errors import InputError
 from diffadvocate.nn.training import train
 from diffadvocate.progress import Progress
@@ -41,7 +41,7 @@ class Agent:
     """The training's finished episodes, in order."""
     steps: int
     """The predictions that training took: one for each move, and one for each start."""
-    params: Any = dataclasses.field(repr=False)
+    network: Network = dataclasses.field(repr=False)
     environment: Environment = dataclasses.field(repr=False)
 
     def play(self, key: Array, episodes: int = 100, *, epsilon: float = 0.0) -> Episodes:
@@ -49,7 +49,9 @@ class Agent:
         require_count("episodes", episodes)
         if not 0 <= epsilon <= 1:
             raise InputError(f"epsilon must lie from 0 to 1, not {epsilon}.")
-        played, ended = jax.device_get(_play(self.params, self.environment, key, episodes, epsilon))
+        played, ended = jax.device_get(
+            _play(self.network, self.environment, key, episodes, epsilon)
+        )
         _raise_failure(self.environment)
         if not ended.all():
             raise InputError(_NO_START)
@@ -118,7 +120,7 @@ def train_agent(
         checkpoint=checkpoint,
     )
     state = training.state
-    results = jax.device_get((state.explorer, state.params))
+    results = jax.device_get((state.explorer, state.learner.network))
     if key_data.ndim == 1:
         return _agent(*results, training.history, environment)
     return [
@@ -148,10 +150,10 @@ class _Rounds:
         return step(state, data[0])
 
 
-def _agent(explorer: Any, params: Any, history: Any, environment: Environment) -> Agent:
+def _agent(explorer: Any, network: Network, history: Any, environment: Environment) -> Agent:
     ended, standing = history
     episodes = jax.tree.map(lambda field: field[ended], standing)
-    return Agent(explorer.best, episodes, int(explorer.done.steps), params, environment)
+    return Agent(explorer.best, episodes, int(explorer.done.steps), network, environment)
 
 
 def _raise_failure(environment: Environment) -> None:
@@ -161,7 +163,7 @@ def _raise_failure(environment: Environment) -> None:
 
 @partial(jax.jit, static_argnames="episodes")
 def _play(
-    params: Any, environment: Environment, key: Array, episodes: int, epsilon: ArrayLike
+    network: Network, environment: Environment, key: Array, episodes: int, epsilon: ArrayLike
 ) -> tuple[Episodes, Array]:
     def unfinished(carry: tuple[Array, Walk, Array]) -> Array:
         count, _, ended = carry
@@ -169,11 +171,11 @@ def _play(
 
     def step(carry: tuple[Array, Walk, Array]) -> tuple[Array, Walk, Array]:
         count, walks, ended = carry
-        chance_key, start_key = jax.random.split(jax.random.fold_in(key, count))
-        explore, pick = jax.random.uniform(chance_key, (2, episodes))
-        greedy = values.log_shortfalls(params, walks.observation).argmin(axis=-1)
-        actions = jnp.where(explore < epsilon, (pick * environment.actions).astype(int), greedy)
-        starts = environment.draw_starts(start_key, (episodes,))
+        uniform = jax.random.uniform(
+            jax.random.fold_in(key, count), (2 + environment.step_unit.size, episodes)
+        )
+        actions = act(network, walks.observation, epsilon, uniform[:2])
+        starts = environment.point_at(uniform[2:].T)
         walks, just_ended = jax.vmap(environment.step)(walks, actions, starts, ~ended)
         return count + 1, walks, ended | just_ended
 

@@ -28,7 +28,6 @@ from diffadvocate.advocate.rl.simulator import Simulator
 from diffadvocate.errors import InputError
 
 UNLIMITED = 2**31 - 1
-_ADAM = optax.scale_by_adam()
 
 
 def require_count(name: str, value: Any) -> None:
@@ -55,8 +54,8 @@ class DQNSettings:
     """Adam's at the start. It falls linearly to zero over the training."""
     batch: int = 32
     steps_per_update: int = 4
-    updates_per_target: int = 50
-    """After this many updates the target network is replaced."""
+    updates_per_round: int = 50
+    """Steps and updates take turns in rounds, and each round has a new target network."""
     replay_capacity: int = 50_000
 
     def __post_init__(self) -> None:
@@ -78,12 +77,12 @@ class DQNSettings:
                 raise InputError(f"{name} must lie from 0 to 1, not {getattr(self, name)}.")
         if not 0 <= self.discount < 1:
             raise InputError(f"discount must be at least 0 and below 1, not {self.discount}.")
-        if self.replay_capacity < self.steps_per_update:
-            raise InputError("replay_capacity must be at least steps_per_update.")
+        if self.replay_capacity < self.steps_per_round:
+            raise InputError(f"replay_capacity must hold a round: {self.steps_per_round} steps.")
 
     @property
     def steps_per_round(self) -> int:
-        return self.steps_per_update * self.updates_per_target
+        return self.steps_per_update * self.updates_per_round
 
     def epsilon(self, steps: ArrayLike) -> Array:
         """The chance of a random action, after so many steps."""
@@ -115,21 +114,20 @@ class Explorer(NamedTuple):
     done: Tally
 
 
+class Learner(NamedTuple):
+    """What changes at every update: the network, and Adam's state."""
+
+    network: values.Network
+    mean: values.Network
+    mean_square: values.Network
+    updates: Array
+
+
 class DQNState(NamedTuple):
     key_data: Array
     explorer: Explorer
-    params: Any
-    moments: optax.OptState
+    learner: Learner
     replay: Replay
-
-
-class _Draws(NamedTuple):
-    """The random numbers of a step."""
-
-    explore: Array
-    action: Array
-    resume: Array
-    start: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,77 +137,67 @@ class DQN:
     settings: DQNSettings
 
     def init(self, key: Array, environment: Environment) -> DQNState:
-        key, network_key = jax.random.split(key)
         walk = environment.init()
-        hidden = tuple(self.settings.hidden)
-        params = values.init_network(network_key, hidden, environment.actions, walk.observation)
-        explorer = Explorer(walk, walk.fit, Tally(jnp.int32(0), jnp.int32(0)))
-        replay = Replay.empty(self.settings.replay_capacity, walk.observation.size)
-        return DQNState(jax.random.key_data(key), explorer, params, _ADAM.init(params), replay)
+        inputs, hidden = walk.observation.size, tuple(self.settings.hidden)
+        key, network_key = jax.random.split(key)
+        network = values.init_network(network_key, inputs, hidden, environment.actions)
+        zeros, none = optax.tree.zeros_like(network), jnp.int32(0)
+        return DQNState(
+            jax.random.key_data(key),
+            Explorer(walk, walk.fit, Tally(none, none)),
+            Learner(network, zeros, zeros, none),
+            Replay.empty(self.settings.replay_capacity, inputs),
+        )
 
     def step(
         self, state: DQNState, data: tuple[Environment, Tally]
     ) -> tuple[DQNState, tuple[Array, Episodes]]:
-        """One round: all the steps and updates that share a target network.
+        """One round: steps in the environment, and then the updates that they have earned.
 
-        The schedule is in the loops' shapes, and needs no branch on a counter. Once the budget
-        is spent nothing more is learnt, met or recorded.
+        The network as the round finds it is the round's target network. So the schedule is in
+        the loops' lengths, and needs no branch on a counter. Once the budget is spent nothing
+        more is learnt, met or recorded.
+
+        Args:
+            data: the environment, and the budget.
 
         Returns:
             The state, and for each step whether an episode ended and how it stood.
         """
         settings, (environment, budget) = self.settings, data
-        target_params = state.params
+        network = state.learner.network
+        key, draw_key = jax.random.split(jax.random.wrap_key_data(state.key_data))
+        # The whole round's random numbers: one at a time, they would cost more than the steps.
+        for_steps = settings.steps_per_round * (3 + environment.step_unit.size)
+        for_updates = settings.updates_per_round * settings.batch
+        uniform = jax.random.uniform(draw_key, (for_steps + for_updates,))
 
-        def explore_and_update(state: DQNState, draws: Any) -> tuple[DQNState, Any]:
-            step_draws, replay_draws = draws
-            rate = settings.learning_rate * _share_left(state.explorer.done, budget)
-            explorer, (transitions, moved, record) = jax.lax.scan(
-                lambda explorer, draws: self._explore(explorer, draws, state.params, *data),
-                state.explorer,
-                step_draws,
-            )
-            replay = state.replay.add(transitions, moved)
-            batch = replay.draw(replay_draws)
-            gradient = jax.grad(values.loss)(state.params, target_params, batch, settings.discount)
-            direction, moments = _ADAM.update(gradient, state.moments)
-            params = optax.tree.add_scale(state.params, -rate * (replay.written > 0), direction)
-            return DQNState(state.key_data, explorer, params, moments, replay), record
-
-        key, draws = self._draw(jax.random.wrap_key_data(state.key_data), environment)
-        state, record = jax.lax.scan(explore_and_update, state, draws)
-        record = jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), record)
-        return state._replace(key_data=jax.random.key_data(key)), record
-
-    def _draw(self, key: Array, environment: Environment) -> tuple[Array, tuple[_Draws, Array]]:
-        """A whole round's random numbers: one at a time, they would cost more than the steps."""
-        settings = self.settings
-        key, chance_key, start_key, replay_key = jax.random.split(key, 4)
-        shape = (settings.updates_per_target, settings.steps_per_update)
-        explore, action, resume = jax.random.uniform(chance_key, (3, *shape))
-        steps = _Draws(
-            explore,
-            (action * environment.actions).astype(int),
-            resume < settings.resume_share,
-            environment.draw_starts(start_key, shape),
+        explorer, (transitions, moved, record) = jax.lax.scan(
+            lambda explorer, uniform: self._explore(explorer, uniform, network, *data),
+            state.explorer,
+            uniform[:for_steps].reshape(settings.steps_per_round, -1),
         )
-        bits = jax.random.bits(replay_key, (shape[0], settings.batch), jnp.uint32)
-        return key, (steps, (bits >> 1).astype(jnp.int32))
+        replay = state.replay.add(transitions, moved)
+        batches = replay.draw(uniform[for_steps:].reshape(-1, settings.batch))
+        rate = settings.learning_rate * _share_left(state.explorer.done, budget)
+        learner = self._learn(state.learner, batches, rate * (replay.written > 0))
+        return DQNState(jax.random.key_data(key), explorer, learner, replay), record
 
     def _explore(
         self,
         explorer: Explorer,
-        draws: _Draws,
-        params: Any,
+        uniform: Array,
+        network: values.Network,
         environment: Environment,
         budget: Tally,
     ) -> tuple[Explorer, Any]:
         before, best, done = explorer
         wanted = jnp.less(done.steps, budget.steps) & jnp.less(done.episodes, budget.episodes)
-        greedy = values.log_shortfalls(params, before.observation).argmin()
-        action = jnp.where(draws.explore < self.settings.epsilon(done.steps), draws.action, greedy)
-        resume = draws.resume & jnp.isfinite(best.chi2) & (best.chi2_per_measurement >= SOLVED)
-        start = jnp.where(resume, best.parameters, draws.start)
+        epsilon = self.settings.epsilon(done.steps)
+        [action] = act(network, before.observation[None], epsilon, uniform[:2, None])
+        unsolved = jnp.isfinite(best.chi2) & (best.chi2_per_measurement >= SOLVED)
+        resume = unsolved & (uniform[2] < self.settings.resume_share)
+        start = jnp.where(resume, best.parameters, environment.point_at(uniform[3:]))
         walk, ended = environment.step(before, action, start, wanted)
 
         best = choose(walk.fit.chi2 < best.chi2, walk.fit, best)
@@ -219,8 +207,39 @@ class DQN:
         moved = wanted & before.under_way
         return Explorer(walk, best, done), (transition, moved, (ended, walk.episode))
 
+    def _learn(self, learner: Learner, batches: Transitions, rate: Array) -> Learner:
+        def update(learner: Learner, lesson: tuple[Transitions, Array]) -> tuple[Learner, None]:
+            targets = values.targets(learner.network, *lesson, self.settings.discount)
+            gradient = jax.grad(values.loss)(learner.network, lesson[0], targets)
+            return adam(learner, gradient, rate), None
+
+        # The target network stands still, so it takes all the batches in one pass.
+        later = values.log_shortfalls(
+            learner.network, jax.lax.collapse(batches.next_observation, 0, 2)
+        )
+        later = later.reshape(-1, *batches.action.shape).swapaxes(0, 1)
+        return jax.lax.scan(update, learner, (batches, later))[0]
+
+
+def act(network: values.Network, observations: Array, epsilon: ArrayLike, uniform: Array) -> Array:
+    """ε-greedy actions, from two rows of random numbers in [0, 1)."""
+    random = (uniform[1] * (network[-1].bias.size - 1)).astype(int)
+    return jnp.where(uniform[0] < epsilon, random, values.greedy_actions(network, observations))
+
+
+def adam(learner: Learner, gradient: values.Network, rate: Array) -> Learner:
+    """optax's Adam, with the corrections folded into the rate: that saves three divisions."""
+    count = learner.updates + 1
+    mean = optax.tree.update_moment(gradient, learner.mean, 0.9, 1)
+    mean_square = optax.tree.update_moment(gradient, learner.mean_square, 0.999, 2)
+    rate = rate * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+    network = jax.tree.map(
+        lambda weight, mean, square: weight - rate * mean * jax.lax.rsqrt(square + 1e-16),
+        *(learner.network, mean, mean_square),
+    )
+    return Learner(network, mean, mean_square, count)
+
 
 def _share_left(done: Tally, budget: Tally) -> Array:
-    return jnp.minimum(
-        *(jnp.divide(all - part, all) for part, all in zip(done, budget, strict=True))
-    )
+    shares = (jnp.divide(whole - part, whole) for part, whole in zip(done, budget, strict=True))
+    return jnp.minimum(*shares)

@@ -87,9 +87,9 @@ class Environment(flax.struct.PyTreeNode):
     def actions(self) -> int:
         return 2 * self.hypothesis.low.size
 
-    def draw_starts(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        low, high = self.hypothesis.low, self.hypothesis.high
-        return jax.random.uniform(key, (*shape, low.size), minval=low, maxval=high)
+    def point_at(self, shares: Array) -> Array:
+        """The point that lies these shares of the way through the parameters' ranges."""
+        return self.hypothesis.low + shares * (self.hypothesis.high - self.hypothesis.low)
 
     def init(self) -> Walk:
         """The state before the first episode."""

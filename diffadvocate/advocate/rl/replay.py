@@ -34,7 +34,9 @@ class Replay(NamedTuple):
         rows = jnp.column_stack(transitions)
         return Replay(self.rows.at[places].set(rows, mode="drop"), counts[-1])
 
-    def draw(self, random_integers: Array) -> Transitions:
-        rows = self.rows[random_integers % jnp.clip(self.written, 1, len(self.rows))]
-        before, after = jnp.split(rows[:, :-3], 2, axis=1)
-        return Transitions(before, after, rows[:, -3].astype(int), rows[:, -2], rows[:, -1] > 0)
+    def draw(self, uniform: Array) -> Transitions:
+        """One transition for each number in [0, 1), of any shape."""
+        rows = self.rows[(uniform * jnp.minimum(self.written, len(self.rows))).astype(int)]
+        before, after = jnp.split(rows[..., :-3], 2, axis=-1)
+        action, reward, success = jnp.unstack(rows[..., -3:], axis=-1)
+        return Transitions(before, after, action.astype(int), reward, success > 0)

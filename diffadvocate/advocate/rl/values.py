@@ -4,16 +4,29 @@ Eq. 21 makes Q span −10⁶ to 40, while near a solution the actions differ by 
 therefore gives log(1 + shortfall), where the shortfall is the highest possible Q less Q.
 """
 
-from typing import Any
+import functools
+from itertools import pairwise
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jax import Array
+from jax import Array, lax
 
 from diffadvocate.advocate.rl.environment import REWARD_CEILING, SUCCESS_REWARD
 from diffadvocate.advocate.rl.replay import Transitions
-from diffadvocate.nn.networks import MLP
+
+_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+class Layer(NamedTuple):
+    kernel: Array
+    """(outputs, inputs)"""
+    bias: Array
+
+
+Network = list[Layer]
 
 
 def highest_value(discount: float) -> float:
@@ -24,37 +37,65 @@ def highest_value(discount: float) -> float:
     return SUCCESS_REWARD + discount * REWARD_CEILING / (1 - discount)
 
 
-def _network(hidden: tuple[int, ...], actions: int) -> MLP:
-    return MLP((*hidden, 1 + actions), jax.nn.relu)
+def init_network(key: Array, inputs: int, hidden: tuple[int, ...], actions: int) -> Network:
+    """The last layer gives the state's value and each action's advantage."""
+    fans = list(pairwise((inputs, *hidden, 1 + actions)))
+    ends = np.cumsum([fan_in * fan_out for fan_in, fan_out in fans])
+    # One draw for all layers, since each takes a good while to compile.
+    draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1), ends[:-1])
+    return [
+        Layer(draw.reshape(fan_out, fan_in) * (3 / fan_in) ** 0.5, jnp.zeros(fan_out))
+        for draw, (fan_in, fan_out) in zip(draws, fans, strict=True)
+    ]
 
 
-def init_network(key: Array, hidden: tuple[int, ...], actions: int, observation: Array) -> Any:
-    return _network(hidden, actions).init(key, observation)
+def log_shortfalls(network: Network, observations: Array) -> Array:
+    """From (states, inputs) to (actions, states). The greedy action has the lowest."""
+    columns = _dense(network[0], observations.T)
+    for layer in network[1:]:
+        columns = _dense(layer, jax.nn.relu(columns))
+    value, advantages = columns[0], columns[1:]
+    return value + advantages - advantages.mean(axis=0)
 
 
-def log_shortfalls(params: Any, observations: Array) -> Array:
-    """For each action, along the last axis. The greedy action has the lowest."""
-    layers = params["params"]
-    *hidden, outputs = (layers[f"Dense_{depth}"]["bias"].size for depth in range(len(layers)))
-    heads: Any = _network(tuple(hidden), outputs - 1).apply(params, observations)
-    value, advantages = heads[..., :1], heads[..., 1:]
-    return value + advantages - advantages.mean(axis=-1, keepdims=True)
+def greedy_actions(network: Network, observations: Array) -> Array:
+    return log_shortfalls(network, observations).argmin(axis=0)
 
 
-def q_values(params: Any, observations: Array, discount: float) -> Array:
-    return highest_value(discount) - jnp.expm1(log_shortfalls(params, observations))
+def targets(network: Network, batch: Transitions, target_values: Array, discount: float) -> Array:
+    """Q = r + γQ′, written in shortfalls. Only success ends the sum; the time limit does not.
 
-
-def loss(params: Any, target_params: Any, batch: Transitions, discount: float) -> Array:
-    """Q = r + γQ′, written in shortfalls. Only success ends the sum; the time limit does not."""
-    choice = log_shortfalls(jax.lax.stop_gradient(params), batch.next_observation).argmin(axis=-1)
-    later = _of_action(log_shortfalls(target_params, batch.next_observation), choice)
+    `network` picks the next action, and `target_values`, the target network's `log_shortfalls`
+    of the next observations, say what it is worth.
+    """
+    later = _of_action(target_values, greedy_actions(network, batch.next_observation))
     now = (1 - discount) * highest_value(discount) - batch.reward
+    # No Q is above the highest, and the exponential must stay within float32.
     shortfall = now + discount * jnp.expm1(jnp.clip(later, 0, 80))
-    target = jnp.where(batch.success, 0, jnp.log1p(shortfall))
-    estimate = _of_action(log_shortfalls(params, batch.observation), batch.action)
-    return optax.huber_loss(estimate, target).mean()
+    return jnp.where(batch.success, 0, jnp.log1p(shortfall))
+
+
+def loss(network: Network, batch: Transitions, targets: Array) -> Array:
+    estimates = _of_action(log_shortfalls(network, batch.observation), batch.action)
+    return optax.huber_loss(estimates, targets).mean()
 
 
 def _of_action(values: Array, action: Array) -> Array:
-    return jnp.sum(values * jax.nn.one_hot(action, values.shape[-1]), axis=-1)
+    return jnp.sum(values * jax.nn.one_hot(action, len(values), axis=0), axis=0)
+
+
+@jax.custom_vjp
+def _dense(layer: Layer, columns: Array) -> Array:
+    """With a batch of 32, transposing a kernel costs twice its product; `MLP` would do so."""
+    return _dot(layer.kernel, columns) + layer.bias[:, None]
+
+
+def _dense_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Layer, Array]:
+    kernel, columns = saved
+    # The barriers keep XLA from moving the transposes onto the kernel.
+    rows = lax.optimization_barrier(slope.T)
+    upstream = lax.optimization_barrier(_dot(rows, kernel)).T
+    return Layer(_dot(slope, columns.T), rows.sum(axis=0)), upstream
+
+
+_dense.defvjp(lambda layer, x: (_dense(layer, x), (layer.kernel, x)), _dense_backward)
