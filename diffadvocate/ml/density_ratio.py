@@ -1,6 +1,6 @@
 """The ratio of two weighted samples' densities, as the odds of a classifier."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -94,6 +94,8 @@ def train_density_ratio(
     )
     prior = np.log(counts[1] / counts[0])
     model, events = labelled_events(features, labels, weights, network or NETWORK, key, False)
+    model = replace(model, squashed=True)
+    events["inputs"] = model.standardise(features)
     fitted = fit(
         _RatioLoss(model.network),
         _flat_start(model),
@@ -103,6 +105,7 @@ def train_density_ratio(
         state=model.state,
         hyper={"prior": prior},
         strata=labels,
+        average=True,
         label=label,
     )
     model = model.with_fit(fitted.parameters, fitted.state, fitted.history)

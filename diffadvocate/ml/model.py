@@ -1,5 +1,6 @@
 """A flax network with its variables and the standardisation of its inputs."""
 
+import dataclasses
 import inspect
 from functools import partial
 from typing import Any
@@ -43,6 +44,7 @@ class Model:
         centre, scale: the network sees (features − centre) / scale. They have one event's shape.
         names: the columns that it reads, or None if it was made from an array.
         history: how its training went.
+        squashed: whether the standardised features then pass through arcsinh, to tame long tails.
     """
 
     network: nn.Module = flax.struct.field(pytree_node=False)
@@ -52,6 +54,7 @@ class Model:
     scale: Any
     names: Names = flax.struct.field(pytree_node=False, default=None)
     history: History | None = None
+    squashed: bool = flax.struct.field(pytree_node=False, default=False)
 
     @classmethod
     def create(cls, features: Any, network: nn.Module | None = None, *, key: Array) -> "Model":
@@ -87,9 +90,7 @@ class Model:
         return _predict.eval_shape(self.network, self.variables, inputs).shape[1:]
 
     def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> "Model":
-        return type(self)(
-            self.network, parameters, state, self.centre, self.scale, self.names, history
-        )
+        return dataclasses.replace(self, parameters=parameters, state=state, history=history)
 
     def standardise(self, features: Any, what: str = "features") -> Any:
         """What the network is given. Outside `jit`, large offsets are removed in float64."""
@@ -99,7 +100,8 @@ class Model:
                 f"The model takes events of shape {self.centre.shape}, one in each row, "
                 f"but {what} has shape {values.shape}."
             )
-        return ((values - self.centre) / self.scale).astype(np.float32)
+        inputs = ((values - self.centre) / self.scale).astype(np.float32)
+        return inputs.__array_namespace__().asinh(inputs) if self.squashed else inputs
 
     def logits(self, features: Any) -> Array:
         """The network's output: (events,) if it has one, else (events, outputs)."""

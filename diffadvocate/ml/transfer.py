@@ -19,10 +19,12 @@ from jax.typing import ArrayLike
 from diffadvocate.errors import InputError
 from diffadvocate.ml.classifier import cross_entropy
 from diffadvocate.ml.density_ratio import DensityRatio, Sample, train_density_ratio, weighted
-from diffadvocate.ml.features import column_names, event_weights
+from diffadvocate.ml.features import column_names, effective_count, event_weights
 from diffadvocate.ml.fitting import FitSettings, typed_key
 
 LEAST_FAKE_SHARE = 0.1
+# Over the root of region D's effective events, this is about the error of γ in the tails.
+_GAMMA_NOISE = 5.0
 
 
 class Prediction(NamedTuple):
@@ -154,7 +156,7 @@ def train_transfer_factor(
     *,
     key: Array,
     network: nn.Module | None = None,
-    least_fake_share: float = LEAST_FAKE_SHARE,
+    least_fake_share: float | None = None,
     settings: FitSettings | None = None,
 ) -> TransferFactor:
     """Learn the factor that carries fakes from region D to C, to apply it from B to A.
@@ -163,12 +165,13 @@ def train_transfer_factor(
         data_c, data_d, simulation_c, simulation_d: each is features, or a pair (features,
             weights). The simulation's weights are normalised to the data, and may be negative.
         network: a flax linen module with one output. Each ratio gets its own copy.
-        least_fake_share: see `transfer_formula`.
+        least_fake_share: see `transfer_formula`. By default 0.1, and up to 0.5 where region D
+            has too few events to tell such a share from 0.
         settings: for each of the three trainings, which stop on their own.
     """
     if (simulation_c is None) != (simulation_d is None):
         raise InputError("Give the simulation of both regions, C and D, or of neither.")
-    if not 0 < least_fake_share <= 1:
+    if least_fake_share is not None and not 0 < least_fake_share <= 1:
         raise InputError(f"least_fake_share is above 0 and at most 1, not {least_fake_share}.")
     names = column_names(weighted(data_c)[0])
     samples = {"data_c": data_c, "data_d": data_d}
@@ -181,6 +184,9 @@ def train_transfer_factor(
     if len(set(shapes.values())) > 1:
         raise InputError(f"The samples must have the same features, not the shapes {shapes}.")
     inclusive = _fakes(samples, "c") / _fakes(samples, "d")
+    if least_fake_share is None:
+        count = min(effective_count(samples[what].weights) for what in samples if "_d" in what)
+        least_fake_share = float(np.clip(_GAMMA_NOISE / count**0.5, LEAST_FAKE_SHARE, 0.5))
     ratios = {
         name: train_density_ratio(
             samples[above],
