@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple
 
 from diffadvocate.errors import InputError
@@ -39,9 +40,11 @@ class JetSettings:
                 "pt_range must be (low, high) with 0 < low < high ≤ collision_energy / 2, "
                 f"not {self.pt_range} at {self.collision_energy} GeV."
             )
-        for name in ("radius", "max_rapidity", "shard_size"):
+        for name in ("radius", "max_rapidity"):
             if not getattr(self, name) > 0:
                 raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
+        if not isinstance(self.shard_size, Integral) or self.shard_size < 1:
+            raise InputError(f"shard_size must be a positive integer, not {self.shard_size}.")
         if isinstance(self.pythia, str):
             raise InputError(f"pythia must be a list of commands: [{self.pythia!r}].")
 

@@ -31,6 +31,8 @@ def substructure(constituents: ak.Array, radius: float = 1.0) -> ak.Array:
         constituents: for each jet a list of records with pt, rapidity, phi and mass.
         radius: the jets' own, which scales N-subjettiness.
     """
+    if not 0 < radius < np.inf:
+        raise InputError(f"radius must be positive, not {radius}.")
     constituents = _checked(constituents)
     momenta = _momenta(constituents)
     jet = coordinates(ak.zip({name: ak.sum(momenta[name], axis=1) for name in momenta.fields}))

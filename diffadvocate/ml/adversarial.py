@@ -76,6 +76,12 @@ def _adversary_input(columns: Array, signal: Array, strength: ArrayLike) -> Arra
     return centred * lax.rsqrt(variance + 1e-3 * variance.mean() + 1e-10)[:, None]
 
 
+def _process_losses(guesses: Array, processes: Array) -> Array:
+    """`cross_entropy` for (processes, events), which a CPU vectorises far better."""
+    truth = jax.nn.one_hot(processes, len(guesses), axis=0, dtype=guesses.dtype)
+    return -(truth * jax.nn.log_softmax(guesses, axis=0)).sum(axis=0)
+
+
 def _with_gradient_times(values: Array, factor: Array) -> Array:
     fixed = lax.stop_gradient(values)
     return fixed + factor * (values - fixed)
@@ -148,7 +154,7 @@ class _Game:
                 jax.tree.map(lambda leaf: _PACE * leaf, theirs),
                 _adversary_input(hidden, batch["labels"], strength),
             )
-            losses = cross_entropy(guesses.T, batch["processes"])
+            losses = _process_losses(guesses, batch["processes"])
             adversary = (batch["process_weights"] * losses).mean()
         else:
             # Judged by the trained adversary, the best epoch would be the one in which it lagged.
@@ -206,7 +212,7 @@ def train_adversarial(
 
 
 def _initial_adversary(adversary: MLP, model: Model, key: Array) -> Any:
-    inputs = np.zeros((2, *model.centre.shape), np.float32)
+    inputs = jnp.zeros((2, *model.centre.shape), jnp.float32)
     context = Context(key, model.state, {}, True, jnp.float32(0))
     hidden = jax.eval_shape(lambda: _classify(model.network, model.parameters, inputs, context)[1])
     example = np.zeros(hidden.shape[::-1], np.float32)

@@ -28,8 +28,11 @@ from diffadvocate.ml.features import (
 )
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.metrics import binary_labels
-from diffadvocate.ml.model import Model, run_network
+from diffadvocate.ml.model import HIDDEN, Model, run_network
+from diffadvocate.nn.networks import MLP
 
+# A smooth activation interpolates between the hypotheses better than ReLU does.
+NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
 _RULES = ("sampled", "observed")
 # Up to this many hypotheses, comparing with all of them is faster than a binary search.
 _FEW = 32
@@ -171,7 +174,8 @@ class _Parametric:
             rows, factors = _with_drawn_background(
                 inputs[:, first:], batch["labels"], hypotheses, key
             )
-            inputs = jnp.hstack([inputs[:, :first], rows])
+            # Joined as columns, which is how an MLP reads them.
+            inputs = jnp.vstack([inputs.T[:first], rows.T]).T
             batch = {**batch, "weights": batch["weights"] * factors}
         logits, state = run_network(self.network, parameters, context.state, inputs, context)
         return Evaluation(batch_cross_entropy(logits, batch), state)
@@ -217,6 +221,7 @@ def train_parametric_network(
     else:
         # These only set the standardisation: training draws its own.
         rows[~signal] = np.resize(rows[signal], rows[~signal].shape)
+    network = NETWORK if network is None else network
     model, events = labelled_events(np.hstack([values, rows]), labels, weights, network, key)
     standard = (hypotheses.values - model.centre[-count:]) / model.scale[-count:]
     source = Hypotheses(standard.astype(np.float32), hypotheses.shares.astype(np.float32))
