@@ -152,7 +152,7 @@ def test_slopes_in_the_weights_and_a_sweep_of_cuts():
 def test_failures_are_a_status_inside_jit():
     spoilt = np.r_[np.nan, X[1:]]
     assert traced(spoilt, Y, CUTS, np.ones(4)).status == ABCDStatus.NOT_FINITE
-    assert traced(X, Y, (np.nan, 0.5), np.ones(4)).status != ABCDStatus.OK
+    assert traced(X, Y, (np.nan, 0.5), np.ones(4)).status == ABCDStatus.NOT_FINITE
     assert traced(X, Y, CUTS, np.array([1.0, 1, -1, 1])).status == ABCDStatus.YIELD_NOT_POSITIVE
     for estimate in da.abcd, traced:
         blind = estimate(spoilt, Y, CUTS, np.array([0.0, 1, 1, 1]))

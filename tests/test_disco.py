@@ -153,8 +153,10 @@ def test_nothing_to_measure_gives_zeros_and_nan_stays(form):
 
 def test_vectors_block_by_block():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(EVENTS + 1, 3)).round().astype(np.float32)
-    y = (x[:, :2] ** 2 + rng.normal(size=(len(x), 2))).astype(np.float32)
+    x = rng.normal(size=(401, 3)).round().astype(np.float32)
+    # Wide enough for distances by a matrix product, and with equal rows.
+    y = (x[:, :1] ** 2 + rng.normal(size=(len(x), 13))).astype(np.float32)
+    y[:50] = y[50:100]
     w = rng.normal(1, 1, len(x)).astype(np.float32)
     value, slopes = biased(x, y, w)
     assert value == pytest.approx(by_double_centring(x, y, w), rel=1e-6)
@@ -185,6 +187,8 @@ def test_offsets_units_and_containers_do_not_matter():
         assert da.distance_correlation(x, steps % 7) == pytest.approx(expected, rel=1e-6)
     assert da.distance_correlation(1e9 + steps, 2 * (1e9 + steps) + 1) == 1
     assert da.distance_correlation(steps, np.ones(FEW)) == 0
+    tails = 1e-5**steps
+    assert disco_loss(tails, steps) == pytest.approx(by_double_centring(tails, steps), rel=1e-6)
 
 
 def test_under_jit_vmap_and_grad_in_y_alone():

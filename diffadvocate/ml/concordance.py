@@ -15,6 +15,8 @@ from jax import Array, lax
 _LEAF = 256
 # The slabs of a large sample are worked off this many events at a time, to stay in the cache.
 _CHUNK = 2**15
+# Beyond this many events, rows of values take turns, to save memory.
+_LARGE = 2**17
 # Signed sums are one matrix product up to the first length, and beyond it go by blocks.
 _SHORT, _BLOCK = 64, 16
 
@@ -77,6 +79,8 @@ def concordance_sums(values: Array, rank: Array, order: Array) -> Array:
     size = len(rank)
     if size <= _LEAF:
         return _pair_by_pair(values, rank)
+    if size > _LARGE and len(values) > 1:
+        return lax.map(lambda row: concordance_sums(row[None], rank, order)[0], values)
     width = 8 * math.ceil(math.sqrt(size) / 11)
     chunks = math.ceil(size / _CHUNK)
     slabs = chunks * math.ceil(size / width / chunks)

@@ -115,7 +115,9 @@ def arranged(
         z, weights = jax.tree.map(lambda each: take(each, ranks.order), (z, weights))
     p = jnp.full(len(x), 1 / len(x)) if weights is None else weights * _per_total(weights)
     z = z.astype(float)
-    return z - (z @ jnp.abs(p) / jnp.maximum(jnp.abs(p).sum(), 0.5))[:, None], p, ranks
+    mean = z @ jnp.abs(p) / jnp.maximum(jnp.abs(p).sum(), 0.5)
+    # Rounded, or XLA may fuse the division into some subtractions only, and so part equal events.
+    return z - lax.reduce_precision(mean, 11, 50)[:, None], p, ranks
 
 
 def _per_total(weights: Array) -> Array:

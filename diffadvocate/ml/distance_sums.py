@@ -3,14 +3,14 @@
 Events lie along the last axis here, and `z` holds the features of x and then those of y.
 """
 
-import math
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from diffadvocate.ml.all_pairs import sums_over_all_pairs, total
 from diffadvocate.ml.concordance import (
     concordance_sums,
     inverse,
@@ -22,8 +22,6 @@ from diffadvocate.ml.concordance import (
 
 # Up to this many scalars, all pairs take no longer than sorting, and compile faster.
 _FEW = 128
-# The most differences between events that are held at once.
-_BLOCK_SIZE = 2**18
 
 
 class Wanted(NamedTuple):
@@ -84,7 +82,7 @@ def distance_sums(
     They can be differentiated once, in reverse mode. At a tie, a distance has a slope of zero.
     """
     if ranks is None:
-        rows, cross = _block_by_block(z, split, v)
+        rows, cross = sums_over_all_pairs(split, z, v)
     else:
         rows, cross = _sorted_sums(wanted, z, v, ranks)
     first, second = z @ v.T, (z * z) @ v.T
@@ -129,8 +127,7 @@ def _backward(wanted: Wanted, saved: Any, slopes: tuple[Array, Array]) -> tuple[
         # The sums count a tied pair as concordant, where its slope is zero.
         tied, tied_other = take(totals[1:], group)
         pairs = other * (sums[0] - tied) - (other_sums - tied_other)
-        terms = cross_slope @ v * pairs + row_slope * signed + v * signed_slope
-        return reduce(jnp.add, terms)
+        return total(cross_slope @ v * pairs + row_slope * signed + v * signed_slope)
 
     moved = len(ranks.groups)
     of_z = jax.vmap(slope_along)(
@@ -140,7 +137,7 @@ def _backward(wanted: Wanted, saved: Any, slopes: tuple[Array, Array]) -> tuple[
     if wanted.weights:
         x, y = z
         pairs = x * (y * sums[0] - sums[1]) - y * sums[2] + sums[3]
-        of_v = cross_slope @ pairs + jnp.add(*_rows(z, row_slopes, ranks))
+        of_v = cross_slope @ pairs + total(_rows(z, row_slopes, ranks))
     return jnp.pad(of_z, ((0, 2 - moved), (0, 0))), of_v, None
 
 
@@ -150,29 +147,3 @@ def _sorted_sums(wanted: Wanted, z: Array, v: Array, ranks: Ranks) -> tuple[Arra
 
 
 _sorted_sums.defvjp(_forward, _backward)
-
-
-def _block_by_block(z: Array, split: int, v: Array) -> tuple[Array, Array]:
-    events = z.shape[1]
-    blocks = min(events, math.ceil(events * z.size / _BLOCK_SIZE))
-
-    def block(some: Array) -> Array:
-        a, b = _distances(some[:split], z[:split]), _distances(some[split:], z[split:])
-        return jnp.stack([v @ each for each in (a, b, a * b)])
-
-    if blocks == 1:
-        sums = block(z)
-    else:
-        parts = jnp.pad(z, ((0, 0), (0, -events % blocks))).reshape(len(z), blocks, -1)
-        # Without the checkpoint, the gradient would keep the distances of every block.
-        sums = lax.map(jax.checkpoint(block, prevent_cse=False), parts.swapaxes(0, 1))
-        sums = jnp.moveaxis(sums, 0, 2).reshape(3, len(v), -1)[..., :events]
-    return sums[:2], v @ sums[2].T
-
-
-def _distances(some: Array, every: Array) -> Array:
-    differences = every[:, :, None] - some[:, None]
-    if len(differences) == 1:
-        return differences[0] * jnp.sign(differences[0])
-    squares = jnp.square(differences).sum(0)
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))

@@ -89,10 +89,9 @@ def _floating(values: Any, live: Any, name: str) -> Array:
     usable = np.isfinite(values).all(axis=1) & (True if is_traced(live) else live)
     if usable.any():
         values = _difference(values, np.quantile(values[usable], 0.5, 0, method="lower"), np)
-        sizes = np.abs(values[usable])
-        values = np.ldexp(values, -np.frexp(np.median(sizes) or sizes.max())[1])
     with np.errstate(over="ignore"):
-        return jnp.asarray(values.astype(dtype))
+        exponent = np.frexp(np.abs(values[usable]).max(initial=0))[1]
+        return jnp.asarray(np.ldexp(values, -exponent).astype(dtype))
 
 
 def _about_median(integers: Array, live: Any, dtype: Any) -> Array:

@@ -71,7 +71,7 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
         for side in _above_and_below(grid, x_cuts, 1)
         for corner in _above_and_below(side, y_cuts, 2)
     ]
-    return xp.stack(regions, axis=1)
+    return xp.where(xp.isnan(x_cuts)[:, None] | xp.isnan(y_cuts), xp.nan, xp.stack(regions, axis=1))
 
 
 def namespace(*values: Any) -> Any:

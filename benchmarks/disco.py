@@ -1,0 +1,141 @@
+"""Distance correlation beside the usual O(n²) form in PyTorch, and beside dcor.
+
+    python benchmarks/disco.py [--out DIR]
+
+Each job is a process of its own, and checks that the results agree. Times are medians after a
+first call. Peak memory is the whole process's, under the default allocator, as Linux reports it.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate.ml import disco_loss, distance_correlation
+
+
+def events(size: int, dependence: float = 0.3) -> tuple[np.ndarray, ...]:
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, size))
+    columns = x, dependence * x**2 + noise, rng.uniform(0.5, 1.5, size)
+    return tuple(column.astype(np.float32) for column in columns)
+
+
+def timed(function, repeats: int) -> tuple[float, object]:
+    seconds = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        result = jax.block_until_ready(function())
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[1:]), result
+
+
+def torch_loss(x, y, weights):
+    share = weights / weights.sum()
+
+    def centred(values):
+        distances = (values[:, None] - values).abs()
+        means = distances @ share
+        return distances - means[:, None] - (means - means @ share)
+
+    a, b = centred(x), centred(y)
+    ab, aa, bb = (share @ (product @ share) for product in (a * b, a * a, b * b))
+    return ab / (aa * bb).sqrt()
+
+
+def against_torch() -> list[dict]:
+    import torch
+
+    def theirs(x, y, weights):
+        return torch.autograd.grad(torch_loss(x, y, weights), x)[0].numpy()
+
+    rows, ours = [], jax.jit(jax.value_and_grad(disco_loss))
+    for size in (500, 2_000, 10_000):
+        x, y, weights = map(torch.from_numpy, events(size))
+        peer, expected = timed(partial(theirs, x.requires_grad_(), y, weights), 3)
+        own, (_, slope) = timed(partial(ours, *map(jnp.asarray, events(size))), 50)
+        assert np.abs(slope - expected).max() < 1e-3 * np.abs(expected).max()
+        rows.append(compared(f"weighted value and gradient, {size:,}; PyTorch", own, peer))
+    return rows
+
+
+def against_dcor() -> list[dict]:
+    import dcor
+
+    x, y, _ = events(10**5)
+    own, value = timed(partial(distance_correlation, x, y), 10)
+    theirs = partial(dcor.distance_correlation, x.astype(float), y.astype(float))
+    peer, expected = min(timed(partial(theirs, method=m), 5) for m in ("avl", "mergesort"))
+    assert abs(value / expected - 1) < 1e-5
+    rows = [compared("value, 100,000; dcor's fastest", own, peer)]
+    for name, dependence in ("independent", 0.0), ("dependent", 0.3):
+        x, y, _ = events(10**6, dependence)
+        expected = dcor.distance_correlation(x.astype(float), y.astype(float), method="mergesort")
+        error = abs(float(distance_correlation(x, y)) / expected - 1)
+        rows.append({"job": f"10⁶ {name}, float32; dcor in float64", "relative_error": error})
+    return rows
+
+
+def compared(job: str, own: float, peer: float) -> dict:
+    return {"job": job, "ms": 1e3 * own, "peer_ms": 1e3 * peer, "ratio": peer / own}
+
+
+def alone(job: str, function, *arrays: np.ndarray) -> list[dict]:
+    seconds, _ = timed(partial(jax.jit(function), *arrays), 1)
+    status = Path("/proc/self/status").read_text()
+    peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
+    return [{"job": job, "ms": 1e3 * seconds, "peak_gb": peak / 1e9}]
+
+
+def vectors() -> list[dict]:
+    x, y, _ = (column.reshape(-1, 3) for column in events(3 * 10_000))
+    return alone("value and gradient, 10,000 3-vectors", jax.value_and_grad(disco_loss), x, y)
+
+
+TIMINGS = {"torch": against_torch, "dcor": against_dcor}
+SIZES = {
+    "value": lambda: alone("value, 10⁶", distance_correlation, *events(10**6)[:2]),
+    "gradient": lambda: alone(
+        "weighted value and gradient, 10⁶", jax.value_and_grad(disco_loss), *events(10**6)
+    ),
+    "vectors": vectors,
+}
+
+
+def main() -> None:
+    jobs = TIMINGS | SIZES
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("--job", choices=jobs, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.job:
+        print(json.dumps(jobs[options.job]()))
+        return
+    from torch_baseline import ALLOCATOR
+
+    record = []
+    for job in jobs:
+        environment = os.environ | (ALLOCATOR if job in TIMINGS else {})
+        output = subprocess.check_output(
+            [sys.executable, __file__, f"--job={job}"], env=environment
+        )
+        for row in json.loads(output):
+            figures = "  ".join(f"{key} {row[key]:.4g}" for key in row if key != "job")
+            print(f"{row['job']:<48}{figures}", flush=True)
+            record.append(row)
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+        (options.out / "disco.json").write_text(json.dumps(record, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
