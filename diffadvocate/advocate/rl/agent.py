@@ -14,10 +14,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
-from diffadvocate.advocate.rl.dqn import DQN, DQNSettings, DQNState, Tally, act, require_count
+from diffadvocate.advocate.rl.dqn import DQN, DQNState, Tally, act
 from diffadvocate.advocate.rl.environment import Environment, Episodes, Walk
+from diffadvocate.advocate.rl.settings import DQNSettings, require_count
 from diffadvocate.advocate.rl.values import Network
 from diffadvocate.errors import InputError
+from diffadvocate.keys import as_key
 from diffadvocate.nn.training import train
 from diffadvocate.progress import Progress
 
@@ -26,7 +28,7 @@ _STEPS_PER_BLOCK = 4000
 # After so many starts in a row without finite predictions, the search gives up.
 _START_ATTEMPTS = 2000
 _NO_START = (
-    f"predict gave NaN or infinity at {_START_ATTEMPTS} random points. "
+    "predict gave NaN or infinity at one random start after another. "
     "Narrow the bounds to where it is defined."
 )
 
@@ -44,13 +46,15 @@ class Agent:
     network: Network = dataclasses.field(repr=False)
     environment: Environment = dataclasses.field(repr=False)
 
-    def play(self, key: Array, episodes: int = 100, *, epsilon: float = 0.0) -> Episodes:
+    def play(
+        self, key: Array | int | None = None, episodes: int = 100, *, epsilon: float = 0.0
+    ) -> Episodes:
         """Episodes from fresh starts: greedy, or with `epsilon=1` a random walk."""
         require_count("episodes", episodes)
         if not 0 <= epsilon <= 1:
             raise InputError(f"epsilon must lie from 0 to 1, not {epsilon}.")
         played, ended = jax.device_get(
-            _play(self.network, self.environment, key, episodes, epsilon)
+            _play(self.network, self.environment, as_key(key), episodes, float(epsilon))
         )
         _raise_failure(self.environment)
         if not ended.all():
@@ -60,7 +64,7 @@ class Agent:
 
 def train_agent(
     hypothesis: Hypothesis,
-    key: Array | None = None,
+    key: Array | int | None = None,
     *,
     episodes: int | None = None,
     steps: int | None = None,
@@ -71,7 +75,7 @@ def train_agent(
     """Search a hypothesis's parameters with a DQN, which needs no gradients.
 
     Args:
-        key: a random key; or a vector of keys, to train one agent for each under `vmap`.
+        key: a JAX key or a seed; or a vector of keys, to train one agent for each under `vmap`.
         episodes: stop after this many. With neither this nor `steps`, the paper's 3,000.
         steps: stop after this many predictions.
         checkpoint: a file, replaced as training goes. The same call resumes from it.
@@ -80,9 +84,7 @@ def train_agent(
         An `Agent`; for a vector of keys, a list of them.
     """
     settings = settings or DQNSettings()
-    key_data = jax.random.key_data(jax.random.key(0) if key is None else key)
-    if key_data.ndim > 2 or not key_data.size:
-        raise InputError(f"key must be one key or a vector, not of shape {key_data.shape[:-1]}.")
+    key_data = _key_data(key)
     if episodes is None and steps is None:
         episodes = _PAPER_EPISODES
     limits = {name: n for name, n in [("steps", steps), ("episodes", episodes)] if n is not None}
@@ -91,16 +93,19 @@ def train_agent(
     if hypothesis.traceable:
         hypothesis.require_repeatable()
     environment, budget = settings.environment(hypothesis), Tally(**limits)
-    unit = next(iter(limits))
+    unit, reported = next(iter(limits)), -1
 
-    def steps_to_go(state: DQNState) -> float:
+    def steps_left(state: DQNState) -> float:
         """A score that falls until every seed has spent its budget, when `train` stops."""
+        nonlocal reported
         _raise_failure(environment)
-        done, lowest = jax.device_get((state.explorer.done, state.explorer.best.chi2))
-        if np.any(np.isinf(lowest) & (done.steps >= min(_START_ATTEMPTS, budget.steps))):
+        done, refused = jax.device_get((state.explorer.done, state.explorer.refused_starts))
+        if np.any(refused >= np.minimum(_START_ATTEMPTS, budget.steps)):
             raise InputError(_NO_START)
-        if progress is not None:
-            progress(unit, int(np.min(getattr(done, unit))), limits[unit])
+        count = int(np.min(getattr(done, unit)))
+        if progress is not None and count > reported:
+            progress(unit, count, limits[unit])
+        reported = count
         return float(np.sum(budget.steps - np.asarray(done.steps, float)))
 
     # A simulator may be slow, so its progress and checkpoints come after every round.
@@ -115,7 +120,7 @@ def train_agent(
         (jax.device_put((environment, budget)), signature),
         steps=rounds,
         block=block,
-        validate=steps_to_go,
+        validate=steps_left,
         patience=1,
         checkpoint=checkpoint,
     )
@@ -131,6 +136,17 @@ def train_agent(
         )
         for seed in range(len(key_data))
     ]
+
+
+def _key_data(key: Any) -> Array:
+    wrong = "key must be a seed, a JAX key, or a vector of keys as from jax.random.split."
+    try:
+        key_data = jax.random.key_data(key if np.ndim(key) else as_key(key))
+    except TypeError as error:
+        raise InputError(wrong) from error
+    if key_data.ndim > 2 or not key_data.size:
+        raise InputError(wrong)
+    return key_data
 
 
 @partial(jax.jit, static_argnames="dqn")

@@ -1,21 +1,18 @@
 """Deep Q-learning as a pure `init` and `step`, with the environment compiled in."""
 
 import dataclasses
-import math
-import numbers
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
+from diffadvocate.advocate.hypothesis import BestFit
 from diffadvocate.advocate.rl import values
 from diffadvocate.advocate.rl.environment import (
+    LARGEST_STEP,
     SOLVED,
     Environment,
     Episodes,
@@ -24,79 +21,7 @@ from diffadvocate.advocate.rl.environment import (
     reward,
 )
 from diffadvocate.advocate.rl.replay import Replay, Transitions
-from diffadvocate.advocate.rl.simulator import Simulator
-from diffadvocate.errors import InputError
-
-UNLIMITED = 2**31 - 1
-
-
-def require_count(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Integral) or not 1 <= int(value) <= UNLIMITED:
-        raise InputError(f"{name} must be a whole number from 1 to 2³¹ − 1, not {value!r}.")
-
-
-@dataclasses.dataclass(frozen=True)
-class DQNSettings:
-    """The agent and its environment. The first four defaults are the paper's."""
-
-    discount: float = 0.99
-    final_epsilon: float = 0.1
-    epsilon_decay_steps: float = 1e4
-    episode_length: int = 200
-    step_unit: float | Sequence[float] | None = None
-    """What a step of 1 is, for all parameters or for each. None is a sixth of each one's range."""
-    observe_pulls: bool = True
-    """Whether the network sees the pulls at the present point, beside the parameters."""
-    resume_share: float = 0.25
-    """The share of episodes that start from the best point so far, while that is no solution."""
-    hidden: Sequence[int] = (64, 64)
-    learning_rate: float = 1e-3
-    """Adam's at the start. It falls linearly to zero over the training."""
-    batch: int = 32
-    steps_per_update: int = 4
-    updates_per_round: int = 50
-    """Steps and updates take turns in rounds, and each round has a new target network."""
-    replay_capacity: int = 50_000
-
-    def __post_init__(self) -> None:
-        # Lists would make the settings unhashable, and so no static argument of `jit`.
-        object.__setattr__(self, "hidden", tuple(np.ravel(self.hidden).tolist()))
-        if self.step_unit is not None:
-            object.__setattr__(self, "step_unit", tuple(np.ravel(self.step_unit).tolist()))
-        for field in dataclasses.fields(self):
-            if field.type is int:
-                require_count(field.name, getattr(self, field.name))
-        for width in self.hidden:
-            require_count("Each width in hidden", width)
-        for name in ("epsilon_decay_steps", "learning_rate", "step_unit"):
-            value = getattr(self, name)
-            if value is not None and not all(0 < x < math.inf for x in np.ravel(value)):
-                raise InputError(f"{name} must be finite and above zero, not {value}.")
-        for name in ("final_epsilon", "resume_share"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise InputError(f"{name} must lie from 0 to 1, not {getattr(self, name)}.")
-        if not 0 <= self.discount < 1:
-            raise InputError(f"discount must be at least 0 and below 1, not {self.discount}.")
-        if self.replay_capacity < self.steps_per_round:
-            raise InputError(f"replay_capacity must hold a round: {self.steps_per_round} steps.")
-
-    @property
-    def steps_per_round(self) -> int:
-        return self.steps_per_update * self.updates_per_round
-
-    def epsilon(self, steps: ArrayLike) -> Array:
-        """The chance of a random action, after so many steps."""
-        decay = jnp.exp(-jnp.asarray(steps) / self.epsilon_decay_steps)
-        return self.final_epsilon + (1 - self.final_epsilon) * decay
-
-    def environment(self, hypothesis: Hypothesis) -> Environment:
-        span = hypothesis.high - hypothesis.low
-        unit = span / 6 if self.step_unit is None else np.asarray(self.step_unit, float)
-        if unit.size not in (1, span.size):
-            raise InputError(f"step_unit needs one number, or {span.size}; it has {unit.size}.")
-        simulator = None if hypothesis.traceable else Simulator(hypothesis)
-        unit = jnp.asarray(unit * np.ones(span.size))
-        return Environment(hypothesis, unit, self.episode_length, self.observe_pulls, simulator)
+from diffadvocate.advocate.rl.settings import UNLIMITED, DQNSettings
 
 
 class Tally(NamedTuple):
@@ -112,6 +37,8 @@ class Explorer(NamedTuple):
     walk: Walk
     best: BestFit
     done: Tally
+    refused_starts: Array
+    """In a row."""
 
 
 class Learner(NamedTuple):
@@ -144,7 +71,7 @@ class DQN:
         zeros, none = optax.tree.zeros_like(network), jnp.int32(0)
         return DQNState(
             jax.random.key_data(key),
-            Explorer(walk, walk.fit, Tally(none, none)),
+            Explorer(walk, walk.fit, Tally(none, none), none),
             Learner(network, zeros, zeros, none),
             Replay.empty(self.settings.replay_capacity, inputs),
         )
@@ -191,27 +118,41 @@ class DQN:
         environment: Environment,
         budget: Tally,
     ) -> tuple[Explorer, Any]:
-        before, best, done = explorer
+        before, best, done, refused_starts = explorer
         wanted = jnp.less(done.steps, budget.steps) & jnp.less(done.episodes, budget.episodes)
         epsilon = self.settings.epsilon(done.steps)
         [action] = act(network, before.observation[None], epsilon, uniform[:2, None])
-        unsolved = jnp.isfinite(best.chi2) & (best.chi2_per_measurement >= SOLVED)
-        resume = unsolved & (uniform[2] < self.settings.resume_share)
-        start = jnp.where(resume, best.parameters, environment.point_at(uniform[3:]))
+        start = self._start(best, uniform[2:], environment)
         walk, ended = environment.step(before, action, start, wanted)
 
         best = choose(walk.fit.chi2 < best.chi2, walk.fit, best)
         done = Tally(done.steps + wanted, done.episodes + ended)
+        refused_starts = jnp.where(walk.under_way | ended, 0, refused_starts + wanted)
         earned = reward(walk.fit.chi2_per_measurement)
         transition = Transitions(before.observation, walk.observation, action, earned, walk.success)
         moved = wanted & before.under_way
-        return Explorer(walk, best, done), (transition, moved, (ended, walk.episode))
+        return Explorer(walk, best, done, refused_starts), (
+            transition,
+            moved,
+            (ended, walk.episode),
+        )
+
+    def _start(self, best: BestFit, uniform: Array, environment: Environment) -> Array:
+        """Anywhere or, at times until there is a solution, near the best point."""
+        share = self.settings.resume_share
+        unsolved = jnp.isfinite(best.chi2) & (best.chi2_per_measurement >= SOLVED)
+        # Steps of one size stay on a lattice, and a narrow minimum may lie between its points.
+        reach = LARGEST_STEP * environment.step_unit * 1e-3 ** (uniform[0] / share)
+        nearby = best.parameters + reach * (2 * uniform[1:] - 1)
+        return jnp.where(unsolved & (uniform[0] < share), nearby, environment.point_at(uniform[1:]))
 
     def _learn(self, learner: Learner, batches: Transitions, rate: Array) -> Learner:
         def update(learner: Learner, lesson: tuple[Transitions, Array]) -> tuple[Learner, None]:
             targets = values.targets(learner.network, *lesson, self.settings.discount)
             gradient = jax.grad(values.loss)(learner.network, lesson[0], targets)
-            return adam(learner, gradient, rate), None
+            # Waiting for the backward pass's last result lets XLA update the kernels in place.
+            is_finite = jnp.isfinite(gradient[0].bias[0])
+            return adam(learner, gradient, rate * is_finite), None
 
         # The target network stands still, so it takes all the batches in one pass.
         later = values.log_shortfalls(

@@ -78,6 +78,8 @@ class Environment(flax.struct.PyTreeNode):
     """
 
     hypothesis: Hypothesis
+    low: Array
+    high: Array
     step_unit: Array
     episode_length: int = flax.struct.field(pytree_node=False)
     observe_pulls: bool = flax.struct.field(pytree_node=False)
@@ -85,17 +87,16 @@ class Environment(flax.struct.PyTreeNode):
 
     @property
     def actions(self) -> int:
-        return 2 * self.hypothesis.low.size
+        return 2 * self.low.size
 
     def point_at(self, shares: Array) -> Array:
         """The point that lies these shares of the way through the parameters' ranges."""
-        return self.hypothesis.low + shares * (self.hypothesis.high - self.hypothesis.low)
+        return self.low + shares * (self.high - self.low)
 
     def init(self) -> Walk:
         """The state before the first episode."""
-        hypothesis = self.hypothesis
         zero = jnp.zeros(())
-        fit = BestFit(zero + hypothesis.low, zero + hypothesis.measured, zero + jnp.inf)
+        fit = BestFit(self.low, zero + self.hypothesis.measured, zero + jnp.inf)
         observation = jnp.zeros_like(self._observe(fit.parameters, fit.predictions, zero))
         return Walk(fit, observation, zero, jnp.int32(0), jnp.bool(False))
 
@@ -108,11 +109,11 @@ class Environment(flax.struct.PyTreeNode):
         Unless `wanted`, no simulator is called, and neither point nor episode changes.
         """
         hypothesis, wanted = self.hypothesis, jnp.asarray(wanted)
-        index = jnp.arange(hypothesis.low.size)
+        index = jnp.arange(self.low.size)
         direction = (action == index).astype(float) - (action == index + index.size)
         move = direction * self.step_unit * step_size(walk.fit.chi2_per_measurement)
         point = jnp.where(walk.under_way, walk.fit.parameters + move, start)
-        point = jnp.clip(point, hypothesis.low, hypothesis.high)
+        point = jnp.clip(point, self.low, self.high)
         if self.simulator is None:
             predictions = hypothesis.predictions(point)
         else:
@@ -131,8 +132,7 @@ class Environment(flax.struct.PyTreeNode):
         return walk._replace(under_way=walk.under_way & ~ended), ended
 
     def _observe(self, point: Array, pulls: Array, chi2: Array) -> Array:
-        low, high = self.hypothesis.low, self.hypothesis.high
-        position = (2 * point - low - high) / (high - low)
+        position = 2 * (point - self.low) / (self.high - self.low) - 1
         if not self.observe_pulls:
             return position
         # As a direction and a logarithm, pulls of 0.3 and of 300 are both resolved.

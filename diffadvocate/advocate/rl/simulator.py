@@ -1,7 +1,8 @@
 """Calls from compiled code to a simulator in plain Python."""
 
+import functools
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import io_callback
@@ -23,7 +24,7 @@ class Simulator:
     def __call__(self, parameters: Array, wanted: Array) -> Array:
         """NaN, without a call, where not `wanted`."""
         result = jax.ShapeDtypeStruct(self._hypothesis.measured.shape, parameters.dtype)
-        return io_callback(self._on_host, result, parameters, jnp.asarray(wanted))
+        return io_callback(self._on_host, result, parameters, wanted)
 
     def raise_failure(self) -> None:
         failure, self._failure = self._failure, None
@@ -39,3 +40,9 @@ class Simulator:
                 failure.add_note(f"predict was called with the parameters {point.tolist()}.")
                 self._failure = failure
         return np.full(self._hypothesis.measured.shape, np.nan, point.dtype)
+
+
+@functools.lru_cache(maxsize=16)
+def simulator_of(hypothesis: Hypothesis) -> Simulator:
+    """The same one each time, so that compiled code is used again."""
+    return Simulator(hypothesis)

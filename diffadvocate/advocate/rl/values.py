@@ -53,7 +53,7 @@ def log_shortfalls(network: Network, observations: Array) -> Array:
     """From (states, inputs) to (actions, states). The greedy action has the lowest."""
     columns = _dense(network[0], observations.T)
     for layer in network[1:]:
-        columns = _dense(layer, jax.nn.relu(columns))
+        columns = _dense(layer, jnp.where(columns > 0, columns, 0))
     value, advantages = columns[0], columns[1:]
     return value + advantages - advantages.mean(axis=0)
 
@@ -93,9 +93,9 @@ def _dense(layer: Layer, columns: Array) -> Array:
 def _dense_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Layer, Array]:
     kernel, columns = saved
     # The barriers keep XLA from moving the transposes onto the kernel.
-    rows = lax.optimization_barrier(slope.T)
+    rows, inputs = lax.optimization_barrier((slope.T, columns.T))
     upstream = lax.optimization_barrier(_dot(rows, kernel)).T
-    return Layer(_dot(slope, columns.T), rows.sum(axis=0)), upstream
+    return Layer(_dot(slope, inputs), rows.sum(axis=0)), upstream
 
 
 _dense.defvjp(lambda layer, x: (_dense(layer, x), (layer.kernel, x)), _dense_backward)

@@ -1,0 +1,132 @@
+"""Time the RL advocate against stable-baselines3's DQN: same network, batch and updates.
+
+python benchmarks/rl.py [--out DIR]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+import sb3_baseline as baseline
+import threadpoolctl
+import torch
+from torch_baseline import ALLOCATOR
+
+import diffadvocate as da
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "experiments"))
+import p5p_samples
+
+WIDE, DEFAULT = da.DQNSettings(hidden=(256, 256)), da.DQNSettings()
+AGREEMENT = 1e-4
+
+
+def ours(
+    hypothesis: da.Hypothesis, settings: da.DQNSettings, clock: Callable[[], float]
+) -> dict[str, float]:
+    """Through the public call: the median over blocks, and what the first took beyond that."""
+    jax.clear_caches()
+    ticks = [(clock(), 0)]
+    da.train_agent(
+        hypothesis,
+        steps=40_000,
+        settings=settings,
+        progress=lambda _, done, total: ticks.append((clock(), done)),
+    )
+    (first_seconds, first_steps), *blocks = np.diff(ticks, axis=0)
+    rate = statistics.median(steps / seconds for seconds, steps in blocks if steps)
+    return {"jax_steps_per_second": rate, "compile_seconds": first_seconds - first_steps / rate}
+
+
+def theirs(
+    environment: baseline.Walk, settings: da.DQNSettings, clock: Callable[[], float]
+) -> float:
+    """With one thread or with all, in PyTorch and in NumPy's BLAS: whichever is fastest."""
+    # Adam's moments decay into denormal numbers, which are slow. XLA flushes them too.
+    torch.set_flush_denormal(True)
+    counts, rates = {1, len(os.sched_getaffinity(0))}, []
+    for torch_threads in counts:
+        torch.set_num_threads(torch_threads)
+        for blas_threads in counts:
+            with threadpoolctl.threadpool_limits(blas_threads, user_api="blas"):
+                rates.append(baseline.steps_per_second(environment, settings, 2.0, clock))
+    return max(rates)
+
+
+def paper_environments(events: int) -> tuple[da.Hypothesis, dict[str, baseline.Predict], float]:
+    """Case I: as our summary, as NumPy's full sums, and the seconds that the summary took."""
+    channels = p5p_samples.samples(signal=events, jpsi=0)
+    start = time.perf_counter()
+    hypothesis = jax.block_until_ready(p5p_samples.paper_case(channels, with_jpsi=False))
+    seconds = time.perf_counter() - start
+    columns = channels["signal"].columns
+    terms = baseline.moment_terms(columns)
+    scaled_pt = np.array([columns["pt_same"], columns["pt_opposite"]], float) / p5p_samples.PT_SCALE
+    offset = p5p_samples.STANDARD_MODEL - baseline.p5_prime(terms.sum(axis=1))
+    predictors = {
+        name: lambda k, sums=sums: np.atleast_1d(baseline.p5_prime(sums(k)) + offset)
+        for name, sums in [
+            ("plain", baseline.plain_sums(terms, scaled_pt)),
+            ("tuned", baseline.tuned_sums(terms, scaled_pt)),
+        ]
+    }
+    return hypothesis, predictors, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path, help="write rl.json to this folder")
+    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    options = parser.parse_args()
+    if not ALLOCATOR.items() <= os.environ.items():
+        # The allocator reads its settings at start-up.
+        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    clock = time.process_time if options.cpu_time else time.perf_counter
+
+    free = da.Hypothesis(lambda k: k, [1, -1], error=0.1, bounds=[(-3, 3)] * 2)
+    paper, predictors, summary_seconds = paper_environments(options.events)
+    points = np.random.default_rng(0).uniform(paper.low, paper.high, (50, 2))
+    summarised = jax.jit(jax.vmap(paper.predictions))(points)
+    gap = max(
+        float(np.abs(summarised - np.array([predict(k) for k in points])).max())
+        for predict in predictors.values()
+    )
+
+    print(f"Steps a second. The paper's environment has {options.events:,} events.")
+    print(f"{'':34}{'SB3':>8}{'JAX':>9}{'ratio':>8}{'target':>8}{'compile, s':>12}")
+    result = {"events": options.events, "summary_seconds": summary_seconds, "p5p_difference": gap}
+    for hypothesis, settings, peers in [
+        (free, WIDE, [("free", lambda k: k, 4)]),
+        (paper, WIDE, [(f"paper, {name} NumPy", peer, 50) for name, peer in predictors.items()]),
+        (paper, DEFAULT, [("paper, tuned NumPy", predictors["tuned"], None)]),
+    ]:
+        figures = ours(hypothesis, settings, clock)
+        rate, compiling = figures.values()
+        for name, predict, target in peers:
+            peer = theirs(baseline.Walk(predict, hypothesis), settings, clock)
+            name = f"{name}, {'×'.join(map(str, settings.hidden))}"
+            result[name] = figures | {
+                "sb3_steps_per_second": peer,
+                "ratio": rate / peer,
+                "target": target,
+            }
+            speeds = f"{peer:8.0f}{rate:9.0f}{rate / peer:8.1f}"
+            print(f"{name:34}{speeds}{target or '':8}{compiling:12.1f}", flush=True)
+    print(f"The summary took {summary_seconds:.1f} s, and is within {gap:.0e} of the sums in P5′.")
+    if options.out is not None:
+        options.out.mkdir(parents=True, exist_ok=True)
+        (options.out / "rl.json").write_text(json.dumps(result, indent=1) + "\n")
+    if not gap < AGREEMENT:
+        raise SystemExit("The two sides do not compute the same P5′.")
+
+
+if __name__ == "__main__":
+    main()
