@@ -17,7 +17,7 @@ Clock = Callable[[], float]
 
 
 def use_fast_allocator() -> None:
-    """Start this script again with the allocator settings that PyTorch needs, unless it has them."""
+    """Start this script again with the allocator settings that PyTorch needs, if it lacks them."""
     if not ALLOCATOR.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
 

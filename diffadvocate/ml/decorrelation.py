@@ -37,10 +37,14 @@ __all__ = [
 ]
 
 DEFAULT_TARGET = 2e-4
-# On n independent events the unbiased dCor² stays below this over n about 19 times in 20.
-NOISE = 3.0
+# On n independent events the unbiased dCor² stays below this over n about 49 times in 50.
+NOISE = 5.0
 FEWEST_VALIDATION_EVENTS = 10
 DEFAULT_CLOSURE = 50.0
+# The range of λ under a target. Above it the batches' noise swamps the cross-entropy. By default
+# the closure term does most of the work, and an unlucky validation sample must not drive λ far.
+_STRENGTHS = (0.0, 1000.0)
+_DEFAULT_STRENGTHS = (10.0, 100.0)
 
 
 @flax.struct.dataclass
@@ -194,8 +198,7 @@ def _goal(strength: Any, target: Any, validation_events: float) -> dict[str, np.
     """A fixed λ is an infinite target, so that both run the same compiled code."""
     if strength is not None and target is not None:
         raise InputError("Give a strength or a target, not both.")
-    # A target of the user's own is a trade against rejection. The default one is only a ceiling.
-    weakest = FIRST_STRENGTH if target is None else 0.0
+    limits = _DEFAULT_STRENGTHS if target is None else _STRENGTHS
     if strength is not None:
         target = np.inf
         if not np.all(np.isfinite(strength) & (np.asarray(strength) >= 0)):
@@ -208,7 +211,7 @@ def _goal(strength: Any, target: Any, validation_events: float) -> dict[str, np.
     strength, target = np.broadcast_arrays(np.asarray(strength, float), np.asarray(target, float))
     if strength.ndim > 1:
         raise InputError(f"Sweep over a flat list of values, not shape {strength.shape}.")
-    return {"strength": strength, "target": target, "weakest": np.full(target.shape, weakest)}
+    return {"strength": strength, "target": target, "limits": np.full((*target.shape, 2), limits)}
 
 
 def _normal_scores(variable: np.ndarray, events: dict[str, np.ndarray]) -> np.ndarray:

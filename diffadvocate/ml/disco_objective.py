@@ -17,8 +17,6 @@ from diffadvocate.ml.fitting import Context, Evaluation
 from diffadvocate.ml.model import run_network
 
 FIRST_STRENGTH = 10.0
-# Beyond this the batches' noise swamps the cross-entropy, and dCor² falls no further.
-_STRONGEST = 1000.0
 # One batch's non-closure is mostly noise. Its square gets this share of the closure term, which
 # damps the rest: a pull against the running mean over about `_MEMORY` batches.
 _PROMPT_SHARE = 0.1
@@ -35,7 +33,7 @@ class DiscoState(NamedTuple):
 
 @dataclass(frozen=True)
 class DiscoObjective:
-    """Reads `strength`, `target` (infinite for a fixed λ), `weakest` and `closure`."""
+    """Reads `strength`, `target` (infinite for a fixed λ), λ's `limits` and `closure`."""
 
     networks: tuple[nn.Module, ...]
     closure: bool
@@ -94,7 +92,7 @@ def adjust_strength(
     The training batches are no guide: their dCor² holds the steps' jitter, which grows with λ.
     """
     step = jnp.clip(validation["disco"] / (hyper["target"] / 2), 0.5, 16) ** 0.25
-    adjusted = jnp.clip(FIRST_STRENGTH * state.factor * step, hyper["weakest"], _STRONGEST)
+    adjusted = jnp.clip(FIRST_STRENGTH * state.factor * step, *hyper["limits"])
     return state._replace(
         factor=jnp.where(jnp.isinf(hyper["target"]), state.factor, adjusted / FIRST_STRENGTH)
     )

@@ -90,7 +90,7 @@ class Epoch:
 
     @property
     def _transformation(self) -> optax.GradientTransformation:
-        return self.optimiser or optax.scale_by_adam()
+        return self.optimiser or optax.flatten(optax.scale_by_adam())
 
     def start(self, parameters: Any, state: Any, key: Array) -> Lane:
         worst, epoch = jnp.float32(jnp.inf), jnp.int32(0)

@@ -90,7 +90,9 @@ class Fitted(NamedTuple):
             return [self]
         leaves, structure = jax.tree.flatten(self[:-1])
         lanes = zip(*leaves, strict=True)
-        return [Fitted._make((*structure.unflatten(lane), self.held_out)) for lane in lanes]
+        return [
+            Fitted._make((*jax.tree.unflatten(structure, lane), self.held_out)) for lane in lanes
+        ]
 
 
 def fit(
