@@ -114,6 +114,12 @@ def test_a_batch_without_signal_has_a_finite_gradient():
     np.testing.assert_allclose(slope, [[0.25, 0], [0.25, 0]])
 
 
+def test_a_coupling_in_place_of_a_process_number_is_nan():
+    loss = jax.jit(lambda p: adversarial_loss([0, 1], np.eye(2), nn.relu, [1, 1], p, strength=1))
+    assert np.isfinite(loss(np.array([0, 1.0])))
+    assert np.isnan(loss(np.array([0, 0.5])))
+
+
 class Headless(nn.Module):
     @nn.compact
     def __call__(self, features):

@@ -1,3 +1,4 @@
+import awkward as ak
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -99,6 +100,12 @@ def test_the_loss_takes_an_observed_parameter_as_given():
     assert loss == pytest.approx((np.logaddexp(0, 2) + np.logaddexp(0, -3)) / 2)
 
 
+def test_the_background_may_lack_the_parameter():
+    hypotheses = Hypotheses.of([0, 1, 1, 1], ak.Array([None, 5, 7, 5]), [9, 1, 1, 2])
+    assert hypotheses.values.tolist() == [[5], [7]]
+    assert hypotheses.shares == pytest.approx([0.75, 0.25])
+
+
 def test_nearest_weighs_parameters_of_different_scales_alike():
     hypotheses = Hypotheses.of([1, 1, 0], [[1000, 0], [2000, 1], [0, 0]])
     assert hypotheses.nearest([[1600, 0.1]]).tolist() == [[1000, 0]]
@@ -111,6 +118,7 @@ def test_nearest_weighs_parameters_of_different_scales_alike():
         ({"parameter": [1, 2]}, "each of 4 events"),
         ({"parameter": [0, 0, 1, np.nan]}, "NaN"),
         ({"parameter": [np.nan, 0, 1, 2], "background": "observed"}, "NaN"),
+        ({"parameter": np.ma.array([0, 0, 1, 2], mask=[0, 0, 0, 1])}, "NaN"),
         ({"background": "sample"}, "Did you mean 'sampled'"),
         ({"features": np.ones((3, 2))}, "3 events in features"),
         ({"features": np.ones((4, 2, 2))}, r"\(events, features\)"),

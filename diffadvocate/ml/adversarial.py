@@ -20,8 +20,8 @@ from diffadvocate.ml.classifier import (
     labelled_events,
 )
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit, typed_key
-from diffadvocate.ml.metrics import binary_labels
 from diffadvocate.ml.model import Model, initial_variables, run_network
+from diffadvocate.ml.signal_inputs import binary_labels, entries_of
 from diffadvocate.nn.networks import MLP
 
 FEWEST_EVENTS = 50
@@ -50,7 +50,8 @@ def adversarial_loss(
         logits: the classifier's.
         hidden: its last hidden layer, as (events, units).
         adversary: from that layer, standardised on the signal, to one logit for each process.
-        processes: 0, 1, … for the signal (label 1). The background's are not read.
+        processes: 0, 1, … for the signal (label 1); else the loss is NaN. The background's
+            are not read.
         strength: α.
     """
     classifier = classification_loss(logits, labels, weights)
@@ -63,7 +64,9 @@ def adversarial_loss(
     weights = signal * jnp.asarray(1 if weights is None else weights, float)
     guesses = adversary(_adversary_input(hidden.T, signal, strength).T)
     total = weights.sum()
-    losses = weights * cross_entropy(guesses, jnp.where(signal, jnp.asarray(processes), 0))
+    numbers = jnp.where(signal, jnp.asarray(processes), 0)
+    whole = (numbers >= 0) & (numbers % 1 == 0)
+    losses = weights * cross_entropy(guesses, numbers) * jnp.where(whole, 1, jnp.nan)
     return _game(classifier, losses.sum() / jnp.where(total > 0, total, jnp.inf), strength)
 
 
@@ -222,10 +225,9 @@ def _initial_adversary(adversary: MLP, model: Model, key: Array) -> Any:
 
 def _process_columns(processes: Any, signal: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
     """Each process's number, and weights with a mean of 1 that are 0 for the background."""
-    processes = np.asarray(processes)
-    if processes.shape != signal.shape:
-        raise InputError(f"Give a process for each of {len(signal)} events, not {processes.shape}.")
-    given = processes[signal].tolist()
+    given = entries_of(processes, signal, "processes").ravel().tolist()
+    if len(given) != signal.sum():
+        raise InputError("Give one number or name for each event's process, not a row.")
     if any(name is None or name != name for name in given):
         raise InputError("Some signal events have no process: it is None or NaN.")
     names, which, counts = np.unique(given, return_inverse=True, return_counts=True)

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.special
 
 from diffadvocate.errors import InputError
-from diffadvocate.ml.features import class_labels, class_weights, event_values, event_weights
+from diffadvocate.ml.features import class_weights, event_values, event_weights
+from diffadvocate.ml.signal_inputs import binary_labels
 
 # Sums of weights that are meant to be equal differ by their rounding.
 _ROUNDING = 1e-12
@@ -80,13 +81,6 @@ def jensen_shannon(values: Any, passed: Any, weights: Any = None, *, bins: Any =
         shapes.append(content.clip(0) / content.clip(0).sum())
     entropy = scipy.special.rel_entr(shapes, np.mean(shapes, axis=0)).sum()
     return max(float(entropy / (2 * np.log(2))), 0.0)
-
-
-def binary_labels(labels: Any) -> np.ndarray:
-    labels = class_labels(labels, np.size(labels))
-    if labels.max() > 1:
-        raise InputError("labels must be 0 for background and 1 for signal, with no third class.")
-    return labels
 
 
 def _edges(values: np.ndarray, bins: Any) -> np.ndarray:

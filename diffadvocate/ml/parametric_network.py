@@ -20,15 +20,10 @@ from diffadvocate.ml.classifier import (
     cross_entropy,
     labelled_events,
 )
-from diffadvocate.ml.features import (
-    Names,
-    class_weights,
-    column_names,
-    feature_array,
-)
+from diffadvocate.ml.features import Names, class_weights, column_names, feature_array
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
-from diffadvocate.ml.metrics import binary_labels
 from diffadvocate.ml.model import HIDDEN, Model, run_network
+from diffadvocate.ml.signal_inputs import binary_labels, entries_of
 from diffadvocate.nn.networks import MLP
 
 # A smooth activation interpolates between the hypotheses better than ReLU does.
@@ -50,9 +45,7 @@ class Hypotheses(NamedTuple):
     def of(cls, labels: Any, parameter: Any, weights: Any = None) -> "Hypotheses":
         """From all training events. The background's entries of `parameter` are not read."""
         labels = binary_labels(labels)
-        values, which = np.unique(
-            _rows(parameter, labels, labels == 1), axis=0, return_inverse=True
-        )
+        values, which = np.unique(_rows(parameter, labels == 1), axis=0, return_inverse=True)
         if len(values) < 2:
             raise InputError(
                 "The signal has a single value of the parameter. Give signals at two or more, "
@@ -214,10 +207,10 @@ def train_parametric_network(
         raise InputError(f"There are {len(values)} events in features but {len(labels)} labels.")
     signal, count = labels == 1, hypotheses.values.shape[1]
     rows = np.empty((len(labels), count))
-    rows[signal] = _rows(parameter, labels, signal)
+    rows[signal] = _rows(parameter, signal)
     if background == "observed":
         # With the observable itself, every value between two hypotheses would mean background.
-        rows[~signal] = hypotheses.nearest(_rows(parameter, labels, ~signal))
+        rows[~signal] = hypotheses.nearest(_rows(parameter, ~signal))
     else:
         # These only set the standardisation: training draws its own.
         rows[~signal] = np.resize(rows[signal], rows[~signal].shape)
@@ -239,14 +232,8 @@ def train_parametric_network(
     return ParametricNetwork(model, names, count)
 
 
-def _rows(parameter: Any, labels: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    parameter = np.asarray(parameter)
-    if parameter.shape[:1] != labels.shape or parameter.ndim > 2:
-        raise InputError(
-            f"parameter needs a number or a row for each of {len(labels)} events, "
-            f"not shape {parameter.shape}."
-        )
-    return feature_array(parameter[chosen], None, "parameter")
+def _rows(parameter: Any, chosen: np.ndarray) -> np.ndarray:
+    return feature_array(entries_of(parameter, chosen, "parameter"), None, "parameter")
 
 
 def _flat_features(features: Any, names: Names) -> Any:
