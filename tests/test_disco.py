@@ -106,6 +106,15 @@ def test_the_unbiased_form_sums_over_distinct_events(kind):
     assert_slopes_match([slope[:10] for slope in slopes], over_sets_of_four, few)
 
 
+def test_the_unbiased_form_is_blind_to_how_far_a_lone_event_lies():
+    x, y, w = sample("negative")
+    x[3], y[5] = 20, -20
+    near = unbiased(x, y, w)
+    x[3], y[5] = 1e30, -1e12
+    for found, expected in zip(*map(jax.tree.leaves, (unbiased(x, y, w), near)), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-9)
+
+
 def test_the_unbiased_form_centres_on_zero_with_weights():
     rng = np.random.default_rng(1)
     x, _, w = sample("plain")

@@ -35,7 +35,7 @@ def stable_order(keys: Array, labels: Array | None = None) -> Array:
 
 
 def take(values: Array, index: Array) -> Array:
-    """`values[..., index]`, for an index known to be in range."""
+    """`take_along_axis` on the last axis, for an index that is in range and broadcasts."""
     flat = _flat_index(index, values.shape)
     return values.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -98,29 +98,31 @@ def concordance_sums(values: Array, rank: Array, order: Array) -> Array:
     row_keys = (lax.div(order, np.int32(width)) - column) * width + place
     keys = jnp.concatenate([rank, row_keys]).reshape(chunks, -1, width)
     parts = jnp.concatenate([values, take(values, order)], axis=1).reshape(-1, *keys.shape)
-    solve = jax.vmap(_within_slab, (1, 0), 1)
-    solved = lax.map(lambda chunk: solve(*chunk), (parts.swapaxes(0, 1), keys)).swapaxes(0, 1)
+    solved = lax.map(lambda chunk: _in_slabs(*chunk), (parts.swapaxes(0, 1), keys)).swapaxes(0, 1)
     in_column, in_row = jnp.split(solved.reshape(len(values), -1), 2, axis=1)
     return (across + values + in_column + take(in_row, rank))[:, :size]
 
 
-def _within_slab(values: Array, keys: Array) -> Array:
-    if len(keys) <= _LEAF:
+def _in_slabs(values: Array, keys: Array) -> Array:
+    """`concordance_sums` for keys of shape (slabs, width), which need not be ranks."""
+    if keys.shape[1] <= _LEAF:
         return _pair_by_pair(values, keys)
-    order = stable_order(keys)
-    return concordance_sums(values, inverse(order), order)
+    order = jax.vmap(stable_order)(keys)
+    return jax.vmap(concordance_sums, (1, 0, 0), 1)(values, jax.vmap(inverse)(order), order)
 
 
 def _pair_by_pair(values: Array, keys: Array) -> Array:
-    place = jnp.arange(len(keys), dtype=jnp.int32)
+    place = jnp.arange(keys.shape[-1], dtype=jnp.int32)
 
     def add(j: Array, sums: Array) -> Array:
-        key = lax.dynamic_index_in_dim(keys, j, allow_negative_indices=False)
-        value = lax.dynamic_index_in_dim(values, j, 1, allow_negative_indices=False)
+        key, value = (
+            lax.dynamic_index_in_dim(each, j, each.ndim - 1, allow_negative_indices=False)
+            for each in (keys, values)
+        )
         return sums + jnp.where((place > j) == (keys > key), value, -value)
 
     # Each event meets itself as a concordant pair.
-    return lax.fori_loop(np.int32(0), np.int32(len(keys)), add, -values)
+    return lax.fori_loop(np.int32(0), np.int32(len(place)), add, -values)
 
 
 def _padded(values: Array, extra: int) -> Array:

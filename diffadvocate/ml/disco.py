@@ -12,12 +12,14 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from diffadvocate.float64 import with_float64
-from diffadvocate.ml.concordance import inverse, take
+from diffadvocate.ml.concordance import take, totals_by
 from diffadvocate.ml.distance_sums import Ranks, Wanted, by_variable, distance_sums, rank_events
 from diffadvocate.ml.paired_events import paired_events
 
 # A sum that is this small beside its terms is only their rounding.
 _ROUNDING = 1e-13
+# In spans of all other events.
+_FAR = 100
 
 
 def distance_correlation(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -> Array:
@@ -82,7 +84,7 @@ class _ValueAndSlopes:
         if self.wanted.y and not self.wanted.x:
             swapped = _ValueAndSlopes(self.unbiased, Wanted(True, False, self.wanted.weights))
             return swapped(y, x, weights)
-        z, p, ranks = arranged(x, y, weights, self.wanted)
+        z, p, ranks = arranged(x, y, weights, self.wanted, self.unbiased)
         split, dtype = x.shape[1], jnp.result_type(x, y)
 
         def square(z: Array, p: Array) -> Array:
@@ -97,14 +99,14 @@ class _ValueAndSlopes:
         if weights is not None and self.wanted.weights:
             slopes.append((moved[1] - p @ moved[1]) * _per_total(weights))
         if ranks is not None:
-            slopes = [take(slope, inverse(ranks.order)) for slope in slopes]
+            slopes = [totals_by(slope, ranks.order, len(x)) for slope in slopes]
         inputs = itertools.compress(_given(x, y, weights), self.wanted)
         slopes = [slope.T.astype(each.dtype) for slope, each in zip(slopes, inputs, strict=True)]
         return [value.astype(dtype), *slopes]
 
 
 def arranged(
-    x: Array, y: Array, weights: Array | None, wanted: Wanted
+    x: Array, y: Array, weights: Array | None, wanted: Wanted, unbiased: bool = False
 ) -> tuple[Array, Array, Ranks | None]:
     """The centred features, weights that sum to one, and the ranks, for `distance_sums`."""
     if weights is not None:
@@ -115,9 +117,22 @@ def arranged(
         z, weights = jax.tree.map(lambda each: take(each, ranks.order), (z, weights))
     p = jnp.full(len(x), 1 / len(x)) if weights is None else weights * _per_total(weights)
     z = z.astype(float)
+    if unbiased and len(z) == 2:
+        z = _without_lone_outliers(z, p != 0)
     mean = z @ jnp.abs(p) / jnp.maximum(jnp.abs(p).sum(), 0.5)
     # Rounded, or XLA may fuse the division into some subtractions only, and so part equal events.
     return z - lax.reduce_precision(mean, 11, 50)[:, None], p, ranks
+
+
+def _without_lone_outliers(z: Array, live: Array) -> Array:
+    """How far out the last event lies cancels in the unbiased form, but would take its digits."""
+    ends = jnp.where(live, jnp.stack([z, -z]), -jnp.inf)
+    is_last = ends == ends.max(-1, keepdims=True)
+    is_lone = is_last & (is_last.sum(-1, keepdims=True) == 1)
+    next_to_last = jnp.where(is_lone, -jnp.inf, ends).max(-1, keepdims=True)
+    span = next_to_last[0] + next_to_last[1]
+    high, low = next_to_last + _FAR * span
+    return jnp.where(live & (span >= 0), jnp.clip(z, -low, high), z)
 
 
 def _per_total(weights: Array) -> Array:

@@ -121,18 +121,17 @@ def _backward(wanted: Wanted, saved: Any, slopes: tuple[Array, Array]) -> tuple[
     z, v, ranks, sums = saved
     row_slopes, cross_slope = slopes[0], slopes[1] + slopes[1].T
 
-    def slope_along(group: Array, other: Array, row_slope: Array, other_sums: Array) -> Array:
-        totals = totals_by(jnp.stack([row_slope, v, v * other]), group, len(group))
-        signed_slope, signed = take(signed_sums(totals[:2]), group)
-        # The sums count a tied pair as concordant, where its slope is zero.
-        tied, tied_other = take(totals[1:], group)
-        pairs = other * (sums[0] - tied) - (other_sums - tied_other)
-        return total(cross_slope @ v * pairs + row_slope * signed + v * signed_slope)
-
-    moved = len(ranks.groups)
-    of_z = jax.vmap(slope_along)(
-        ranks.groups, z[::-1][:moved], row_slopes[:moved], sums[1 : 1 + moved]
-    )
+    # From here on the axes are (variable, set of weights, event).
+    moved, groups = len(ranks.groups), ranks.groups[:, None]
+    other, row_slope = z[::-1][:moved, None], row_slopes[:moved]
+    terms = jnp.stack(jnp.broadcast_arrays(row_slope, v, v * other))
+    totals = totals_by(terms, groups, z.shape[1])
+    signed_slope, signed = signed_sums(totals[:2])
+    # The sums count a tied pair as concordant, where its slope is zero.
+    pairs = other * (sums[0] - take(totals[1], groups)) - sums[1 : 1 + moved]
+    pairs += take(totals[2], groups)
+    of_rows = row_slope * take(signed, groups) + v * take(signed_slope, groups)
+    of_z = total((cross_slope @ v * pairs + of_rows).swapaxes(0, 1))
     of_v = None
     if wanted.weights:
         x, y = z
