@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import torch
 from torch import nn
 from torch_training import (
     cross_entropy,
@@ -36,9 +37,9 @@ def network(activation=nn.ReLU):
     return mlp(FEATURES, (*HIDDEN, 1), activation)
 
 
-def classifier(features, labels, weights, activation=nn.ReLU):
-    """Each case gives our call, and PyTorch's (loss, parameters, arrays) for each training."""
-    net = network(activation)
+def classifier(features, labels, weights):
+    """Each case gives our call, and PyTorch's (loss, parameters, arrays)."""
+    net = network()
 
     def loss(x, y, w):
         return cross_entropy(net(x)[:, 0], y, w)
@@ -46,7 +47,7 @@ def classifier(features, labels, weights, activation=nn.ReLU):
     def ours(settings):
         ml.train_classifier(features, labels, weights, key=KEY, settings=settings)
 
-    return ours, [(loss, list(net.parameters()), (features, labels, weights))]
+    return ours, (loss, list(net.parameters()), (features, labels, weights))
 
 
 def single_disco(features, labels, weights):
@@ -62,7 +63,7 @@ def single_disco(features, labels, weights):
             features, labels, variable, weights, key=KEY, strength=STRENGTH, settings=settings
         )
 
-    return ours, [(loss, list(net.parameters()), (features, labels, weights, variable))]
+    return ours, (loss, list(net.parameters()), (features, labels, weights, variable))
 
 
 def double_disco(features, labels, weights):
@@ -78,34 +79,37 @@ def double_disco(features, labels, weights):
             features, labels, weights, key=KEY, strength=STRENGTH, settings=settings
         )
 
-    return ours, [(loss, list(nets.parameters()), (features, labels, weights))]
+    return ours, (loss, list(nets.parameters()), (features, labels, weights))
 
 
 def transfer_factor(features, labels, weights):
-    """Three trainings, each on two of four samples."""
-    first_half = np.arange(EVENTS) < EVENTS // 2
-    rows = [(labels == in_c) & (first_half == data) for data in (1, 0) for in_c in (1, 0)]
-    weights = np.where(first_half, weights, 0.3 * weights)
-    theirs = []
-    for above, below in ((0, 1), (2, 3), (3, 1)):
-        used = rows[above] | rows[below]
-        theirs += classifier(features[used], rows[above][used], weights[used], nn.SiLU)[1]
+    """Three networks tell four samples apart: data in C and D, and simulation in C and D."""
+    samples = labels + 2 * (np.arange(EVENTS) >= EVENTS // 2)
+    weights = np.where(samples < 2, weights, 0.3 * weights)
+    nets = nn.ModuleList(network(nn.SiLU) for _ in range(3))
+
+    def loss(x, y, w):
+        log_factor, log_beta, logit_gamma = (net(x)[:, 0] for net in nets)
+        log_gamma = nn.functional.logsigmoid(logit_gamma)
+        log_alpha = log_gamma + torch.logaddexp(log_beta, log_factor - logit_gamma)
+        # With the events along the last axis, PyTorch's softmax is far faster.
+        logits = torch.stack([log_alpha, torch.zeros_like(w), log_beta + log_gamma, log_gamma])
+        return -(w * logits.log_softmax(0).gather(0, y.long()[None])).mean()
 
     def ours(settings):
-        samples = [(features[each], weights[each]) for each in rows]
-        ml.train_transfer_factor(*samples, key=KEY, settings=settings)
+        given = [(features[samples == each], weights[samples == each]) for each in range(4)]
+        ml.train_transfer_factor(*given, key=KEY, settings=settings)
 
-    return ours, theirs
+    return ours, (loss, list(nets.parameters()), (features, samples, weights))
 
 
 def compare(ours, theirs, batch_size, clock):
     """Medians over three rounds, in which the two take turns."""
+    loss, parameters, arrays = theirs
+    trained = [array[: round(EVENTS * (1 - VALIDATION))] for array in arrays]
     rounds = []
     for _ in range(3):
-        torch_seconds = 0.0
-        for loss, parameters, arrays in theirs:
-            trained = [array[: round(len(array) * (1 - VALIDATION))] for array in arrays]
-            torch_seconds += torch_epoch_seconds(loss, parameters, trained, batch_size, clock=clock)
+        torch_seconds = torch_epoch_seconds(loss, parameters, trained, batch_size, clock=clock)
         jax_seconds = our_epoch_seconds(ours, batch_size, validation=VALIDATION, clock=clock)
         rounds.append((torch_seconds, jax_seconds))
     torch_seconds, jax_seconds = map(statistics.median, zip(*rounds, strict=True))

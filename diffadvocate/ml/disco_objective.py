@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,7 +13,7 @@ from diffadvocate.ml.classifier import batch_cross_entropy
 from diffadvocate.ml.disco import disco_loss
 from diffadvocate.ml.disco_losses import EFFICIENCIES, background_weights, score, soft_non_closure
 from diffadvocate.ml.fitting import Context, Evaluation
-from diffadvocate.ml.model import run_network
+from diffadvocate.ml.model import run_networks
 
 FIRST_STRENGTH = 10.0
 # One batch's non-closure is mostly noise. Its square gets this share of the closure term, which
@@ -41,13 +40,9 @@ class DiscoObjective:
 
     def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
         state, hyper = context.state, context.hyper
-        keys = jax.random.split(context.key, len(self.networks))
-        parts = zip(self.networks, parameters, state.networks, keys, strict=True)
-        outputs = [
-            run_network(network, own, own_state, batch["inputs"], context._replace(key=key))
-            for network, own, own_state, key in parts
-        ]
-        logits, states = zip(*outputs, strict=True)
+        logits, states = run_networks(
+            self.networks, parameters, state.networks, batch["inputs"], context
+        )
         state = state._replace(networks=states)
         loss = jnp.asarray(sum(batch_cross_entropy(each, batch) for each in logits))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -135,6 +136,19 @@ def run_network(
         variables, inputs, **_mode(network, True), rngs=context.key, mutable=list(state)
     )
     return _squeezed(logits), {**state, **changed}
+
+
+def run_networks(
+    networks: Sequence[nn.Module], parameters: Any, states: Any, inputs: Array, context: Context
+) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+    """`run_network` for several networks on the same inputs, each with its own key."""
+    keys = jax.random.split(context.key, len(networks))
+    outputs = [
+        run_network(network, own, state, inputs, context._replace(key=key))
+        for network, own, state, key in zip(networks, parameters, states, keys, strict=True)
+    ]
+    logits, states = zip(*outputs, strict=True)
+    return logits, states
 
 
 @partial(jax.jit, static_argnums=0)
