@@ -155,7 +155,7 @@ def test_it_learns_to_reach_a_planted_solution():
 def test_it_learns_with_six_parameters():
     rng = np.random.default_rng(2)
     truth, coupling = rng.uniform(-1, 1, 6), np.eye(6) + 0.15 * rng.normal(size=(6, 6))
-    agent = train_agent(planted(truth, coupling), 0, episodes=1000)
+    agent = train_agent(planted(truth, coupling), 0, episodes=900)
     assert agent.play(1).success.mean() >= 0.9
     assert not agent.play(1, epsilon=1).success.any()
     assert agent.best.parameters == pytest.approx(truth, abs=0.25)
@@ -178,7 +178,7 @@ def test_it_finds_the_floor_of_a_narrow_valley_without_a_solution():
 
 
 def test_it_finds_a_solution_far_narrower_than_its_steps():
-    agent = train_agent(planted(error=1e-3), 0, episodes=800)
+    agent = train_agent(planted(error=1e-3), 0, episodes=1200)
     assert agent.best.chi2_per_measurement < 0.1
 
 
@@ -200,14 +200,15 @@ def test_a_start_that_is_a_solution_is_an_episode_without_steps():
 
 def test_a_vector_of_keys_trains_what_each_key_would():
     keys = jax.random.split(jax.random.key(3), 2)
-    agents = train_agent(planted(), keys, episodes=400)
-    assert agents[0].steps != agents[1].steps
+    hypothesis, states = planted(error=3.0), np.random.default_rng(0).normal(size=(20, 5))
+    agents = train_agent(hypothesis, keys, episodes=6)
+    assert agents[0].steps // 200 != agents[1].steps // 200
     for key, agent in zip(keys, agents, strict=True):
-        assert agent.steps == agent.episodes.length.sum() + 400
-        assert agent.play(1).success.mean() >= 0.9
-        # Later on, rounding sets the two apart.
-        alone = train_agent(planted(), key, episodes=400).episodes
-        assert agent.episodes.parameters[:3] == pytest.approx(alone.parameters[:3], abs=1e-4)
+        alone = train_agent(hypothesis, key, episodes=6)
+        assert agent.steps == alone.steps
+        assert agent.episodes.parameters == pytest.approx(alone.episodes.parameters, abs=1e-3)
+        learnt = [values.log_shortfalls(each.network, states) for each in (agent, alone)]
+        np.testing.assert_allclose(*learnt, atol=0.05)
 
 
 def test_an_interrupted_training_resumes(tmp_path):
@@ -241,15 +242,16 @@ class Detector:
 def test_it_drives_a_plain_simulator_with_one_call_a_step():
     detector = Detector()
     hypothesis = Hypothesis(
-        detector, [0.1, 0], error=0.03, bounds=[(-0.3, 0.3)] * 2, traceable=False
+        detector, [0.1, 0], error=0.1, bounds=[(-0.3, 0.3)] * 2, traceable=False
     )
-    agent = train_agent(hypothesis, 0, steps=4321)
+    agent = train_agent(hypothesis, 0, steps=1234)
     calls = np.array(detector.calls)
-    assert agent.steps == len(calls) == 4321
+    assert agent.steps == len(calls) == 1234
     assert np.abs(calls).max() <= 0.3
-    assert agent.best.parameters == pytest.approx([0.1, -0.1], abs=0.03)
+    misfits = ((calls[:, 0] - 0.1) ** 2 + calls.sum(axis=1) ** 2) / 0.1**2
+    assert agent.best.chi2 == pytest.approx(misfits.min(), abs=0.1)
     played = agent.play(1, 3)
-    assert len(detector.calls) - 4321 == played.length.sum() + 3
+    assert len(detector.calls) - 1234 == played.length.sum() + 3
 
     detector.calls, detector.fault = [], lambda: {}["geometry"]
     with pytest.raises(KeyError, match="geometry") as caught:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import zlib
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Agent:
 
     best: BestFit
     """The lowest χ² met in training."""
-    episodes: Episodes
+    episodes: Episodes = dataclasses.field(repr=False)
     """The training's finished episodes, in order."""
     steps: int
     """The predictions that training took: one for each move, and one for each start."""
@@ -125,17 +126,12 @@ def train_agent(
         checkpoint=checkpoint,
     )
     state = training.state
-    results = jax.device_get((state.explorer, state.learner.network))
+    history = jax.tree.map(lambda field: np.moveaxis(field, 0, key_data.ndim - 1), training.history)
+    results = jax.device_get((state.explorer, state.learner.network, history))
     if key_data.ndim == 1:
-        return _agent(*results, training.history, environment)
-    return [
-        _agent(
-            *jax.tree.map(lambda field, seed=seed: field[seed], results),
-            jax.tree.map(lambda field, seed=seed: field[:, seed], training.history),
-            environment,
-        )
-        for seed in range(len(key_data))
-    ]
+        return _agent(results, environment)
+    seeds = range(len(key_data))
+    return [_agent(jax.tree.map(itemgetter(seed), results), environment) for seed in seeds]
 
 
 def _key_data(key: Any) -> Array:
@@ -166,8 +162,8 @@ class _Rounds:
         return step(state, data[0])
 
 
-def _agent(explorer: Any, network: Network, history: Any, environment: Environment) -> Agent:
-    ended, standing = history
+def _agent(results: Any, environment: Environment) -> Agent:
+    explorer, network, (ended, standing) = results
     episodes = jax.tree.map(lambda field: field[ended], standing)
     return Agent(explorer.best, episodes, int(explorer.done.steps), network, environment)
 

@@ -27,8 +27,8 @@ from diffadvocate.advocate.rl.settings import UNLIMITED, DQNSettings
 class Tally(NamedTuple):
     """An amount of experience: what is done, or a budget that ends with either of the two."""
 
-    steps: ArrayLike = UNLIMITED
-    episodes: ArrayLike = UNLIMITED
+    steps: Array | int = UNLIMITED
+    episodes: Array | int = UNLIMITED
 
 
 class Explorer(NamedTuple):

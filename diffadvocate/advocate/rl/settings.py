@@ -84,10 +84,7 @@ class DQNSettings:
         if unit.size not in (1, span.size):
             raise InputError(f"step_unit needs one number, or {span.size}; it has {unit.size}.")
         unit = unit * np.ones(span.size)
-        # Rounded inwards, since predict may be undefined the least bit outside.
-        low, high = np.asarray(jnp.asarray([hypothesis.low, hypothesis.high]))
-        low = np.where(low < hypothesis.low, np.nextafter(low, high), low)
-        high = np.where(high > hypothesis.high, np.nextafter(high, low), high)
+        low, high = _rounded_inwards(hypothesis.low, hypothesis.high)
         too_fine = SMALLEST_STEP * unit < np.spacing(np.maximum(abs(low), abs(high)))
         if too_fine.any():
             raise InputError(
@@ -96,8 +93,19 @@ class DQNSettings:
             )
         return Environment(
             hypothesis,
-            *map(jnp.asarray, (low, high, unit)),
+            jnp.asarray(low),
+            jnp.asarray(high),
+            jnp.asarray(unit),
             self.episode_length,
             self.observe_pulls,
             None if hypothesis.traceable else simulator_of(hypothesis),
         )
+
+
+def _rounded_inwards(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds in JAX's precision. `predict` may be undefined the least bit outside them."""
+    lower, upper = (np.asarray(end, jnp.result_type(float)) for end in (low, high))
+    return (
+        np.where(lower < low, np.nextafter(lower, upper), lower),
+        np.where(upper > high, np.nextafter(upper, lower), upper),
+    )
