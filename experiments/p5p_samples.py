@@ -11,6 +11,7 @@ from diffadvocate.simulation import angles_of
 STANDARD_MODEL, MEASURED, ERROR = -0.758, -0.439, 0.117
 GAP = MEASURED - STANDARD_MODEL
 JPSI_ERROR = 0.0015
+ALL_OBSERVABLES = ("FL", "S3", "S4", "P5p", "AFB", "S7", "S8", "S9")
 PT_SCALE = 5.0
 BOUNDS = (-3.0, 3.0)
 # Every decay is a B0's, so the μ+ has the kaon's charge.

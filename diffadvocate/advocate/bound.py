@@ -1,6 +1,6 @@
 """The main job: from a problem to the bracket on its hidden bias."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -12,11 +12,11 @@ import numpy as np
 
 from diffadvocate.advocate.assumptions import assumptions
 from diffadvocate.advocate.exact import exact_side, no_limit
-from diffadvocate.advocate.ladder import ExactSettings, beyond_grids, prepare
+from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.keys import as_key
-from diffadvocate.parallel import in_parallel, threaded_map
+from diffadvocate.parallel import in_parallel, single_threaded_blas, threaded_map
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample
 from diffadvocate.progress import Progress
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     Settings = ExactSettings | NeuralSettings | PaperRecipe | None
 
 Method = Literal["auto", "exact", "neural", "paper"]
+_Prepared = tuple[Sample, Ladder | None]
 _METHOD_OF_SETTINGS = {"ExactSettings": "exact", "NeuralSettings": "neural", "PaperRecipe": "paper"}
 
 
@@ -81,21 +82,64 @@ def sweep(
 
     Networks for problems of one structure train as a single `vmap`; programs share the cores.
     """
-    asked = checked_directions(directions)
-    signs = [SIGNS[direction] for direction in asked]
-    method = _checked_method(method, settings)
-    key = as_key(key)
     for problem in problems:
         require_problem(problem)
+    method = _checked_method(method, settings)
+    preparations = [partial(_prepared, problem, method, settings) for problem in problems]
+    asked = checked_directions(directions)
+    return _solved(preparations, method, as_key(key), asked, settings, progress, checkpoint)
+
+
+def sweep_slopes(
+    problem: Problem,
+    factors: Sequence[float],
+    method: Method = "auto",
+    key: jax.Array | int | None = None,
+    *,
+    directions: Direction | Sequence[Direction] = DIRECTIONS,
+    settings: "Settings" = None,
+    progress: Progress | None = None,
+) -> list[Result]:
+    """`bound` with every stated slope times each factor. They share the passes over the events."""
+    require_problem(problem)
+    if not all(0 < factor < np.inf for factor in factors):
+        raise InputError(f"The factors must be numbers above 0, not {list(factors)}.")
+    method, asked = _checked_method(method, settings), checked_directions(directions)
+    with single_threaded_blas():
+        sample, ladder = _prepared(problem, method, settings)
+
+    def steepened(factor: float) -> _Prepared:
+        variant = problem.with_maps(lambda assumed: assumed.steepened(factor))
+        if ladder is None:
+            return sample.restated(variant), None
+        restated = ladder.restated(variant)
+        return restated.sample, restated
+
+    preparations = [partial(steepened, factor) for factor in factors]
+    return _solved(preparations, method, as_key(key), asked, settings, progress, None)
+
+
+def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
+    if method in ("neural", "paper"):
+        return Sample(problem), None
+    return prepare(problem, settings, forced=method == "exact")
+
+
+def _solved(
+    preparations: Sequence[Callable[[], _Prepared]],
+    method: str,
+    key: jax.Array,
+    asked: list[Direction],
+    settings: Any,
+    progress: Progress | None,
+    checkpoint: str | PathLike[str] | None,
+) -> list[Result]:
+    signs = [SIGNS[direction] for direction in asked]
     results: dict[int, Result] = {}
     for_networks: dict[int, Sample] = {}
 
     def begin(index: int) -> None:
-        if method in ("neural", "paper"):
-            for_networks[index] = Sample(problems[index])
-            return
-        on_grids = settings if isinstance(settings, ExactSettings) else None
-        sample, ladder = prepare(problems[index], on_grids, forced=method == "exact")
+        sample, ladder = preparations[index]()
         if ladder is None:
             for_networks[index] = sample
         else:
@@ -103,7 +147,7 @@ def sweep(
             results[index] = _result(sample, "exact", asked, sides)
 
     label = "Solving" if method in ("auto", "exact") else "Preparing"
-    in_parallel(begin, range(len(problems)), progress, label)
+    in_parallel(begin, range(len(preparations)), progress, label)
     if for_networks:
         indices = sorted(for_networks)
         samples = [for_networks[index] for index in indices]
@@ -113,7 +157,7 @@ def sweep(
             reason = beyond_grids(sample) or f"the {method} method only searches"
             sides = [replace(side, notes=(no_limit(reason), *side.notes)) for side in sides]
             results[index] = _result(sample, method, asked, sides)
-    return [results[index] for index in range(len(problems))]
+    return [results[index] for index in range(len(preparations))]
 
 
 def _train(

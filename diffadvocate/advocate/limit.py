@@ -81,7 +81,8 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
     bound = _grid_bound(ladder, level - 1, summit, sign)
     proved = bound.shift()
     is_large = margin > LARGE_MARGIN * abs(proved)
-    if margin and (is_large or all(map(sample.is_in_memory, sample.channels))):
+    is_worth_passes = margin and (is_large or all(map(sample.is_in_memory, sample.channels)))
+    if is_worth_passes and not _knots_alone_gain(ladder, level - 1, sign, summit) > margin:
         margin = min(margin, max(sign * (_without_slopes_or_checks(sample, sign) - proved), 0))
     if margin > (abs(proved) + margin) / 5:
         notes += (
@@ -119,6 +120,14 @@ def _grid_bound(ladder: Ladder, level: int, summit: Summit, sign: int) -> GridBo
             raise VanishingDenominatorError
     excess = family.certificate(summit.program, summit.optimum)
     return GridBound(sign, summit.pivot, excess, denominator)
+
+
+def _knots_alone_gain(ladder: Ladder, level: int, sign: int, summit: Summit) -> float:
+    """What the target gains if each knot takes either end of the range. Events could gain more."""
+    point, lattice = summit.point, ladder.family(level).lattice
+    pull = sign * point.reading.shift_slope[0] @ point.sum_slope
+    ends = np.where(pull > 0, lattice.high, lattice.low)
+    return sign * (ladder.terrain("all", level).at(ends).reading.shifts[0] - summit.reach)
 
 
 def _without_slopes_or_checks(sample: Sample, sign: int) -> float:

@@ -28,13 +28,17 @@ from diffadvocate.progress import Progress
 # The last block aims this share of each tolerance inside, which leaves room for its noise.
 LAST_INSET = 0.1
 MIXED_SNAPSHOTS = 4
+# Where one minibatch measures the checks no better than to this many tolerances, all rows taken
+# together, the usual number of blocks finds as little as half of the bias.
+BLOCKS, NOISY_BLOCKS, NOISY = 8, 24, 18
 
 
 @dataclass(frozen=True)
 class NeuralSettings:
     """The effort that the neural advocate spends."""
 
-    blocks: int = 8
+    blocks: int | None = None
+    """By default 8, or 24 where many checks are tight."""
     block_steps: int = 150
     batch: int = 512
     """Events from each channel in one step."""
@@ -46,7 +50,7 @@ class NeuralSettings:
 
     def __post_init__(self) -> None:
         for name in ("blocks", "block_steps", "batch", "learning_rate", "tents"):
-            if not getattr(self, name) > 0:
+            if getattr(self, name) is not None and not getattr(self, name) > 0:
                 raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
 
 
@@ -61,9 +65,19 @@ class _Trainee:
             tuple(self.names.index(use.map) for use in problem.applications(channel))
             for channel in sample.channels
         )
-        steps = settings.blocks * settings.block_steps
+        steps = (settings.blocks or BLOCKS) * settings.block_steps
         self.draws = [draw(rng, sample, c, steps * settings.batch) for c in sample.channels]
         self.bases = [self._untrained(rng, index) for index in range(len(self.names))]
+        self.ranges = np.array([each.range for each in problem.maps.values()])
+        typical_change = max(
+            (high - low) * min(basis.limits["slopes"].sum(), basis.limits["swing"] / 2)
+            for basis, (low, high) in zip(self.bases, self.ranges, strict=True)
+        )
+        self.units = pull_spread(sample)[: sample.check_rows.stop] * max(typical_change, 1e-3)
+        noise = np.linalg.norm(self.units[1:] / sample.check_widths) / math.sqrt(settings.batch)
+        if settings.blocks is None and noise > NOISY:
+            steps = NOISY_BLOCKS * settings.block_steps
+            self.draws = [draw(rng, sample, c, steps * settings.batch) for c in sample.channels]
         self.step = Step(
             tuple(basis.architecture for basis in self.bases),
             self.applied,
@@ -71,12 +85,6 @@ class _Trainee:
             steps,
             settings.learning_rate,
         )
-        self.ranges = np.array([each.range for each in problem.maps.values()])
-        typical_change = max(
-            (high - low) * min(basis.limits["slopes"].sum(), basis.limits["swing"] / 2)
-            for basis, (low, high) in zip(self.bases, self.ranges, strict=True)
-        )
-        self.units = pull_spread(sample)[: sample.check_rows.stop] * max(typical_change, 1e-3)
 
     def _untrained(self, rng: np.random.Generator, index: int) -> NetworkBasis:
         name = self.names[index]

@@ -142,6 +142,13 @@ def simulate(
     ],
     events: Annotated[int, typer.Option(min=1, help="Selected events.")] = 100_000,
     mass: Annotated[float | None, typer.Option(help="Of V in Bu2KV, in GeV.")] = None,
+    q2: Annotated[
+        tuple[float, float] | None, typer.Option(help="A bin of Bd2Kstmumu, in GeV².")
+    ] = None,
+    angular: Annotated[
+        str | None,
+        typer.Option(help='The coefficients of a B0 decay, as "FL=0.71, S5=-0.34". Others are 0.'),
+    ] = None,
     energy: Annotated[float, typer.Option(help="Of the collisions, in TeV: 7, 8, 13 or 14.")] = 13,
     radiation: Annotated[bool, typer.Option(help="Final-state radiation.")] = True,
     seed: Seed = 0,
@@ -149,7 +156,7 @@ def simulate(
     """Simulate selected, unweighted decays, and write their tracks' momenta in GeV."""
     from diffadvocate.cli.files import run_simulate
 
-    run_simulate(decay, out, events, mass, energy, radiation, seed)
+    run_simulate(decay, out, events, mass, q2, angular, energy, radiation, seed)
 
 
 def main() -> None:

@@ -3,14 +3,19 @@
 import os
 import tomllib
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from diffadvocate.cli.terminal import say, say_table, shown_progress
-from diffadvocate.errors import InputError
+from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.atomic import write_text
 from diffadvocate.io.context import located
 from diffadvocate.io.events.writing import require_writable_format, write_events
+
+if TYPE_CHECKING:
+    from diffadvocate.physics import AngularModel
+    from diffadvocate.simulation import Events
 
 # More events than this are simulated in batches, which share one compiled program.
 SIMULATED_AT_ONCE = 2**20
@@ -79,8 +84,42 @@ def run_apply(folder: Path, events: str, out: Path, channel: str | None, tree: s
         say(f"In {missing:,} of them a feature is missing or not finite, and w is NaN.")
 
 
+def _angular_model(text: str) -> "AngularModel":
+    from diffadvocate.physics import AngularModel
+
+    try:
+        given = tomllib.loads(f"model = {{ {text} }}")["model"]
+        values = {name: float(value) for name, value in given.items()}
+    except (TypeError, ValueError) as error:
+        raise InputError(f'--angular must look like "FL=0.71, S5=-0.34", not {text!r}.') from error
+    for name in values:
+        if name not in AngularModel._fields:
+            raise unknown_name("coefficient", name, AngularModel._fields, "--angular")
+    if "FL" not in values:
+        raise InputError("--angular needs FL.")
+    return AngularModel(**values)
+
+
+def _columns(events: "Events", with_angles: bool) -> dict[str, Any]:
+    from diffadvocate.physics import invariant_mass
+    from diffadvocate.simulation import angles_of
+
+    if not with_angles:
+        return events.columns
+    q2 = invariant_mass(events["mup"], events["mum"]) ** 2
+    return {**events.columns, **angles_of(events)._asdict(), "q2": q2}
+
+
 def run_simulate(
-    name: str, out: Path, count: int, mass: float | None, energy: float, radiation: bool, seed: int
+    name: str,
+    out: Path,
+    count: int,
+    mass: float | None,
+    q2: tuple[float, float] | None,
+    angular: str | None,
+    energy: float,
+    radiation: bool,
+    seed: int,
 ) -> None:
     import jax
 
@@ -92,6 +131,8 @@ def run_simulate(
     if name.lower().endswith(".toml"):
         if mass is not None:
             raise InputError(f"--mass is for Bu2KV. Give the masses in {name}.")
+        if q2 or angular is not None:
+            raise InputError("--q2 and --angular are for Bd2Kstmumu and Bd2JpsiKst.")
         try:
             chain = tomllib.loads(Path(name).read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
@@ -99,7 +140,7 @@ def run_simulate(
         with located(name):
             decay = decay_from_dict(chain)
     else:
-        decay = named_decay(name, mass)
+        decay = named_decay(name, mass, q2, None if angular is None else _angular_model(angular))
     production, size = b_production(energy), min(count, SIMULATED_AT_ONCE)
     batches = []
     with shown_progress() as progress:
@@ -107,9 +148,8 @@ def run_simulate(
             progress("Simulating", done, count)
             key = jax.random.fold_in(jax.random.key(seed), number)
             batches.append(simulate(key, decay, size, production=production, radiation=radiation))
-    columns = {
-        c: np.concatenate([b.columns[c] for b in batches])[:count] for c in batches[0].columns
-    }
+    parts = [_columns(batch, name in ("Bd2Kstmumu", "Bd2JpsiKst")) for batch in batches]
+    columns = {c: np.concatenate([part[c] for part in parts])[:count] for c in parts[0]}
     write_events(out, columns)
     acceptance = np.mean([batch.acceptance for batch in batches])
     say(f"Wrote {count:,} events to {out}. The cuts kept {acceptance:.1%} of the decays.")

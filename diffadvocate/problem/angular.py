@@ -23,8 +23,10 @@ class Estimator:
     columns = Angles._fields
 
     def __call__(self, events: Mapping[str, np.ndarray]) -> np.ndarray:
-        each = estimator(self.coefficient, Trigonometry(Angles.of(events)))
-        return self.offset + self.factor * each
+        derived = getattr(events, "derived", {})
+        if Trigonometry not in derived:
+            derived[Trigonometry] = Trigonometry(Angles.of(events))
+        return self.offset + self.factor * estimator(self.coefficient, derived[Trigonometry])
 
     @property
     def __name__(self) -> str:

@@ -1,7 +1,7 @@
 """Channels: samples of simulated events, read a slice at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,8 @@ class Events(Mapping[str, np.ndarray]):
     name: str
     channel: Channel
     rows: slice
+    derived: dict[Any, Any] = field(default_factory=dict)
+    """Working space for quantities that share their costly part."""
 
     @property
     def size(self) -> int:

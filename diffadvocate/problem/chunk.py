@@ -30,6 +30,7 @@ def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray
             amount = np.where(index >= 0, amount, 0.0)
         positions.append(start + cell)
         amounts.append(amount)
+    events.derived.clear()
     return np.column_stack(positions), np.column_stack(amounts)
 
 

@@ -135,6 +135,16 @@ class Sample(Stream):
             self.total_weights[part], self.nominal_sums[part] = total, sums / total
             for name, basis in bases.items():
                 self.shares.setdefault(basis, {})[part] = shares[name] / total[:, None]
+        sizes = sum(
+            np.bincount(
+                chunk.positions.ravel(),
+                np.abs(chunk.amounts.T * (chunk.weights / np.sqrt(chunk.chances))).T.ravel(),
+                chunk.sum_count,
+            )
+            for chunk in self.sketch
+        )
+        self._sum_sizes = sizes / self.total_weights["all"]
+        """Σ|u·f|/Σu: a sum that cancels to zero, as an asymmetry does, can still move this far."""
 
     def _require_filled(self, part: Part, total: np.ndarray, sums: np.ndarray) -> None:
         half = "" if part == "all" else f" in the {part.replace('_', '-')} half of the events"
@@ -178,9 +188,7 @@ class Sample(Stream):
         nominal_sums = self.nominal_sums["all"]
         slope = self.read_shifts("all", nominal_sums).shift_slope[self.check_rows]
         half_widths = np.diff(self.intervals, axis=0)[0] / 2
-        self.check_widths = np.minimum(
-            half_widths, 0.1 * np.abs(slope) @ np.abs(nominal_sums) + 1e-12
-        )
+        self.check_widths = np.minimum(half_widths, 0.1 * np.abs(slope) @ self._sum_sizes + 1e-12)
         """A scale for each row: its tolerance or, where that is wide or one-sided, its response."""
         self._require_fixed_scale(slope)
 
