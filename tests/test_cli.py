@@ -156,6 +156,9 @@ def test_simulate_writes_the_events_asked_for(run):
         ("advise analysis.toml --out out --feature spare=steep", "", "", "NAME=SLOPE"),
         ("simulate Bu2KV --mass 0.1 --out b.root", "", "", "0.1"),
         ("simulate Bu2KJPsi --out b.root", "", "", "Did you mean 'Bu2KJpsi'"),
+        ("simulate Bd2JpsiKst --q2 4 6 --out b.root", "", "", "take Bd2Kstmumu"),
+        ("simulate Bd2Kstmumu --angular FL=0.7,S6=0.1 --out b.root", "", "", "coefficient 'S6'"),
+        ("simulate Bd2Kstmumu --angular 0.7 --out b.root", "", "", "must look like"),
         ("apply out signal.parquet --out w.csv", "", "", "Cannot read"),
     ],
 )

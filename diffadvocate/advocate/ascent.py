@@ -44,6 +44,10 @@ class Family(Protocol):
     def along(self) -> Mapping[str, Basis | Sequence[Shape]]:
         """Each map's functions, in the order of x."""
 
+    @property
+    def unchanged(self) -> np.ndarray:
+        """The x of w = 1."""
+
     def shapes(self, x: np.ndarray) -> Shapes: ...
 
     def solve(self, program: Program) -> Optimum:
@@ -56,6 +60,11 @@ class Point(NamedTuple):
     x: np.ndarray
     reading: Reading
     sum_slope: np.ndarray
+
+    @property
+    def is_defined(self) -> bool:
+        """An extreme w can take a measurement out of its domain, such as a root's."""
+        return all(np.isfinite(field).all() for field in self.reading)
 
 
 class Summit(NamedTuple):
@@ -123,6 +132,9 @@ class Terrain:
     ) -> Summit:
         """Move the target as far as possible in the direction `sign`, to a relative precision."""
         sample, point = self.sample, self.at(start)
+        for kept in (0.9, 0.5, 0.0):
+            if not point.is_defined:
+                point = self.at(kept * start + (1 - kept) * self.family.unchanged)
         exact = sample.is_fractional
         trust = 1.0
         for _ in range(MOST_STEPS):
@@ -140,7 +152,7 @@ class Terrain:
             prices = 2 * summit.multipliers + 1e-3 * abs(summit.reach) / sample.check_widths
             before, after = (self._merit(p, sign, intervals, prices) for p in (point, summit.point))
             broken = violations(sample, summit.point.reading.shifts, intervals)
-            if settled and np.all(broken <= 1e-4 * sample.check_widths):
+            if settled and summit.point.is_defined and np.all(broken <= 1e-4 * sample.check_widths):
                 break
             promised = sign * summit.reach - before
             if after > before:
@@ -176,4 +188,4 @@ class Terrain:
         shifts = point.reading.shifts
         with np.errstate(invalid="ignore"):
             merit = sign * shifts[0] - np.sum(prices * violations(self.sample, shifts, intervals))
-        return float(merit) if np.isfinite(merit) else -np.inf
+        return float(merit) if np.isfinite(merit) and point.is_defined else -np.inf

@@ -11,6 +11,7 @@ from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
 from diffadvocate.advocate.relaxation import relaxed_limit
 from diffadvocate.advocate.result import Side
+from diffadvocate.problem.angular import OverRoot
 from diffadvocate.problem.weighting import Shapes
 
 # For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
@@ -48,7 +49,10 @@ def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
     if relax and (proved := relaxed_limit(ladder, sign, limit)):
         return Limits(proved, limit, (*limit.notes, *proved.notes))
     what = "the target" if sample.has_linear_terms(0) else "a product of maps"
-    return Limits(None, limit, (no_limit(f"{what} is not linear in w"), *limit.notes))
+    reason = f"{what} is not linear in w"
+    if sample.has_linear_terms(0) and isinstance(sample.problem.target.function, OverRoot):
+        reason = "the checks may let FL reach 0 or 1, where the target is infinite; check FL too"
+    return Limits(None, limit, (no_limit(reason), *limit.notes))
 
 
 def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:

@@ -20,9 +20,13 @@ class _Shares(NamedTuple):
 
 
 class Mixtures(NamedTuple):
-    """For each map, the weighted means of some shapes."""
+    """For each map, the weighted means of some shapes, of which the first is w = 1."""
 
     along: Mapping[str, Sequence[Shape]]
+
+    @property
+    def unchanged(self) -> np.ndarray:
+        return np.concatenate([np.eye(len(shapes))[0] for shapes in self.along.values()])
 
     def shapes(self, x: np.ndarray) -> Shapes:
         shares = x.reshape(len(self.along), -1)

@@ -43,6 +43,10 @@ class GridMaps:
     def size(self) -> int:
         return int(self._starts[-1])
 
+    @property
+    def unchanged(self) -> np.ndarray:
+        return np.ones(self.size)
+
     def by_map(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, self._starts[1:-1])
 

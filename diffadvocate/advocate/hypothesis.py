@@ -1,6 +1,7 @@
 """The claim that a mismodelling with a few parameters explains what was measured."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -61,7 +62,8 @@ class Hypothesis:
             raise InputError(f"predict must be a function of the parameters, not {predict!r}.")
         self.traceable = traceable
         is_bound = isinstance(predict, jax.tree_util.Partial)
-        self.predict = predict if is_bound else jax.tree_util.Partial(predict)
+        # A function may read variables that have changed, so its old compiled code must not serve.
+        self.predict = predict if is_bound else jax.tree_util.Partial(partial(predict))
         self.measured = np.ravel(_finite(measured, "measured"))
         self.whitener = _whitener(error, covariance, self.measured.size)
         ends = _finite(bounds, "bounds")

@@ -135,7 +135,7 @@ class Ladder:
     def start(self, level: int, below: Summit | None = None, below_level: int = 0) -> np.ndarray:
         """w = 1 or, on this level's knots, a coarser level's worst case."""
         if below is None:
-            return np.ones(self.family(level).size)
+            return self.family(level).unchanged
         coarse = self.family(below_level).by_map(below.point.x)
         pairs = zip(self.grids.refinements(below_level, level), coarse, strict=True)
         return np.concatenate([refinement @ values for refinement, values in pairs])

@@ -9,9 +9,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from diffadvocate.advocate.quiet_jaxopt import jaxopt
-from diffadvocate.advocate.simplex import LPStatus, Vertex, dot, with_sign_bounds
-from diffadvocate.advocate.simplex_primitive import vertex_in_float64
+from diffadvocate.advocate.simplex import LPStatus, Vertex, dot, optimal_vertex, with_sign_bounds
 from diffadvocate.errors import InputError
+from diffadvocate.float64 import with_float64
 
 __all__ = ["LPSolution", "LPStatus", "solve_lp"]
 
@@ -106,7 +106,7 @@ def _on_all_rows(per_basis_row: Array, vertex: Vertex, m: int) -> Array:
 
 @jax.custom_jvp
 def _differentiable_vertex(c: Array, A: Array, b: Array) -> Vertex:
-    return vertex_in_float64(c, A, b)
+    return Vertex(*with_float64(optimal_vertex, c, A, b))
 
 
 @_differentiable_vertex.defjvp

@@ -1,6 +1,7 @@
 """The parametric advocate: χ² minimised by BFGS, from many starts."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,8 +48,12 @@ def _parameters(hypothesis: Hypothesis, angles: Array) -> Array:
     return (low + high) / 2 + (high - low) / 2 * jnp.sin(angles)
 
 
-def _chi2(angles: Array, hypothesis: Hypothesis) -> Array:
-    return hypothesis.chi2(_parameters(hypothesis, angles))
+def _chi2(move: Array, hypothesis: Hypothesis, origin: Array, scale: Array) -> Array:
+    return hypothesis.chi2(_parameters(hypothesis, _moved(move, origin, scale)))
+
+
+def _moved(move: Array, origin: Array, scale: Array) -> Array:
+    return origin + jnp.sum(scale * move, axis=1)
 
 
 @partial(jax.jit, static_argnums=2)
@@ -61,23 +66,40 @@ def _minimise(hypothesis: Hypothesis, key: Array, starts: int) -> BestFit:
     first_angles = jnp.arcsin(2 * places - 1).at[0].set(0)
     # One at a time: none waits for the slowest, and the memory is that of one.
     angles, chi2 = lax.map(partial(_descend, lax.stop_gradient(hypothesis)), first_angles)
-    implicit = jaxopt().implicit_diff.custom_root(jax.grad(_chi2))(lambda solution, _: solution)
-    lowest = implicit(angles[jnp.argmin(chi2)], hypothesis)
-    return hypothesis.at(_parameters(hypothesis, lowest))
+    return hypothesis.at(
+        _parameters(hypothesis, _differentiable(hypothesis, angles[chi2.argmin()]))
+    )
+
+
+@jax.custom_jvp
+def _differentiable(hypothesis: Hypothesis, minimum: Array) -> Array:
+    return minimum
+
+
+@_differentiable.defjvp
+def _implicit_slope(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """The gradient of χ² stays zero. In the natural scale float32 can solve for that."""
+    hypothesis, minimum = primals
+    scale, zero = _natural_scale(hypothesis, minimum), jnp.zeros_like(minimum)
+
+    def gradient(move: Array, claim: Hypothesis) -> Array:
+        return jax.grad(_chi2)(move, claim, minimum, scale)
+
+    # The curvature along a bent valley is right only on its very floor.
+    floor = -gradient(zero, hypothesis)
+    _, push = jax.jvp(partial(gradient, floor), (hypothesis,), tangents[:1])
+    move = -jnp.linalg.solve(jax.jacfwd(gradient)(floor, hypothesis), push)
+    return minimum, jnp.sum(scale * move, axis=1)
 
 
 def _descend(hypothesis: Hypothesis, start: Array) -> tuple[Array, Array]:
-    def one_round(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def one_round(state: Any) -> Any:
         angles, chi2, _, count = state
         scale = _natural_scale(hypothesis, angles)
-
-        def objective(move: Array) -> Array:
-            return _chi2(angles + jnp.sum(scale * move, axis=1), hypothesis)
-
-        solver = jaxopt().BFGS(objective, maxiter=STEPS, tol=3e-3, **_SOLVER)
-        move, end = solver.run(jnp.zeros_like(angles))
+        solver = jaxopt().BFGS(_chi2, maxiter=STEPS, tol=3e-3, **_SOLVER)
+        move, end = solver.run(jnp.zeros_like(angles), hypothesis, angles, scale)
         gain = jnp.nan_to_num(chi2 - end.value, nan=0.0)
-        moved = jnp.where(gain > 0, angles + jnp.sum(scale * move, axis=1), angles)
+        moved = jnp.where(gain > 0, _moved(move, angles, scale), angles)
         return moved, jnp.where(gain > 0, end.value, chi2), gain, count + 1
 
     far = jnp.full((), jnp.inf, float)

@@ -16,6 +16,8 @@ from diffadvocate.problem.measurement import Check, Measurement, Quotient, Sum
 from diffadvocate.problem.sample import UnfixedScaleError
 
 MOST_PAIRED_RATIOS = 3
+# Over a narrower range of FL, a chord of √(FL(1 − FL)) lies within about 10⁻⁴ of it.
+WIDE_FL = 0.02
 
 
 def relaxed_limit(ladder: Ladder, sign: int, linearised: Limit) -> Limit | None:
@@ -76,10 +78,10 @@ def _linear_checks(ladder: Ladder) -> tuple[list[Check], tuple[str, ...]]:
             if not measurement.sums[0].bins:
                 solve = partial(_limit_under, ladder, loose)
                 reach = envelope.longitudinal_range(sample, measurement, solve)
-            if reach is None:
+            if reach is None or reach[1] - reach[0] > WIDE_FL:
                 notes.append(
-                    f"The limit lets {measurement.name!r} move as far as zero, which may widen "
-                    "it. Checks on FL and the S observables are kept whole."
+                    f"The limit holds {measurement.name!r} less tightly than stated, which may "
+                    "widen it. Checks on FL and the S observables are kept whole."
                 )
         checks += envelope.linear_checks(sample, measurement, shifts, reach)
     return checks, tuple(notes)

@@ -118,7 +118,7 @@ class _Descent(NamedTuple):
     objective: Array
     step: Array
     promise: Array
-    count: Array
+    tries: Array
 
 
 @jax.jit
@@ -129,13 +129,13 @@ def _fit(angles: Angles, weights: Array) -> Acceptance:
         trial = state.coefficients + state.step
         objective, step, promise = _newton(trial, lax.stop_gradient(chunks))
         better = (objective < state.objective + 1e-5) & (promise > -SETTLED)
-        moved = _Descent(trial, objective, step, promise, state.count + 1)
-        halved = state._replace(step=state.step / 2, count=state.count + 1)
+        moved = _Descent(trial, objective, step, promise, state.tries + 1)
+        halved = state._replace(step=state.step / 2, tries=state.tries + 1)
         return jax.tree.map(lambda a, b: jnp.where(better, a, b), moved, halved)
 
     zeros, far = jnp.zeros(TERMS), jnp.full((), jnp.inf, float)
     end = lax.while_loop(
-        lambda state: (state.promise > SETTLED) & (state.count < MOST_STEPS),
+        lambda state: (state.promise > SETTLED) & (state.tries < MOST_STEPS),
         advance,
         _Descent(zeros, far, zeros, far, jnp.zeros((), int)),
     )

@@ -1,0 +1,94 @@
+"""The parametric advocate against SciPy's BFGS on NumPy sums, for the paper's case II.
+
+    python benchmarks/parametric.py [--out FILE.json]
+
+Both sides take the same number of starts. Our times hold the set-up and, if cold, the compilation.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import sb3_baseline as baseline
+import scipy.optimize
+from torch_baseline import ALLOCATOR
+
+import diffadvocate as da
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "experiments"))
+import p5p_samples as study
+
+SIZES, STARTS = (10_000, 1_000_000), 8
+ERRORS = np.array([study.ERROR, study.JPSI_ERROR])
+
+
+def by_scipy(channels) -> float:
+    """In float64, which finite differences need."""
+    sums = []
+    for columns in (channel.columns for channel in channels.values()):
+        scaled_pt = np.array([columns["pt_same"], columns["pt_opposite"]], float) / study.PT_SCALE
+        sums.append(baseline.plain_sums(baseline.moment_terms(columns), scaled_pt))
+
+    def p5p(k):
+        return np.array([baseline.p5_prime(each(k)) for each in sums])
+
+    wanted = p5p(np.zeros(2)) + np.array([study.GAP, 0])
+
+    def chi2(angles):
+        return np.sum(((p5p(study.BOUNDS[1] * np.sin(angles)) - wanted) / ERRORS) ** 2)
+
+    starts = np.arcsin(np.random.default_rng(0).uniform(-1, 1, (STARTS, 2)))
+    options = {"method": "BFGS", "options": {"gtol": 1e-2}}
+    return min(scipy.optimize.minimize(chi2, start, **options).fun for start in starts)
+
+
+def on_events(channels) -> da.Hypothesis:
+    return da.reweighting(
+        lambda k, e: da.linear_muon_weights(k, e["pt_same"], e["pt_opposite"], study.PT_SCALE),
+        channels,
+        [da.observable(name, "P5p") for name in channels],
+        measured=[study.GAP, 0],
+        error=ERRORS,
+        expected=[0, 0],
+        bounds=[study.BOUNDS] * 2,
+    )
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    answer = jax.block_until_ready(function(*arguments, **options))
+    return answer, time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    if not ALLOCATOR.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    rows = []
+    for size in SIZES:
+        channels = study.samples(signal=size, jpsi=size)
+        reference, peer = timed(by_scipy, channels)
+        builders = {"reweighting": on_events, "linear_muons": lambda c: study.paper_case(c, True)}
+        for name, build in builders.items():
+            jax.clear_caches()
+            hypothesis, building = timed(build, channels)
+            (best, cold), (_, warm) = (
+                timed(da.minimise_chi2, hypothesis, starts=STARTS) for _ in range(2)
+            )
+            row = {"events": size, "form": name, "scipy_seconds": peer, "scipy_chi2": reference}
+            row |= {"cold_seconds": building + cold, "warm_seconds": warm, "chi2": float(best.chi2)}
+            rows.append(row)
+            print(json.dumps(row), flush=True)
+    if options.out:
+        options.out.write_text(json.dumps(rows, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""The parametric advocate, against SciPy, closed forms and plain NumPy sums."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+from jax.tree_util import Partial
+
+import diffadvocate as da
+from diffadvocate import physics
+
+TIMES = np.linspace(0, 3, 12)
+BOUNDS = [(0, 5), (0, 5), (-2, 2), (0, 8)]
+
+
+def ringing(k, xp=jnp):
+    return k[0] * xp.exp(-k[1] * TIMES) + k[2] * xp.sin(k[3] * TIMES)
+
+
+def test_the_global_minimum_agrees_with_scipy_started_at_the_truth():
+    rng, truth = np.random.default_rng(0), np.array([2, 1, 1, 6.5])
+    covariance = 0.05**2 * 0.6 ** np.abs(np.subtract.outer(range(12), range(12)))
+    measured = rng.multivariate_normal(ringing(truth, np), covariance)
+
+    def chi2(k):
+        return (ringing(k, np) - measured) @ np.linalg.solve(covariance, ringing(k, np) - measured)
+
+    reference = scipy.optimize.minimize(chi2, truth, method="BFGS")
+    assert scipy.optimize.minimize(chi2, np.mean(BOUNDS, 1), method="BFGS").fun > 9 * reference.fun
+    hypothesis = da.Hypothesis(ringing, measured, covariance=covariance, bounds=BOUNDS)
+    for seed in range(5):
+        best = da.minimise_chi2(hypothesis, seed)
+        assert best.chi2 == pytest.approx(reference.fun, abs=2e-3)
+        np.testing.assert_allclose(best.parameters, reference.x, atol=3e-3)
+
+
+def test_a_new_hypothesis_sees_a_variable_that_has_changed():
+    def predict(k):
+        return k + offset
+
+    evaluate = jax.jit(da.Hypothesis.chi2)
+    for offset in (1.0, 2.0):
+        hypothesis = da.Hypothesis(predict, 0, error=1, bounds=[(-1, 1)])
+        assert evaluate(hypothesis, jnp.zeros(1)) == offset**2
+
+
+def test_a_narrow_valley_a_bound_and_undefined_regions_under_vmap_and_grad():
+    def predict(offset, k):
+        return jnp.array([jnp.log(k[0]) + offset, k[0] * k[1], k[2]])
+
+    def fitted(offset):
+        options = {"error": [1, 1e-3, 1], "bounds": [(-3, 1), (-3, 3), (0, 1)]}
+        best = da.minimise_chi2(da.Hypothesis(Partial(predict, offset), [-1, 0.1, 3], **options))
+        return best.parameters[0], best
+
+    offsets = jnp.array([0.0, 1.0])
+    slopes, best = jax.vmap(jax.grad(fitted, has_aux=True))(offsets)
+    first = np.exp(-1 - offsets)
+    np.testing.assert_allclose(best.parameters, np.c_[first, 0.1 / first, [1, 1]], rtol=5e-3)
+    np.testing.assert_allclose(best.chi2, 4, atol=1e-3)
+    np.testing.assert_allclose(slopes, -first, rtol=0.03)
+
+
+@pytest.fixture(scope="module")
+def channels():
+    rng = np.random.default_rng(0)
+
+    def channel(model, size=200_000):
+        k, m, turn = rng.uniform(-1, 1, (3, size))
+        angles, boost = physics.Angles(k, m, np.pi * turn), rng.lognormal(0.5, 0.7, size)
+        tilt = 0.9 * m + 0.1 * k * np.cos(angles.phi)
+        pt = {"pt_same": 0.3 + boost * (1 + tilt), "pt_opposite": 0.3 + boost * (1 - tilt)}
+        u = physics.model_weights(model, angles) * rng.choice([1, -1], size, p=[0.9, 0.1])
+        return da.Channel(
+            {**angles._asdict(), **pt, "u": np.asarray(u), "name": np.full(size, "B0")}, "u"
+        )
+
+    return {"signal": channel(physics.SM_4_TO_6), "jpsi": channel(physics.JPSI_KSTAR)}
+
+
+def test_reweighting_gives_the_plain_sums_and_recovers_a_planted_w(channels):
+    signal, jpsi = (each.columns for each in channels.values())
+    edges = [0, 1, 2, 4]
+
+    def w(k, events):
+        return k[0] + k[1] * events["pt_same"]
+
+    def by_hand(k):
+        weights = signal["u"] * w(k, signal)
+        sums = [
+            np.histogram(signal["pt_same"], edges, weights=u)[0] for u in (weights, signal["u"])
+        ]
+        p5p = physics.angular_moments(signal, weights).value("P5p")
+        return np.r_[sums[0] / sums[1], p5p, np.average(jpsi["pt_same"], weights=jpsi["u"])]
+
+    measurements = [
+        da.efficiency("signal", "jpsi", bins=da.Bins("pt_same", edges)),
+        da.observable("signal", "P5p"),
+        da.mean("jpsi", "pt_same"),
+    ]
+    arguments = {"signal": w, "jpsi": None}, channels, measurements, by_hand([0.8, 0.05])
+    options = {"error": 0.01, "bounds": [(0.5, 1.5), (0, 0.2)]}
+    hypothesis = da.reweighting(*arguments, **options)
+    np.testing.assert_allclose(hypothesis.predictions([1.1, 0.1]), by_hand([1.1, 0.1]), atol=2e-5)
+    best = da.minimise_chi2(hypothesis, starts=2)
+    np.testing.assert_allclose(best.parameters, [0.8, 0.05], atol=2e-4)
+    shifted = da.reweighting(*arguments, **options, expected=np.arange(5)).predictions([1.1, 0.1])
+    np.testing.assert_allclose(
+        shifted, np.arange(5) + by_hand([1.1, 0.1]) - by_hand([1, 0]), atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("pt_scale", [1.0, 5.0, 50.0])
+def test_the_summary_of_the_events_matches_their_full_sums(channels, pt_scale):
+    measurements = [da.observable(name, "P5p") for name in channels]
+    hypothesis = da.linear_muons(channels, measurements, [0, 0], error=1, pt_scale=pt_scale)
+    points = np.random.default_rng(1).uniform(-3, 3, (40, 2))
+    points = np.r_[points, points[:5] / 50, [[0, 0], [0.9, -3], [3, 3], [-3, -3], [1, 0]]]
+
+    tables = [each.columns for each in channels.values()]
+    polar = [(np.arccos(t["cos_theta_k"]), np.arccos(t["cos_theta_l"]), t["phi"]) for t in tables]
+    terms = [(np.sin(2 * k) * np.sin(m) * np.cos(phi), np.sin(k) ** 2) for k, m, phi in polar]
+
+    def full(k):
+        values = []
+        for columns, (f5, f1s) in zip(tables, terms, strict=True):
+            w = columns["u"].astype(float)
+            for slope, name in zip(k, ("pt_same", "pt_opposite"), strict=True):
+                w *= np.maximum(0.1, (1 - slope) + 2 * slope / pt_scale * columns[name])
+            fl = 2 - 2.5 * (w @ f1s) / w.sum()
+            values.append(2.5 * (w @ f5) / w.sum() / np.sqrt(fl * (1 - fl)))
+        return np.array(values)
+
+    summary = jax.jit(jax.vmap(hypothesis.predictions))(points)
+    np.testing.assert_allclose(summary, list(map(full, points)), atol=1e-4)
+    if pt_scale == 5:
+        slopes = scipy.optimize.approx_fprime(np.zeros(2), full)
+        automatic = jax.jit(jax.jacfwd(hypothesis.predictions))(jnp.zeros(2))
+        np.testing.assert_allclose(automatic, slopes, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"w": lambda k, events: events["pt_sam"]}, "Did you mean 'pt_same'"),
+        ({"w": lambda k, events: events["phi"][:, None]}, "one number for each"),
+        ({"w": {"jpsi": None}}, "no function for channel 'signal'"),
+        ({"measurements": da.efficiency("sginal")}, "Did you mean 'signal'"),
+        ({"measured": [1, 1]}, "measured has 2"),
+        ({"expected": np.nan}, "finite"),
+        ({"error": 0}, "above zero"),
+        ({"error": None, "covariance": [[-1]]}, "positive definite"),
+        ({"bounds": (0, 1)}, "rising pair"),
+    ],
+)
+def test_bad_input_names_its_cause(channels, changes, message):
+    usual = {"w": lambda k, events: k[0], "measurements": da.efficiency("signal"), "measured": 1}
+    with pytest.raises(da.InputError, match=message):
+        da.reweighting(channels=channels, **usual | {"error": 1, "bounds": [(0, 1)]} | changes)
