@@ -14,7 +14,7 @@ from options import experiment_parser
 from diffadvocate import ml
 from diffadvocate.jets import jet_sample
 from diffadvocate.ml.metrics import cut_at_efficiency
-from diffadvocate.report.canvas import new_figure, open_frame
+from diffadvocate.report.canvas import legend_above, new_figure, open_frame
 
 # QCD and W jets for training, for choosing λ, and for the test. Each pair has its own seed.
 SIZES = ((70_000, 30_000), (70_000, 10_000), (240_000, 10_000))
@@ -121,8 +121,10 @@ def draw(result, taggers, test):
         shapes.hist(mass[passed], histtype="step", label=f"passing, {name}", **style)
     shapes.set(yscale="log", xlabel="jet mass (GeV)", ylabel="density")
     for axes in figure.axes:
-        axes.legend(frameon=False, fontsize="x-small")
         open_frame(axes)
+    handles, labels = trade.get_legend_handles_labels()
+    legend_above(figure, dict(zip(labels, handles, strict=True)))
+    shapes.legend(frameon=False, fontsize="x-small")
     return figure
 
 

@@ -9,7 +9,6 @@ from diffadvocate import InputError, load_model, save_model
 from diffadvocate.ml import FitSettings, adversarial_loss, auc, train_adversarial
 
 KEY = jax.random.key(0)
-SETTINGS = FitSettings(epochs=30, learning_rate=0.01)
 # Only the first feature has one shape for both signals.
 BLIND_AUC = scipy.stats.norm.cdf(2**0.5)
 
@@ -27,20 +26,19 @@ def distance_and_auc(model):
     return scipy.stats.ks_2samp(*shapes, method="asymp").statistic, auc(scores, labels)
 
 
-@pytest.fixture(scope="module")
-def sweep():
-    """A tenth of the weights are negative, and one signal has a fifth of the other's weight."""
-    features, labels, processes = events(0, 3000)
+@pytest.mark.parametrize("seed", [2, 3])
+def test_the_shapes_agree_and_what_is_common_is_kept(seed):
+    # A tenth of the weights are negative, and one signal has a fifth of the other's weight.
+    features, labels, processes = events(seed, 3000)
     weights = np.resize([-1.0] + [1.0] * 9, len(labels)) * np.where(processes == "even", 0.2, 1)
-    return train_adversarial(
-        features, labels, processes, weights, key=KEY, strength=[0, 20], settings=SETTINGS
+    models = train_adversarial(
+        features, labels, processes, weights, key=jax.random.key(seed), strength=[0, 20]
     )
-
-
-def test_the_shapes_agree_and_what_is_common_is_kept(sweep):
-    (plain, _), (blind, blind_auc) = map(distance_and_auc, sweep)
+    (plain, _), (blind, blind_auc) = map(distance_and_auc, models)
     assert blind < plain / 5
     assert blind_auc > BLIND_AUC - 0.015
+    # The game has settled, and did not merely pass through a good epoch.
+    assert models[1].history.validation["adversary"][-1] > np.log(2) - 0.03
 
 
 def test_validation_sees_a_dependence_that_the_adversary_has_not_found():
@@ -65,11 +63,13 @@ class Own(nn.Module):
         return nn.Dense(1)(nn.Dropout(0.02, deterministic=not train)(nn.tanh(hidden)))
 
 
-def test_a_users_network_with_batch_norm_and_dropout(sweep, tmp_path):
-    model = train_adversarial(*events(0, 3000), key=KEY, network=Own(), settings=SETTINGS)
+def test_a_users_network_with_batch_norm_and_dropout(tmp_path):
+    model = train_adversarial(
+        *events(0, 3000), key=KEY, network=Own(), settings=FitSettings(epochs=40)
+    )
     save_model(model, tmp_path / "model.npz")
     distance, area = distance_and_auc(load_model(tmp_path / "model.npz", Own()))
-    assert distance < distance_and_auc(sweep[0])[0] / 5
+    assert distance < 0.09
     assert area > BLIND_AUC - 0.015
 
 

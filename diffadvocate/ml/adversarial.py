@@ -1,13 +1,15 @@
 """A classifier whose score has one shape for several signals, trained against an adversary."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 from jax.scipy.special import entr
 from jax.typing import ArrayLike
@@ -19,6 +21,7 @@ from diffadvocate.ml.classifier import (
     cross_entropy,
     labelled_events,
 )
+from diffadvocate.ml.epoch import FINAL_RATE
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit, typed_key
 from diffadvocate.ml.model import Model, initial_variables, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of
@@ -28,6 +31,8 @@ FEWEST_EVENTS = 50
 _WIDTH = 32
 # The adversary's parameters are stored divided by this, so Adam moves them that much faster.
 _PACE = 3.0
+# With Adam's usual 0.9 the two networks overshoot, and circle each other without settling.
+_MOMENTUM = 0.5
 _SCORE_BINS = 8
 _QUANTILE_EVENTS = 1024
 
@@ -202,7 +207,7 @@ def train_adversarial(
         (model.parameters, _initial_adversary(adversary, model, typed_key(key))),
         events,
         key=key,
-        settings=settings,
+        settings=_with_low_momentum(settings or FitSettings(), len(events["labels"])),
         state=model.state,
         hyper={} if strength.ndim else {"strength": strength},
         sweep={"strength": strength} if strength.ndim else None,
@@ -212,6 +217,22 @@ def train_adversarial(
         model.with_fit(each.parameters[0], each.state, each.history) for each in fitted.lanes()
     ]
     return models if strength.ndim else models[0]
+
+
+def _with_low_momentum(settings: FitSettings, events: int) -> FitSettings:
+    if settings.optimiser is not None:
+        return settings
+    rows = max(int(events * (1 - settings.validation)), 1)
+    size = min(settings.batch_size or int(np.clip(rows // 32, 128, 4096)), rows)
+    optimiser = _adam(settings.learning_rate, settings.epochs * (rows // size))
+    return replace(settings, batch_size=size, optimiser=optimiser)
+
+
+@cache
+def _adam(rate: float, steps: int) -> optax.GradientTransformation:
+    """Cached, so that equal calls share their compiled code."""
+    schedule = optax.cosine_decay_schedule(rate, steps, FINAL_RATE)
+    return optax.flatten(optax.adam(schedule, b1=_MOMENTUM))
 
 
 def _initial_adversary(adversary: MLP, model: Model, key: Array) -> Any:
