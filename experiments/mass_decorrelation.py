@@ -114,6 +114,7 @@ def draw(result, taggers, test):
         trade.plot(point["rejection"], point["inverse_jsd"], marker, label=name)
     trade.axhline(GOAL, color="0.8", zorder=0)
     trade.set(xscale="log", yscale="log", xlabel="rejection at 50% W efficiency", ylabel="1/JSD")
+    trade.xaxis.set_minor_formatter("")
     style = {"bins": MASS_EDGES, "density": True}
     shapes.hist(test.columns["mass"][test.labels == 0], color="0.85", label="all QCD", **style)
     for name, tagger in taggers.items():
