@@ -15,9 +15,7 @@ from diffadvocate.report.canvas import new_figure, open_frame
 
 FEATURES = ("pt", "eta", "met", "isolation")
 # The binned factor's candidates: the number of equally filled bins in each feature.
-BINNINGS = [
-    each for each in itertools.product((1, 2, 3, 4, 6, 10), repeat=4) if np.prod(each) < 2e3
-]
+BINNINGS = list(itertools.product((1, 2, 3, 5, 8), repeat=4))
 SHAPE_BINS = 10
 
 
@@ -70,10 +68,8 @@ def binned_factor(c, d, bins):
     return lambda x: np.maximum(table, 0)[index(x)]
 
 
-def spectra(x, weights, edges):
-    return np.array(
-        [np.histogram(v, e, weights=weights)[0] for v, e in zip(x.T, edges, strict=True)]
-    )
+def spectra(deciles, weights):
+    return np.array([np.bincount(each, weights) for each in deciles])
 
 
 def study(seed, events, settings):
@@ -83,12 +79,12 @@ def study(seed, events, settings):
     # The fakes of B alone, and many of them, so that only the factors' errors are compared.
     fakes = draw(rng, 100_000, 0.4)
     truth = planted(fakes)
-    edges = np.quantile(fakes, np.linspace(0, 1, SHAPE_BINS + 1), axis=0).T
-    true_spectra = spectra(fakes, truth, edges)
+    deciles = fakes.T.argsort().argsort() * SHAPE_BINS // len(fakes)
+    true_spectra = spectra(deciles, truth)
 
     def errors(factor):
         values = np.asarray(factor(fakes))
-        ratios = spectra(fakes, values, edges) / true_spectra
+        ratios = spectra(deciles, values) / true_spectra
         return {
             "factor_error": float(np.sqrt(np.mean((values / truth - 1) ** 2))),
             "shape_error": float(np.sqrt(np.mean((ratios - 1) ** 2))),
