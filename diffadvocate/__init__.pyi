@@ -1,3 +1,4 @@
+from . import jets as jets
 from . import ml as ml
 from . import physics as physics
 from . import report as report

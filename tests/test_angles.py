@@ -1,5 +1,6 @@
 """The angles, moments and acceptance of B0 → K*0 μμ, against constructions and quadrature."""
 
+import awkward as ak
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,6 +74,25 @@ def test_angles_come_back_for_both_flavours_at_any_boost(forward):
     for found in (physics.decay_angles(*vectors(tracks)), mirrored):
         np.testing.assert_allclose(found[:2], angles[:2], atol=3e-4)
         assert np.abs(np.sin((found.phi - angles.phi) / 2)).max() < 1e-3
+
+
+def test_momenta_in_mev_need_masses_in_mev():
+    angles = isotropic(2000, edge=0.98)
+    tracks = constructed(*angles, forward=80)
+    columns = [
+        {f"a_P{axis}": np.int64(np.rint(1e3 * p[:, i])) for i, axis in enumerate("XYZ")}
+        for p, _ in tracks
+    ]
+
+    def found(unit):
+        pairs = zip(columns, tracks, strict=True)
+        return physics.decay_angles(
+            *(FourVector.from_columns(ak.Array(c), "a", unit * m) for c, (_, m) in pairs)
+        )
+
+    np.testing.assert_allclose(found(1e3)[:2], angles[:2], atol=0.03)
+    with pytest.raises(da.InputError, match="MeV"):
+        found(1)
 
 
 def quadrature():

@@ -6,6 +6,7 @@ import scipy.optimize
 
 import diffadvocate as da
 from diffadvocate import physics
+from diffadvocate.advocate.scenarios import scenario
 from diffadvocate.io.events.writing import write_events
 
 LEVELS, SLOPE, RANGE = 6, 0.6, (0.3, 1.7)
@@ -83,6 +84,24 @@ def test_the_limit_lies_just_beyond_the_true_worst_case(channels, target, checks
         assert side.linearised == pytest.approx(best, rel=0.01)
         assert side.found == pytest.approx(best, abs=4 * side.found_error)
         assert side.proof.verify() == pytest.approx(side.proof.proved)
+
+
+def test_the_better_of_two_optima_is_found_and_scanned():
+    """Away from zero, P5′ can grow with FL raised or lowered."""
+    columns = channel(0, physics.AngularModel(FL=0.4, S5=-0.3)).columns
+    columns["x"] = np.floor(LEVELS * abs(columns["cos_theta_k"])).astype(int)
+    both = {"s": da.Channel(columns, "u")}
+    problem = da.Problem(both, da.observable("s", "P5p"), [], da.Map("x", (0.5, 1.5), {"x": SLOPE}))
+    raised, lowered = (
+        shift_function(columns, "P5p")(np.clip(1 + way * SLOPE * (np.arange(6) - 2.8), 0.5, 1.5))
+        for way in (1, -1)
+    )
+    assert lowered < 1.5 * raised < 0
+    down = da.bound(problem, directions="down").down
+    assert down.limit <= down.linearised < lowered
+    assert down.found < 0.8 * lowered
+    scanned = scenario("as it is", problem)
+    assert (scanned.kind, scanned.down) == ("limit", down.limit)
 
 
 def test_no_limit_is_claimed_where_fl_can_reach_one(channels):

@@ -111,6 +111,23 @@ def test_reweighting_gives_the_plain_sums_and_recovers_a_planted_w(channels):
     )
 
 
+def test_a_hard_cut_and_gradients_that_overflow_do_not_stop_the_fit():
+    x = np.random.default_rng(0).uniform(0, 20, 20_000)
+    events = {"x": x, "number": 10**8 + np.arange(len(x)), "low": x < 10}
+
+    def w(k, events):
+        turn_on = 1 - 0.5 / (1 + jnp.exp((events["x"] - k[0]) / 0.1))
+        cut = jnp.where((events["x"] > k[1]) & (events["number"] % 2 == 1), 0.5, 1)
+        return jnp.where(~events["low"], cut, turn_on) * events.get("absent", 1)
+
+    halves = da.efficiency("a", bins=da.Bins("x", [0, 10, 20]))
+    options = {"error": 0.002, "bounds": [(0, 10), (10, 20)]}
+    hypothesis = da.reweighting(w, {"a": events}, halves, [0.85, 0.95], **options)
+    best = da.minimise_chi2(hypothesis, starts=1)
+    assert best.chi2 < 0.01
+    np.testing.assert_allclose(best.parameters, [3, 18], atol=0.2)
+
+
 @pytest.mark.parametrize("pt_scale", [1.0, 5.0, 50.0])
 def test_the_summary_of_the_events_matches_their_full_sums(channels, pt_scale):
     measurements = [da.observable(name, "P5p") for name in channels]
@@ -145,6 +162,8 @@ def test_the_summary_of_the_events_matches_their_full_sums(channels, pt_scale):
     [
         ({"w": lambda k, events: events["pt_sam"]}, "Did you mean 'pt_same'"),
         ({"w": lambda k, events: events["phi"][:, None]}, "one number for each"),
+        ({"w": lambda k, events: np.log(events["pt_same"])}, "jax.numpy"),
+        ({"w": lambda k, events: k[0] + k[1] * events["phi"]}, "more parameters are read"),
         ({"w": {"jpsi": None}}, "no function for channel 'signal'"),
         ({"measurements": da.efficiency("sginal")}, "Did you mean 'signal'"),
         ({"measured": [1, 1]}, "measured has 2"),

@@ -1,5 +1,6 @@
 """The exact advocate: the worst of all multilinear maps on a grid, for up to three features."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from diffadvocate.advocate.ascent import Summit, clearly_fails
 from diffadvocate.advocate.found import nothing_found, settle
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
-from diffadvocate.advocate.relaxation import relaxed_limit
+from diffadvocate.advocate.relaxation import keeps_everything, relaxed_limit
 from diffadvocate.advocate.result import Side
+from diffadvocate.errors import InfeasibleError
 from diffadvocate.problem.angular import OverRoot
 from diffadvocate.problem.weighting import Shapes
 
@@ -19,12 +21,16 @@ from diffadvocate.problem.weighting import Shapes
 ROUNDS = (0, 0), (0, 0, 0.03)
 # With fewer events than this for each knot, the finest grid would only fit their noise.
 EVENTS_FOR_THE_FINEST = 200
+# A linearised figure this far from the limit may be a lesser optimum.
+OTHER_OPTIMUM = 0.05
 
 
 class Limits(NamedTuple):
     proved: Limit | None
     linearised: Limit | None
     notes: tuple[str, ...]
+    start: Shapes | None = None
+    """Where searches should start, if not at w = 1."""
 
 
 def no_limit(reason: str) -> str:
@@ -32,7 +38,7 @@ def no_limit(reason: str) -> str:
 
 
 def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
-    """The far end of the bracket. Only with `relax` is a nonlinear problem given a proof."""
+    """The far end of the bracket. Only with `relax` are checks or ratios given up for a proof."""
     sample = ladder.sample
     if reason := unbounded_features(sample):
         return Limits(None, None, (no_limit(reason),))
@@ -46,16 +52,24 @@ def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
         return Limits(None, None, (no_limit(reason),))
     if limit.proof is not None:
         return Limits(limit, None, limit.notes)
-    if relax and (proved := relaxed_limit(ladder, sign, limit)):
-        return Limits(proved, limit, (*limit.notes, *proved.notes))
+    is_primed = isinstance(sample.problem.target.function, OverRoot)
+    if (relax or keeps_everything(sample)) and (proved := relaxed_limit(ladder, sign, limit)):
+        start, gap = None, abs(limit.value - proved.value)
+        # A P′ has one optimum with FL raised and one with FL lowered. Only the proof sees both.
+        if is_primed and gap > OTHER_OPTIMUM * abs(proved.value):
+            with suppress(InfeasibleError):
+                again = find_limit(ladder, sign, proved.shapes)
+                if abs(again.value - proved.value) < gap:
+                    limit, start = again, again.shapes
+        return Limits(proved, limit, (*limit.notes, *proved.notes), start)
     what = "the target" if sample.has_linear_terms(0) else "a product of maps"
     reason = f"{what} is not linear in w"
-    if sample.has_linear_terms(0) and isinstance(sample.problem.target.function, OverRoot):
+    if sample.has_linear_terms(0) and is_primed:
         reason = "the checks may let FL reach 0 or 1, where the target is infinite; check FL too"
     return Limits(None, limit, (no_limit(reason), *limit.notes))
 
 
-def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
+def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> tuple[list[Shapes], np.ndarray]:
     """Solve on the training events, moving the intervals by what the held-out ones last read."""
     sample = ladder.sample
     top = ladder.grids.top
@@ -68,7 +82,11 @@ def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
     for level, insets in rounds.items():
         training, held_out = ladder.terrain("training", level), ladder.terrain("held_out", level)
         for inset in insets:
-            start = ladder.start(level, summits[-1] if summits else None, previous)
+            start = (
+                ladder.start(level, summits[-1], previous)
+                if summits
+                else ladder.outline(first, level)
+            )
             intervals = sample.tightened(inset) - belief * offsets
             summits.append(training.climb(sign, intervals, start, 10 * PRECISION))
             point, previous = summits[-1].point, level
@@ -83,8 +101,8 @@ def _candidates(ladder: Ladder, sign: int) -> tuple[list[Shapes], np.ndarray]:
 
 def exact_side(ladder: Ladder, sign: int) -> Side:
     sample = ladder.sample
-    proved, linearised, notes = limits(ladder, sign)
-    candidates, multipliers = _candidates(ladder, sign)
+    proved, linearised, notes, start = limits(ladder, sign)
+    candidates, multipliers = _candidates(ladder, sign, start)
     priced = linearised or proved
     side = settle(sample, sign, candidates, priced.multipliers if priced else multipliers)
     side = replace(side, notes=notes)

@@ -70,6 +70,20 @@ class Hypothesis:
         if ends.ndim != 2 or ends.shape[1] != 2 or not np.all(ends[:, 0] < ends[:, 1]):
             raise InputError("bounds needs one rising pair (lowest, highest) for each parameter.")
         self.low, self.high = ends.T
+        if traceable:
+            self._require_enough_bounds()
+
+    def _require_enough_bounds(self) -> None:
+        """Past the end of an array JAX gives its last entry, where NumPy raises an error."""
+        try:
+            jax.eval_shape(lambda predict: predict((self.low + self.high) / 2), self.predict)
+        except IndexError as error:
+            if "out of bounds" in str(error):
+                raise InputError(
+                    f"bounds has {self.low.size} pairs, but more parameters are read ({error})."
+                ) from error
+        except (AttributeError, TypeError, ValueError):
+            pass  # It needs a JAX array, or has a fault that its first use will report.
 
     def predictions(self, parameters: ArrayLike) -> Array:
         point = jnp.asarray(parameters, float)

@@ -13,6 +13,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Bases, Sample
 from diffadvocate.problem.stream import Part, Stream
+from diffadvocate.problem.weighting import Shapes
 
 # Sums × knots, the size of the dense matrix of shares.
 MOST_SHARES = 1e8
@@ -132,12 +133,21 @@ class Ladder:
     def terrain(self, part: Part, level: int) -> Terrain:
         return Terrain(self.sample, part, self.family(level))
 
-    def start(self, level: int, below: Summit | None = None, below_level: int = 0) -> np.ndarray:
-        """w = 1 or, on this level's knots, a coarser level's worst case."""
-        if below is None:
+    def start(self, level: int, below: Summit, below_level: int) -> np.ndarray:
+        """A coarser level's worst case, on this level's knots."""
+        return self._refined(below.point.x, below_level, level)
+
+    def outline(self, shapes: Shapes | None, level: int) -> np.ndarray:
+        """w = 1 or, on this level's knots, as much of some maps as the coarsest grid holds."""
+        if shapes is None:
             return self.family(level).unchanged
-        coarse = self.family(below_level).by_map(below.point.x)
-        pairs = zip(self.grids.refinements(below_level, level), coarse, strict=True)
+        values = [shapes[name](grid.points()) for name, grid in self.grids.at(0).items()]
+        return self._refined(np.concatenate(values), 0, level)
+
+    def _refined(self, x: np.ndarray, coarse: int, fine: int) -> np.ndarray:
+        pairs = zip(
+            self.grids.refinements(coarse, fine), self.family(coarse).by_map(x), strict=True
+        )
         return np.concatenate([refinement @ values for refinement, values in pairs])
 
 

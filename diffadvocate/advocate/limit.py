@@ -47,13 +47,14 @@ class VanishingDenominatorError(Exception):
     """The checks let the target's denominator reach zero, so no limit can be proved."""
 
 
-def find_limit(ladder: Ladder, sign: int) -> Limit:
+def find_limit(ladder: Ladder, sign: int, first: Shapes | None = None) -> Limit:
+    """`first` is where a nonlinear problem's ascent starts."""
     sample = ladder.sample
     optima: list[float] = []
     summit, level = None, 0
     while True:
         terrain = ladder.terrain("all", level)
-        start = ladder.start(level, summit, level - 1)
+        start = ladder.start(level, summit, level - 1) if summit else ladder.outline(first, level)
         summit = terrain.climb(sign, sample.intervals, start, PRECISION)
         optima.append(summit.reach)
         level += 1
@@ -68,7 +69,7 @@ def find_limit(ladder: Ladder, sign: int) -> Limit:
             top = ladder.grids.top
             if may_refine and level == top + 1:
                 continue
-            raise _conflict(ladder.terrain("all", top), ladder.start(top))
+            raise _conflict(ladder.terrain("all", top), ladder.family(top).unchanged)
         shapes = family.shapes(summit.point.x)
         covariance = shift_covariance(sample, "all", shapes)
         error = optimum_error(sample, sign, covariance, summit.multipliers)
@@ -176,7 +177,12 @@ def _conflict(terrain: Terrain, start: np.ndarray) -> InfeasibleError:
         if len(culprits) == 1
         else f"the checks {listed(culprits)} together"
     )
+    verdict = f"No w within the range and slopes passes {what}."
+    if not all(sample.fractional[1:]):
+        verdict = (
+            f"No w was found that passes {what}. With a nonlinear check the search is local, so "
+            "one may still exist."
+        )
     return InfeasibleError(
-        f"No w within the range and slopes passes {what}. Widen an interval, the range or the "
-        "slopes, or let w depend on another feature."
+        f"{verdict} Widen an interval, the range or the slopes, or let w depend on another feature."
     )

@@ -14,6 +14,7 @@ from diffadvocate.keys import as_key
 
 # BFGS starts again, with a fresh scale, until a round gains less than SETTLED in χ².
 MOST_ROUNDS, STEPS, SETTLED = 30, 15, 1e-4
+STRIDES = (3.0, 1.0, 0.3, 0.03, 0.0)
 _SOLVER = {"linesearch": "backtracking", "maxls": 20, "implicit_diff": False, "unroll": False}
 
 
@@ -80,7 +81,7 @@ def _differentiable(hypothesis: Hypothesis, minimum: Array) -> Array:
 def _implicit_slope(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """The gradient of χ² stays zero. In the natural scale float32 can solve for that."""
     hypothesis, minimum = primals
-    scale, zero = _natural_scale(hypothesis, minimum), jnp.zeros_like(minimum)
+    scale, zero = _natural_scale(hypothesis, minimum)[0], jnp.zeros_like(minimum)
 
     def gradient(move: Array, claim: Hypothesis) -> Array:
         return jax.grad(_chi2)(move, claim, minimum, scale)
@@ -95,12 +96,16 @@ def _implicit_slope(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tupl
 def _descend(hypothesis: Hypothesis, start: Array) -> tuple[Array, Array]:
     def one_round(state: Any) -> Any:
         angles, chi2, _, count = state
-        scale = _natural_scale(hypothesis, angles)
+        scale, downhill = _natural_scale(hypothesis, angles)
         solver = jaxopt().BFGS(_chi2, maxiter=STEPS, tol=3e-3, **_SOLVER)
-        move, end = solver.run(jnp.zeros_like(angles), hypothesis, angles, scale)
-        gain = jnp.nan_to_num(chi2 - end.value, nan=0.0)
-        moved = jnp.where(gain > 0, _moved(move, angles, scale), angles)
-        return moved, jnp.where(gain > 0, end.value, chi2), gain, count + 1
+        by_gradients = solver.run(jnp.zeros_like(angles), hypothesis, angles, scale).params
+        # Differences still lead downhill where a gradient is NaN, or blind to a hard cut.
+        moves = jnp.vstack([by_gradients, jnp.outer(jnp.array(STRIDES), downhill)])
+        values = lax.map(lambda move: _chi2(move, hypothesis, angles, scale), moves)
+        values = jnp.where(jnp.isnan(values) | jnp.isnan(moves).any(axis=1), jnp.inf, values)
+        gain = jnp.nan_to_num(chi2 - values.min(), nan=0.0)
+        moved = jnp.where(gain > 0, _moved(moves[values.argmin()], angles, scale), angles)
+        return moved, jnp.minimum(values.min(), chi2), gain, count + 1
 
     far = jnp.full((), jnp.inf, float)
     angles, chi2, *_ = lax.while_loop(
@@ -111,8 +116,8 @@ def _descend(hypothesis: Hypothesis, start: Array) -> tuple[Array, Array]:
     return angles, chi2
 
 
-def _natural_scale(hypothesis: Hypothesis, angles: Array) -> Array:
-    """Axes along which χ² has about unit curvature, so that the first step is Gauss and Newton's.
+def _natural_scale(hypothesis: Hypothesis, angles: Array) -> tuple[Array, Array]:
+    """Axes along which χ² has about unit curvature, and the Gauss–Newton step along them.
 
     One precise measurement beside a loose one makes a valley too narrow for BFGS in float32.
     """
@@ -126,4 +131,5 @@ def _natural_scale(hypothesis: Hypothesis, angles: Array) -> Array:
     # The damping keeps a first step under about a radian.
     damping = jnp.sqrt(1 + jnp.nan_to_num(jnp.sum(pulls[-1] ** 2))) * jnp.eye(size)
     root = jnp.linalg.qr(jnp.vstack([slopes.T, damping]), mode="r")
-    return jax.scipy.linalg.solve_triangular(jnp.sqrt(2) * root, jnp.eye(size))
+    scale = jax.scipy.linalg.solve_triangular(jnp.sqrt(2) * root, jnp.eye(size))
+    return scale, -2 * jnp.sum(scale.T * jnp.sum(slopes * pulls[-1], axis=1), axis=1)

@@ -13,11 +13,21 @@ from diffadvocate.advocate.limit import Limit, VanishingDenominatorError, find_l
 from diffadvocate.advocate.result import Proof
 from diffadvocate.problem.angular import OverRoot
 from diffadvocate.problem.measurement import Check, Measurement, Quotient, Sum
-from diffadvocate.problem.sample import UnfixedScaleError
+from diffadvocate.problem.sample import Sample, UnfixedScaleError
 
 MOST_PAIRED_RATIOS = 3
 # Over a narrower range of FL, a chord of √(FL(1 − FL)) lies within about 10⁻⁴ of it.
 WIDE_FL = 0.02
+
+
+def keeps_everything(sample: Sample) -> bool:
+    """Whether the relaxation leaves no check out, and bounds the target as a whole."""
+    return all(each or _is_primed(sample, index) for index, each in enumerate(sample.fractional))
+
+
+def _is_primed(sample: Sample, index: int) -> bool:
+    function = sample.measurements[index].function
+    return isinstance(function, OverRoot) and sample.has_linear_terms(index)
 
 
 def relaxed_limit(ladder: Ladder, sign: int, linearised: Limit) -> Limit | None:
@@ -30,7 +40,7 @@ def relaxed_limit(ladder: Ladder, sign: int, linearised: Limit) -> Limit | None:
     if sample.fractional[0]:
         limit = limit_of(target, sign)
         return limit and limit._replace(notes=notes)
-    if isinstance(target.function, OverRoot):
+    if _is_primed(sample, 0):
         limit = envelope.envelope_limit(sample, sign, linearised, limit_of)
         return limit and limit._replace(notes=notes)
     products = []
@@ -64,7 +74,7 @@ def _linear_checks(ladder: Ladder) -> tuple[list[Check], tuple[str, ...]]:
         shifts = sample.intervals[:, rows.start - 1 : rows.stop - 1]
         if sample.fractional[index]:
             checks.append(Check(measurement, interval=tuple(shifts)))
-        elif isinstance(measurement.function, OverRoot) and sample.has_linear_terms(index):
+        elif _is_primed(sample, index):
             primed.append((measurement, shifts))
         else:
             notes.append(

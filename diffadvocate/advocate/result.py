@@ -32,6 +32,8 @@ class Target:
             rounded = float(f"{scale * value:.{digits}g}")
             return digits - 1 - math.floor(math.log10(abs(rounded) or 1))
 
+        if max(abs(shift), error or 0) < 1e-13 * abs(self.nominal):
+            shift, error = 0.0, error and 0.0  # Only rounding is left.
         decimals = decimals_for(max(abs(shift), error or 0), 3)
         if error:
             decimals = int(np.clip(decimals_for(error, 1), decimals, decimals + 1))

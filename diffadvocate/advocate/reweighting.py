@@ -25,6 +25,7 @@ Numbers = ArrayLike | Sequence[Any]
 
 # A bin is filled this many events at a time, since one running float32 sum would lose digits.
 BLOCK = 4096
+_TYPES = {"b": bool, "i": int, "u": int}
 
 
 class MeasuredEvents:
@@ -137,20 +138,14 @@ def reweighting(
         slices, *terms = zip(*events.terms(name), strict=True)
         positions, amounts = (np.concatenate(each).T for each in terms)
         nominal_sums += np.bincount(positions.ravel(), amounts.ravel(), events.size)
-        read = _Reader(slices)
-        shape = jnp.shape(weight(jnp.asarray((box.low + box.high) / 2), read))
-        if shape not in ((), positions.shape[1:]):
-            raise InputError(
-                f"w must give one number for each of the {positions.shape[1]} events of channel "
-                f"{name!r}, not an array of shape {shape}."
-            )
+        columns = _columns_read(weight, slices, jnp.asarray((box.low + box.high) / 2))
         spans = tuple((at, term.size) for term, at in events.starts.items() if term.channel == name)
         cells = [
             _in_blocks(row - start, size) if size > 1 else None
             for row, (start, size) in zip(positions, spans, strict=True)
         ]
         summed = _ChannelSums(weight, spans, events.size)
-        parts.append(Partial(summed, read.columns, list(map(jnp.asarray, amounts)), cells))
+        parts.append(Partial(summed, columns, list(map(jnp.asarray, amounts)), cells))
     options = {"error": error, "covariance": covariance, "bounds": bounds}
     return events.hypothesis(Partial(_added, parts), nominal_sums, measured, expected, **options)
 
@@ -167,6 +162,23 @@ def _in_blocks(cells: np.ndarray, size: int) -> Array:
     return jnp.asarray(np.arange(len(cells)) // BLOCK * size + cells)
 
 
+def _columns_read(w: Weight, slices: Sequence[Events], parameters: Array) -> dict[str, Array]:
+    read, size = _Reader(slices), slices[-1].rows.stop
+    shape = jnp.shape(w(parameters, read))
+    if shape not in ((), (size,)):
+        raise InputError(
+            f"w must give one number for each of the {size} events of channel "
+            f"{slices[0].name!r}, not an array of shape {shape}."
+        )
+    try:
+        jax.eval_shape(w, parameters, read.columns)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            "JAX cannot trace w. Write it with jax.numpy, and with jnp.where for an `if` or a mask."
+        ) from error
+    return read.columns
+
+
 class _Reader(Mapping[str, Array]):
     """A channel's columns. Only those that w asks for are read and put on the device."""
 
@@ -176,8 +188,20 @@ class _Reader(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.columns:
-            self.columns[name] = jnp.asarray(np.concatenate([each[name] for each in self.slices]))
+            values = np.concatenate([each[name] for each in self.slices])
+            # Flags and whole numbers keep their type, for masks, indices and remainders.
+            kind = np.asarray(self.slices[0].channel.columns[name][:1]).dtype.kind
+            self.columns[name] = jnp.asarray(values.astype(_TYPES.get(kind, float)))
+            if kind in "iu" and not np.array_equal(self.columns[name], values):
+                raise InputError(f"{name!r} has whole numbers beyond 32 bits. Turn JAX's x64 on.")
         return self.columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        # Reading it keeps the answer the same once w is compiled.
+        return name in self.slices[0] and self[str(name)] is not None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.slices[0] else default
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.slices[0])

@@ -36,7 +36,7 @@ class Scenario:
     down: float
     up: float
     kind: Kind
-    """For a linear problem "limit", for any other "linearised"; "found" is only a floor."""
+    """It is "limit" if a proof keeps every check, else "linearised"; "found" is only a floor."""
 
     @property
     def width(self) -> float:

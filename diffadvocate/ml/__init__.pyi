@@ -20,9 +20,12 @@ from .fitting import fit as fit
 from .independence import IndependenceTest as IndependenceTest
 from .independence import independence_test as independence_test
 from .metrics import auc as auc
+from .metrics import cut_at_efficiency as cut_at_efficiency
 from .metrics import jensen_shannon as jensen_shannon
 from .metrics import rejection as rejection
 from .model import Model as Model
+from .parametric_network import Hypotheses as Hypotheses
+from .parametric_network import ParametricNetwork as ParametricNetwork
 from .parametric_network import parametric_network_loss as parametric_network_loss
 from .parametric_network import train_parametric_network as train_parametric_network
 from .transfer import TransferFactor as TransferFactor

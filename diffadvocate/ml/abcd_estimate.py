@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from diffadvocate.errors import InputError
-from diffadvocate.ml.paired_events import is_traced
+from diffadvocate.inputs import is_traced
 from diffadvocate.ml.poisson_product import product_interval
 from diffadvocate.ml.regions import Regions, namespace, region_sums
 

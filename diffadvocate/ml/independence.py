@@ -11,10 +11,11 @@ from jax import Array, lax
 
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.float64 import with_float64
+from diffadvocate.inputs import event_weights, is_traced
 from diffadvocate.ml.concordance import stable_order
 from diffadvocate.ml.disco import arranged, inverse_roots, squared_correlation
 from diffadvocate.ml.distance_sums import Wanted, distance_sums
-from diffadvocate.ml.paired_events import event_weights, is_traced, paired_events
+from diffadvocate.ml.paired_events import paired_events
 
 Method = Literal["permutation", "sign_flip"]
 

@@ -2,43 +2,12 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from diffadvocate.errors import InputError
-
-
-def is_traced(*values: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-def as_numbers(values: Any, name: str) -> Any:
-    """A traced array, or else a NumPy array in the precision that it came in."""
-    if is_traced(values):
-        return jnp.asarray(values)
-    if np.ma.is_masked(values):
-        raise InputError(f"{name} has masked entries. Drop those events, or fill them.")
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind in "cSU":
-            raise TypeError(f"its type is {array.dtype}")
-        return array if array.dtype.kind in "biuf" else array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a regular array of real numbers ({error}).") from error
-
-
-def event_weights(weights: Any, events: int) -> Any:
-    """One finite weight for each event."""
-    weights = as_numbers(weights, "weights")
-    if weights.shape not in ((events,), (events, 1)):
-        raise InputError(
-            f"weights has shape {weights.shape}; give one for each of {events} events."
-        )
-    if not is_traced(weights) and not np.isfinite(weights).all():
-        raise InputError("weights holds NaN or infinity. Give such events a weight of zero.")
-    return weights.reshape(events)
+from diffadvocate.inputs import as_numbers, event_weights, is_traced
 
 
 def paired_events(x: Any, y: Any, weights: Any, fewest: int) -> tuple[Array, Array, Array | None]:

@@ -14,7 +14,7 @@ from jax import Array
 
 from diffadvocate.errors import InputError
 from diffadvocate.float64 import with_float64
-from diffadvocate.ml.paired_events import as_numbers, event_weights, is_traced
+from diffadvocate.inputs import as_numbers, event_weights, is_traced
 
 _CHUNK = 2**18
 

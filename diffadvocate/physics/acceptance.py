@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from diffadvocate.errors import InputError
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
-from diffadvocate.physics.moments import event_weights
+from diffadvocate.physics.moments import unit_weights
 
 # Each angular function has a degree of at most 2 in either polar angle.
 DEGREE = 4
@@ -47,7 +47,7 @@ def fit_acceptance(
     A fit that fails raises an `InputError` or, under `jit`, gives NaN.
     """
     angles = Angles.of(angles)
-    acceptance = _fit(angles, event_weights(weights, len(angles.phi)))
+    acceptance = _fit(angles, unit_weights(weights, len(angles.phi)))
     if not isinstance(acceptance.largest, jax.core.Tracer) and jnp.isnan(acceptance.largest):
         raise InputError(
             f"No weights make these {len(angles.phi):,} events isotropic: part of the angles' "

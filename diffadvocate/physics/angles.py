@@ -10,8 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.errors import InputError
+from diffadvocate.inputs import as_numbers, column, is_traced
 from diffadvocate.physics.vectors import FourVector, to_rest_frame
+
+SUSPECT_MASS_RATIO = 2000
 
 
 class Angles(NamedTuple):
@@ -25,11 +28,7 @@ class Angles(NamedTuple):
     def of(cls, columns: "Angles | Mapping[str, ArrayLike]") -> "Angles":
         """The three columns of a table, checked to be cosines and radians where that is known."""
         table: Any = columns._asdict() if isinstance(columns, Angles) else columns
-        names = list(table.keys() if hasattr(type(table), "keys") else table.fields)
-        for name in cls._fields:
-            if name not in names:
-                raise unknown_name("column", name, names)
-        arrays = [_checked(name, table[name]) for name in cls._fields]
+        arrays = [_checked(name, column(table, name)) for name in cls._fields]
         if len({each.shape for each in arrays}) > 1 or arrays[0].ndim != 1 or not arrays[0].size:
             shapes = [each.shape for each in arrays]
             raise InputError(f"The angles need one number for each event, not the shapes {shapes}.")
@@ -37,16 +36,14 @@ class Angles(NamedTuple):
 
 
 def _checked(name: str, values: Any) -> Any:
-    if isinstance(values, jax.core.Tracer):
+    if is_traced(values):
         return values
-    values = np.asarray(values)
     widest, meaning = (2 * math.pi, "in radians") if name == "phi" else (1, "a cosine")
     if values.size and not (reach := max(-values.min(), values.max())) <= 1.001 * widest:
         raise InputError(f"{name} must be {meaning} in every event, but reaches {reach:.4g}.")
     return values if values.dtype.kind == "f" else values.astype(float)
 
 
-@jax.jit
 def decay_angles(
     kaon: FourVector,
     pion: FourVector,
@@ -64,10 +61,27 @@ def decay_angles(
         kaon_charge: above 0 for a B0, below 0 for a B0bar; one number, or one for each event. A
             B0bar gets the angles of its CP image: the muons swap, and sin φ changes sign.
     """
-    flavour = jnp.where(jnp.asarray(kaon_charge) == 0, jnp.nan, jnp.sign(kaon_charge))
+    charge = as_numbers(kaon_charge, "kaon_charge")
+    if not is_traced(charge) and not np.all((charge > 0) | (charge < 0)):
+        raise InputError("kaon_charge must be above 0 for a B0 and below 0 for a B0bar, never 0.")
+    angles, mass_ratio = _angles(kaon, pion, mu_plus, mu_minus, charge)
+    if not is_traced(mass_ratio) and mass_ratio > SUSPECT_MASS_RATIO:
+        raise InputError(
+            f"The four tracks make {mass_ratio:.0f} times the kaon's mass, where a B makes 11. "
+            "Are the momenta in MeV and the masses in GeV? Use one unit."
+        )
+    return angles
+
+
+@jax.jit
+def _angles(
+    kaon: FourVector, pion: FourVector, mu_plus: FourVector, mu_minus: FourVector, charge: Array
+) -> tuple[Angles, Array]:
+    flavour = jnp.where(charge > 0, 1.0, jnp.where(charge < 0, -1.0, jnp.nan))
     cos_k, cos_l, cos_phi, sin_phi = angle_cosines(kaon, pion, mu_plus, mu_minus)
     # Swapping the muons turns φ by π.
-    return Angles(cos_k, flavour * cos_l, jnp.arctan2(sin_phi, flavour * cos_phi))
+    angles = Angles(cos_k, flavour * cos_l, jnp.arctan2(sin_phi, flavour * cos_phi))
+    return angles, jnp.nanmean(((kaon + pion) + (mu_plus + mu_minus)).mass / kaon.mass)
 
 
 def angle_cosines(

@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.inputs import event_weights, is_traced
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import AngularModel, Trigonometry, estimator
 
@@ -74,16 +74,13 @@ class Moments(NamedTuple):
         return jnp.einsum("...ai,...ij,...bj->...ab", *operands, precision=lax.Precision.HIGHEST)
 
 
-def event_weights(weights: ArrayLike | None, size: int) -> Any:
+def unit_weights(weights: ArrayLike | None, size: int) -> Any:
     """One weight for each event, with a mean size of 1 so that no square overflows."""
     if weights is None:
         return jnp.ones(size)
-    traced = isinstance(weights, jax.core.Tracer)
-    values: Any = weights if traced else np.asarray(weights, float)
-    if values.shape != (size,):
-        raise InputError(f"There are {size} events, but the weights have the shape {values.shape}.")
-    if not traced and not 0 < values.sum() < np.inf:
-        raise InputError(f"The weights must be finite and sum to above 0, not {values.sum():g}.")
+    values = event_weights(weights, size).astype(float)
+    if not is_traced(values) and not values.sum() > 0:
+        raise InputError(f"The weights must sum to above 0, not {values.sum():g}.")
     return values / abs(values).mean()
 
 
@@ -95,7 +92,7 @@ def angular_moments(
     The weights may be negative. After cuts they must hold 1/acceptance: see `fit_acceptance`.
     """
     angles = Angles.of(angles)
-    return _moments(angles, event_weights(weights, len(angles.phi)))
+    return _moments(angles, unit_weights(weights, len(angles.phi)))
 
 
 @jax.jit

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.errors import unknown_name
+from diffadvocate.inputs import column
 
 
 @jax.tree_util.register_dataclass
@@ -32,11 +32,8 @@ class FourVector:
         cls, columns: Mapping[str, ArrayLike], label: str, mass: ArrayLike
     ) -> "FourVector":
         """The track in the columns `<label>_PX`, `_PY` and `_PZ`, under a mass hypothesis."""
-        names = [f"{label}_P{axis}" for axis in "XYZ"]
-        for name in names:
-            if name not in columns:
-                raise unknown_name("column", name, columns)
-        px, py, pz = (jnp.asarray(columns[name]) for name in names)
+        momenta = (column(columns, f"{label}_P{axis}") for axis in "XYZ")
+        px, py, pz = (jnp.asarray(1.0 * each) for each in momenta)
         return cls(px, py, pz, jnp.full_like(px, mass))
 
     @property

@@ -1,0 +1,63 @@
+"""Users' tables and arrays, whichever library they come from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate.errors import InputError, unknown_name
+
+Names = tuple[str, ...] | None
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def column_names(table: Any) -> Names:
+    """Of a dict, a structured array, or an Arrow, awkward or pandas table; else None."""
+    if isinstance(table, Mapping):
+        return tuple(table)
+    if isinstance(table, np.ndarray):
+        return table.dtype.names
+    for attribute in ("column_names", "columns", "fields"):
+        # Asking the type keeps a pandas column of that name from answering.
+        if hasattr(type(table), attribute):
+            return tuple(getattr(table, attribute)) or None
+    return None
+
+
+def column(table: Any, name: str) -> Any:
+    """`as_numbers` of one column."""
+    if name not in (names := column_names(table) or ()):
+        raise unknown_name("column", name, map(str, names))
+    return as_numbers(table[name], f"column {name!r}")
+
+
+def as_numbers(values: Any, name: str) -> Any:
+    """A traced array, or else a NumPy array in the precision that it came in."""
+    if is_traced(values):
+        return jnp.asarray(values)
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries. Drop those events, or fill them.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cSU":
+            raise TypeError(f"its type is {array.dtype}")
+        return array if array.dtype.kind in "biuf" else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a regular array of real numbers ({error}).") from error
+
+
+def event_weights(weights: Any, events: int) -> Any:
+    """One finite weight for each event."""
+    weights = as_numbers(weights, "weights")
+    if weights.shape not in ((events,), (events, 1)):
+        raise InputError(
+            f"weights has shape {weights.shape}; give one for each of {events} events."
+        )
+    if not is_traced(weights) and not np.isfinite(weights).all():
+        raise InputError("weights holds NaN or infinity. Give such events a weight of zero.")
+    return weights.reshape(events)
