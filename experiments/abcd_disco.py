@@ -3,11 +3,9 @@
 python experiments/abcd_disco.py --out DIR [--seed N] [--quick]
 """
 
-import json
-
 import jax
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 
 from diffadvocate import ml
 from diffadvocate.report.canvas import new_figure, open_frame
@@ -89,9 +87,8 @@ def main():
     options = experiment_parser(__doc__.splitlines()[0], "one seed and fewer events").parse_args()
     seeds, events, tested = (1, 20_000, 100_000) if options.quick else (5, 200_000, 2_000_000)
     runs = [study(options.seed + run, events, tested, options.quick) for run in range(seeds)]
-    options.out.mkdir(parents=True, exist_ok=True)
     result = {"events": events, "efficiencies": EFFICIENCIES.tolist(), "runs": runs}
-    (options.out / "result.json").write_text(json.dumps(result, indent=1) + "\n")
+    save(options.out, result)
     draw(runs).savefig(options.out / "abcd_disco.png", dpi=100)
     print(f"estimate / observed − 1 with cuts that pass {EFFICIENCIES}; each axis's rejection")
     for name in runs[0]:

@@ -6,10 +6,8 @@ In the simulated background x and y are independent quantiles, so ABCD closes. T
 is the simulated one times w(x, y), which keeps to a range and to slopes.
 """
 
-import json
-
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 
 import diffadvocate as da
 from diffadvocate.ml import abcd_closure
@@ -104,8 +102,7 @@ def main() -> None:
             row |= recount(side.w, fresh)
             record.setdefault(name.replace("\n", " "), {})[direction] = row
             print(f"{name!r:42}{direction:5}", *(f"{value:+.3f}" for value in row.values()))
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
     figure = new_figure(3.4)
     brackets, plane = figure.subplots(1, 2, width_ratios=[1.3, 1])

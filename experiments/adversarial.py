@@ -4,12 +4,11 @@ python experiments/adversarial.py --out out/adversarial
 """
 
 import itertools
-import json
 
 import jax
 import numpy as np
 import scipy.stats
-from options import experiment_parser
+from options import experiment_parser, save
 from signal_families import fusion_higgs, z_and_jets
 
 from diffadvocate import ml
@@ -84,8 +83,7 @@ def main():
             f"{strength:5} {own.mean():9.4f} {less.min():15.1f} {less.max():13.1f}"
             f" {auc.mean():7.4f} {(aucs[:, 0] - auc).mean():7.4f}"
         )
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(result, indent=1))
+    save(options.out, result)
     draw(result, scores, couplings).savefig(options.out / "adversarial.png", dpi=110)
 
 

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from options import experiment_parser
+from options import experiment_parser, save
 
 import diffadvocate as da
 from diffadvocate.ml import disco_loss
@@ -134,8 +134,7 @@ def main() -> None:
         }
 
     record = {"first_step": mean_over(slice(1)), "last_50_steps": mean_over(slice(-50, None))}
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
     plot(history, record["last_50_steps"]).savefig(options.out / "joined_step.png", dpi=100)
     print(json.dumps(record["last_50_steps"], indent=1))
 

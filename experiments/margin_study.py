@@ -3,11 +3,9 @@
 python experiments/margin_study.py --out DIR
 """
 
-import json
-
 import numpy as np
 from matplotlib.figure import Figure
-from options import experiment_parser
+from options import experiment_parser, save
 
 import diffadvocate as da
 
@@ -71,7 +69,7 @@ def main() -> None:
     panel.legend()
     options.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.out / "margins.png")
-    (options.out / "result.json").write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,12 @@
 python experiments/mass_decorrelation.py --out out/tagging    # needs the extra `jets`
 """
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 
 from diffadvocate import ml
 from diffadvocate.jets import jet_sample
@@ -179,8 +178,7 @@ def main():
     rows = {f"DisCo, λ = {lane['strength']}": lane["test"] for lane in sweep} | result["by_hand"]
     for name, row in rows.items():
         print("{:20} {:9.1f} {:7.0f} {:12.0f} {:12}".format(name, *row.values()))
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(result, indent=1))
+    save(options.out, result)
     shown = {f"λ = {STRENGTHS[lane]}": taggers[lane] for lane in (0, best)}
     draw(result, shown, test).savefig(options.out / "mass_decorrelation.png", dpi=110)
 

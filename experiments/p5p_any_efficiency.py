@@ -49,7 +49,7 @@ def plot(record):
                 )
         panel.axhline(GAP, color="grey", linestyle=":")
         panel.text(slopes[0], GAP, "LHCb − Standard Model", va="bottom", color="grey")
-        panel.set(xscale="log", xlabel="largest slope of w [1/GeV]", title=title, ylim=(0, None))
+        panel.set(xscale="log", xlabel="largest slope of w [1/GeV]", title=title, ylim=(0, 0.36))
     panels[0].set_ylabel("shift of P5′")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure

@@ -7,7 +7,6 @@ After each sweep over the masses it rewrites result.json and adds <sweep>.npz, w
 """
 
 import dataclasses
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 import flax.traverse_util
 import jax
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 from study_problems import (
     FEATURE_SETS,
     JPSI_TOLERANCE,
@@ -130,7 +129,7 @@ def main() -> None:
             "best_iteration": np.nanargmin(sweep.history.objective, axis=1).tolist(),
             "last_iterate": scored(sweep.at_last_iterate(), fresh, features),
         }
-        (options.out / "result.json").write_text(json.dumps(result, indent=1) + "\n")
+        save(options.out, result)
         print(name, *(f"{shift:+.3f}" for shift in result["sweeps"][name]["training"]["shift"]))
 
 

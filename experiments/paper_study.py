@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import study_figures
-from options import experiment_parser
+from options import experiment_parser, save
 from paper_preset import load_sweep, show_progress, study_events
 from study_problems import FEATURE_SETS, MASS_RATIOS, study_problems
 
@@ -49,7 +49,6 @@ def main() -> None:
     scores = preset.get("sweeps", {})
     sweeps = {name: load_sweep(options.preset / f"{name}.npz") for name in scores}
 
-    options.out.mkdir(parents=True, exist_ok=True)
     record = {"seed": options.seed, "events": events, "mass_ratios": MASS_RATIOS, "preset": scores}
     for method, sides in (("neural", neural), ("without_slopes", without_slopes), ("exact", exact)):
         record[method] = {
@@ -59,7 +58,7 @@ def main() -> None:
             }
             for name, row in sides.items()
         }
-    (options.out / "result.json").write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
     figures = {
         "fig2_kinematics": study_figures.kinematics(study),
         "fig3_training": study_figures.training(neural, sweeps),

@@ -3,12 +3,11 @@
 python experiments/parametric_network.py --out out/parametric
 """
 
-import json
 from functools import partial
 
 import jax
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 from signal_families import continuum, heavy_flavour, long_lived, resonance
 
 from diffadvocate import ml
@@ -87,8 +86,7 @@ def main():
                 f"  {name:15} trained {trained.min():+.4f} {trained.max():+.4f}"
                 f"   left out {left_out.min():+.4f} {left_out.max():+.4f}"
             )
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(result, indent=1))
+    save(options.out, result)
     draw(result).savefig(options.out / "parametric_network.png", dpi=110)
 
 

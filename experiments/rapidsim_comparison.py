@@ -4,14 +4,13 @@ The folder holds any of the files named in `samples`: tree DecayTree, 13 TeV, LH
 smearing, every track with 2 < η < 5 and pT > 0.3 GeV.
 """
 
-import json
 from pathlib import Path
 
 import jax
 import numpy as np
 import uproot
 from matplotlib.figure import Figure
-from options import experiment_parser
+from options import experiment_parser, save
 from scipy.stats import ks_2samp
 
 from diffadvocate.physics import FourVector, eta, invariant_mass, opening_angle, p, pt
@@ -114,7 +113,7 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(arguments.out / "comparison.png", dpi=110)
     summary = {"seed": arguments.seed, "events": n, "samples": results}
-    (arguments.out / "result.json").write_text(json.dumps(summary, indent=2) + "\n")
+    save(arguments.out, summary)
 
 
 if __name__ == "__main__":

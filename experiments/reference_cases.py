@@ -3,14 +3,13 @@
 python experiments/reference_cases.py --out DIR [--rapidsim FOLDER]
 """
 
-import json
 from pathlib import Path
 
 import numpy as np
 import scipy.stats
 import uproot
 from matplotlib.figure import Figure
-from options import experiment_parser
+from options import experiment_parser, save
 from study_problems import FEATURE_SETS, dimuon_columns, paper_problem
 
 import diffadvocate as da
@@ -110,7 +109,7 @@ def main() -> None:
     panel.set(xlabel="found (dots) and limit (bars), over the known answer", ylim=(len(record), -1))
     options.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(options.out / "reference_cases.png")
-    (options.out / "result.json").write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,11 @@ python experiments/rl_learning.py --out out/rl
 """
 
 import dataclasses
-import json
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 
 import diffadvocate as da
 from diffadvocate.report.canvas import COLOURS, new_figure, open_frame
@@ -81,8 +80,7 @@ def main():
         records[parameters], result[f"{parameters}_parameters"] = zip(*runs, strict=True)
         for _, row in runs:
             print(parameters, "parameters:", row, flush=True)
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(result, indent=1) + "\n")
+    save(options.out, result)
     learning_curves(records).savefig(options.out / "rl_learning.png", dpi=90)
 
 

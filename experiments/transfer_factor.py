@@ -4,11 +4,10 @@ python experiments/transfer_factor.py --out DIR [--seed N] [--quick]
 """
 
 import itertools
-import json
 
 import jax
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 
 from diffadvocate.ml import FitSettings, train_transfer_factor
 from diffadvocate.report.canvas import new_figure, open_frame
@@ -136,8 +135,7 @@ def main():
     events = options.events // 5 if options.quick else options.events
     settings = FitSettings(epochs=30) if options.quick else FitSettings()
     runs = [study(seed, events, settings) for seed in seeds]
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps({"events": events, "runs": runs}) + "\n")
+    save(options.out, {"events": events, "runs": runs})
     plot(runs, options.out / "transfer_factor.png")
     for method in ("networks", "best_bins_for_factor", "best_bins_for_shapes"):
         for figure in ("factor_error", "shape_error", "yield_error"):

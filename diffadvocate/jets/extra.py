@@ -9,6 +9,6 @@ def from_extra(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ImportError as error:
         raise ImportError(
-            f"Jets need {name}. Install the extra: "
-            "pip install --only-binary pythia8mc 'diffadvocate[jets]'"
+            f"Jets need {name}. In a clone of diffadvocate, install the extra: "
+            "pip install --only-binary pythia8mc '.[jets]'"
         ) from error

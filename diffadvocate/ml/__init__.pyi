@@ -8,6 +8,7 @@ from .adversarial import adversarial_loss as adversarial_loss
 from .adversarial import train_adversarial as train_adversarial
 from .classifier import classification_loss as classification_loss
 from .classifier import train_classifier as train_classifier
+from .decorrelation import Decorrelated as Decorrelated
 from .decorrelation import closure_loss as closure_loss
 from .decorrelation import double_disco_loss as double_disco_loss
 from .decorrelation import single_disco_loss as single_disco_loss
@@ -15,6 +16,8 @@ from .decorrelation import train_double_disco as train_double_disco
 from .decorrelation import train_single_disco as train_single_disco
 from .disco import disco_loss as disco_loss
 from .disco import distance_correlation as distance_correlation
+from .fitting import Context as Context
+from .fitting import Evaluation as Evaluation
 from .fitting import FitSettings as FitSettings
 from .fitting import fit as fit
 from .independence import IndependenceTest as IndependenceTest
@@ -28,6 +31,7 @@ from .parametric_network import Hypotheses as Hypotheses
 from .parametric_network import ParametricNetwork as ParametricNetwork
 from .parametric_network import parametric_network_loss as parametric_network_loss
 from .parametric_network import train_parametric_network as train_parametric_network
+from .transfer import Prediction as Prediction
 from .transfer import TransferFactor as TransferFactor
 from .transfer import train_transfer_factor as train_transfer_factor
 from .transfer import transfer_loss as transfer_loss

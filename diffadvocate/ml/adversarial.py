@@ -1,28 +1,26 @@
 """A classifier whose score has one shape for several signals, trained against an adversary."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 from jax.scipy.special import entr
 from jax.typing import ArrayLike
 
 from diffadvocate.errors import InputError
+from diffadvocate.keys import as_key
 from diffadvocate.ml.classifier import (
     batch_cross_entropy,
     classification_loss,
     cross_entropy,
     labelled_events,
 )
-from diffadvocate.ml.epoch import FINAL_RATE
-from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit, typed_key
+from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import Model, initial_variables, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of
 from diffadvocate.nn.networks import MLP
@@ -204,10 +202,11 @@ def train_adversarial(
     adversary = MLP((_WIDTH, int(events["processes"].max()) + 1), jax.nn.relu)
     fitted = fit(
         _Game(model.network, adversary),
-        (model.parameters, _initial_adversary(adversary, model, typed_key(key))),
+        (model.parameters, _initial_adversary(adversary, model, as_key(key))),
         events,
         key=key,
-        settings=_with_low_momentum(settings or FitSettings(), len(events["labels"])),
+        settings=settings,
+        momentum=_MOMENTUM,
         state=model.state,
         hyper={} if strength.ndim else {"strength": strength},
         sweep={"strength": strength} if strength.ndim else None,
@@ -217,22 +216,6 @@ def train_adversarial(
         model.with_fit(each.parameters[0], each.state, each.history) for each in fitted.lanes()
     ]
     return models if strength.ndim else models[0]
-
-
-def _with_low_momentum(settings: FitSettings, events: int) -> FitSettings:
-    if settings.optimiser is not None:
-        return settings
-    rows = max(int(events * (1 - settings.validation)), 1)
-    size = min(settings.batch_size or int(np.clip(rows // 32, 128, 4096)), rows)
-    optimiser = _adam(settings.learning_rate, settings.epochs * (rows // size))
-    return replace(settings, batch_size=size, optimiser=optimiser)
-
-
-@cache
-def _adam(rate: float, steps: int) -> optax.GradientTransformation:
-    """Cached, so that equal calls share their compiled code."""
-    schedule = optax.cosine_decay_schedule(rate, steps, FINAL_RATE)
-    return optax.flatten(optax.adam(schedule, b1=_MOMENTUM))
 
 
 def _initial_adversary(adversary: MLP, model: Model, key: Array) -> Any:

@@ -11,6 +11,7 @@ import scipy.special
 from jax import Array
 
 from diffadvocate.errors import InputError
+from diffadvocate.keys import as_key
 from diffadvocate.ml.classifier import labelled_events
 from diffadvocate.ml.disco_losses import (
     closure_loss,
@@ -24,7 +25,7 @@ from diffadvocate.ml.disco_objective import (
     adjust_strength,
 )
 from diffadvocate.ml.features import effective_count, event_values
-from diffadvocate.ml.fitting import FitSettings, History, fit, typed_key
+from diffadvocate.ml.fitting import FitSettings, History, fit
 from diffadvocate.ml.model import Model
 
 __all__ = [
@@ -129,7 +130,7 @@ def train_double_disco(
     if len(networks) != 2:
         raise InputError(f"Give one network or two, not {len(networks)}.")
     first, events = labelled_events(features, labels, weights, networks[0], key)
-    other_key = jax.random.fold_in(typed_key(key), 2)
+    other_key = jax.random.fold_in(as_key(key), 2)
     second, _ = labelled_events(features, labels, weights, networks[1], other_key)
     return _train((first, second), events, key, strength, target, closure, settings)
 

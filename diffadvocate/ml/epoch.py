@@ -85,12 +85,13 @@ class Epoch:
     loss: Loss
     adjust: Adjust | None
     optimiser: optax.GradientTransformation | None
+    momentum: float
     average: bool
     lanes: bool
 
     @property
     def _transformation(self) -> optax.GradientTransformation:
-        return self.optimiser or optax.flatten(optax.scale_by_adam())
+        return self.optimiser or optax.flatten(optax.scale_by_adam(b1=self.momentum))
 
     def start(self, parameters: Any, state: Any, key: Array) -> Lane:
         worst, epoch = jnp.float32(jnp.inf), jnp.int32(0)

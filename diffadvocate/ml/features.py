@@ -1,6 +1,5 @@
 """Users' features, labels and weights as checked arrays."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,21 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
-
-Names = tuple[str, ...] | None
-
-
-def column_names(table: Any) -> Names:
-    """Of a dict, a structured array, or an Arrow, awkward or pandas table; else None."""
-    if isinstance(table, Mapping):
-        return tuple(table)
-    if isinstance(table, np.ndarray):
-        return table.dtype.names
-    for attribute in ("column_names", "columns", "fields"):
-        # Asking the type keeps a pandas column of that name from answering.
-        if hasattr(type(table), attribute):
-            return tuple(getattr(table, attribute)) or None
-    return None
+from diffadvocate.inputs import Names, column_names
 
 
 def feature_array(features: Any, names: Names, what: str = "features") -> Any:

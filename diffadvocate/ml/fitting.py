@@ -14,6 +14,7 @@ import optax
 from jax import Array
 
 from diffadvocate.errors import InputError
+from diffadvocate.keys import as_keys
 from diffadvocate.ml.epoch import Adjust, Context, Epoch, Evaluation, Lane, Loss, Material
 from diffadvocate.ml.features import event_values
 from diffadvocate.nn.training import train
@@ -109,6 +110,7 @@ def fit(
     held_out: Any = None,
     strata: Any = None,
     average: bool = False,
+    momentum: float = 0.9,
     label: str = "training",
 ) -> Fitted:
     """Descend `loss` over shuffled minibatches, and return the epoch that validated best.
@@ -129,6 +131,7 @@ def fit(
         strata: a label for each event. The random split then takes the same share of each.
         average: validate and return the mean of the parameters over an epoch's steps, which is
             free of most of the batches' noise.
+        momentum: Adam's β₁, unless the settings have their own optimiser.
 
     >>> x = np.linspace(0, 1, 500)
     >>> loss = lambda slope, batch, context: ((slope * batch["x"] - batch["y"]) ** 2).mean()
@@ -140,7 +143,7 @@ def fit(
     settings = settings or FitSettings()
     events = _checked(events)
     sweep = _arrays(dict(sweep or {}))
-    key = typed_key(key)
+    key = as_keys(key)
     lanes = _lane_count(key, sweep)
     seed = np.asarray(jax.random.key_data(key)).reshape(key.size, -1)[0].tolist()
     count = len(jax.tree.leaves(events)[0])
@@ -159,7 +162,7 @@ def fit(
         order = np.random.default_rng([done + 1, *seed]).permutation(rows)
         return material._replace(batches=order[: len(rows) // size * size].reshape(-1, size))
 
-    epoch = Epoch(loss, adjust, settings.optimiser, average, lanes is not None)
+    epoch = Epoch(loss, adjust, settings.optimiser, momentum, average, lanes is not None)
     if callable(parameters) and jax.tree_util.all_leaves([parameters]):
         made = [parameters(each) for each in (key if key.ndim else [key])]
         parameters = jax.tree.map(lambda *leaves: np.stack(leaves), *made)
@@ -183,18 +186,6 @@ def fit(
         curves = jax.tree.map(lambda curve: curve.swapaxes(0, 1), curves)
     history = History(curves[0], curves[1], best.epoch - 1)
     return Fitted(best.parameters, best.state, history, best.shortfall, held_out)
-
-
-def typed_key(key: Any) -> Array:
-    """Keys as `jax.random.key` makes them, from such, from the older `PRNGKey` or from a seed."""
-    if isinstance(key, Integral):
-        return jax.random.key(int(key))
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-        return key
-    if dtype == np.uint32 and key.shape[-1:] == (2,):
-        return jax.random.wrap_key_data(key)
-    raise InputError(f"key must be a JAX random key, such as jax.random.key(0), not {key!r}.")
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -248,7 +239,7 @@ def _checked(events: Any) -> Any:
 
 def _lane_count(key: Array, sweep: Mapping[str, Any]) -> int | None:
     lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(sweep)} | ({key.shape} - {()})
-    if len(lengths) > 1 or lengths & {(), (0,)} or key.ndim > 1:
+    if len(lengths) > 1 or lengths & {(), (0,)}:
         raise InputError(
             f"A sweep's values and keys need one entry for each lane, not shapes {sorted(lengths)}."
         )

@@ -12,6 +12,7 @@ from jax import Array, lax
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.float64 import with_float64
 from diffadvocate.inputs import event_weights, is_traced
+from diffadvocate.keys import as_key
 from diffadvocate.ml.concordance import stable_order
 from diffadvocate.ml.disco import arranged, inverse_roots, squared_correlation
 from diffadvocate.ml.distance_sums import Wanted, distance_sums
@@ -68,7 +69,7 @@ def independence_test(
     if method not in _METHODS:
         raise unknown_name("method", str(method), _METHODS)
     arrays = (x, y) if scaled is None else (x, y, scaled)
-    seed = jax.random.bits(key, (2,), jnp.uint32)
+    seed = jax.random.bits(as_key(key), (2,), jnp.uint32)
     return IndependenceTest(*with_float64(_Test(method, draws), seed, *lax.stop_gradient(arrays)))
 
 

@@ -14,8 +14,10 @@ import numpy as np
 from jax import Array
 
 from diffadvocate.errors import InputError
-from diffadvocate.ml.features import Names, column_names, feature_array
-from diffadvocate.ml.fitting import Context, History, typed_key
+from diffadvocate.inputs import Names, column_names
+from diffadvocate.keys import as_key
+from diffadvocate.ml.features import feature_array
+from diffadvocate.ml.fitting import Context, History
 from diffadvocate.nn.networks import MLP
 
 HIDDEN = (32, 32, 32)
@@ -65,9 +67,7 @@ class Model:
             raise InputError(
                 f"network must be a flax.linen module, such as MLP((64, 1)), not {network!r}."
             )
-        key = typed_key(key)
-        if key.ndim:
-            raise InputError(f"key must be a single key, not {key.size} of them.")
+        key = as_key(key)
         names = column_names(features)
         values = feature_array(features, names)
         if not values.size:

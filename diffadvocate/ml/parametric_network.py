@@ -14,13 +14,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.inputs import Names, column_names
 from diffadvocate.ml.classifier import (
     batch_cross_entropy,
     classification_loss,
     cross_entropy,
     labelled_events,
 )
-from diffadvocate.ml.features import Names, class_weights, column_names, feature_array
+from diffadvocate.ml.features import class_weights, feature_array
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import HIDDEN, Model, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from diffadvocate.errors import InputError
+from diffadvocate.keys import as_key
 from diffadvocate.ml.features import (
     Names,
     column_names,
@@ -22,7 +23,7 @@ from diffadvocate.ml.features import (
     event_weights,
     feature_array,
 )
-from diffadvocate.ml.fitting import FitSettings, History, fit, typed_key
+from diffadvocate.ml.fitting import FitSettings, History, fit
 from diffadvocate.ml.model import HIDDEN, Model
 from diffadvocate.ml.transfer_likelihood import (
     SAMPLES,
@@ -144,7 +145,7 @@ def train_transfer_factor(
     offsets = _inclusive_outputs(totals)
     joined = np.concatenate(values)
     features = joined if names is None else dict(zip(names, joined.T, strict=True))
-    keys = jax.random.split(typed_key(key), len(offsets))
+    keys = jax.random.split(as_key(key), len(offsets))
     models = [_flat_model(features, network or NETWORK, each) for each in keys]
 
     # Each sample counts as its effective events, so that a thin one's noise is not magnified.

@@ -14,8 +14,6 @@ from diffadvocate.simulation.events import Events
 from diffadvocate.simulation.particles import Density, Particle, Scalar, continuum, particle
 from diffadvocate.simulation.validation import Bound, require
 
-_KSTAR_TRACKS = ("K", "pi", "mup", "mum")
-
 
 def b_to_k_v(mass: Scalar) -> Particle:
     """B+ → K+ V(μ+ μ−), for a narrow V of this mass in GeV."""
@@ -59,7 +57,7 @@ def b_to_jpsi_kstar(model: AngularModel | None = None) -> Particle:
 
 def angles_of(tracks: Events | Mapping[str, FourVector]) -> Angles:
     """The decay angles of either B0 decay above."""
-    return decay_angles(*(tracks[label] for label in _KSTAR_TRACKS))
+    return decay_angles(tracks["K"], tracks["pi"], tracks["mup"], tracks["mum"])
 
 
 def _angular_density(model: AngularModel | None) -> Density | None:
@@ -71,7 +69,7 @@ def _angular_density(model: AngularModel | None) -> Density | None:
 
 
 def _weights_of_model(model: AngularModel, tracks: Mapping[str, FourVector]) -> Array:
-    cosines = angle_cosines(*(tracks[label] for label in _KSTAR_TRACKS))
+    cosines = angle_cosines(tracks["K"], tracks["pi"], tracks["mup"], tracks["mum"])
     return relative_density(model, Trigonometry.of_cosines(*cosines))
 
 

@@ -20,7 +20,7 @@ from diffadvocate.advocate.rl.environment import Environment, Episodes, Walk
 from diffadvocate.advocate.rl.settings import DQNSettings, require_count
 from diffadvocate.advocate.rl.values import Network
 from diffadvocate.errors import InputError
-from diffadvocate.keys import as_key
+from diffadvocate.keys import as_key, as_keys
 from diffadvocate.nn.training import train
 from diffadvocate.progress import Progress
 
@@ -85,7 +85,7 @@ def train_agent(
         An `Agent`; for a vector of keys, a list of them.
     """
     settings = settings or DQNSettings()
-    key_data = _key_data(key)
+    key_data = jax.random.key_data(as_keys(key))
     if episodes is None and steps is None:
         episodes = _PAPER_EPISODES
     limits = {name: n for name, n in [("steps", steps), ("episodes", episodes)] if n is not None}
@@ -132,17 +132,6 @@ def train_agent(
         return _agent(results, environment)
     seeds = range(len(key_data))
     return [_agent(jax.tree.map(itemgetter(seed), results), environment) for seed in seeds]
-
-
-def _key_data(key: Any) -> Array:
-    wrong = "key must be a seed, a JAX key, or a vector of keys as from jax.random.split."
-    try:
-        key_data = jax.random.key_data(key if np.ndim(key) else as_key(key))
-    except TypeError as error:
-        raise InputError(wrong) from error
-    if key_data.ndim > 2 or not key_data.size:
-        raise InputError(wrong)
-    return key_data
 
 
 @partial(jax.jit, static_argnames="dqn")
