@@ -113,7 +113,7 @@ def main() -> None:
         }
 
     deficit = branching_fraction(key, sizes[0] // 10)
-    agent = da.train_agent(deficit, key, episodes=episodes)
+    agent = da.train_agent(deficit, key, episodes=episodes, settings=da.DQNSettings(step_unit=1))
     played = agent.play(jax.random.fold_in(key, 1), 200)
     record = {
         "seed": options.seed,

@@ -1,7 +1,6 @@
 """Single and double DisCo training, and their losses."""
 
 import chex
-import dcor
 import jax
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from diffadvocate import MLP, InputError, load_model, save_model
 from diffadvocate.ml import (
     FitSettings,
     closure_loss,
+    disco_loss,
     double_disco_loss,
     train_double_disco,
     train_single_disco,
@@ -76,7 +76,7 @@ def test_targets_are_reached_and_no_more():
     assert loose.strength < tight.strength
     rows = FRESH_LABELS == 0
     scores = np.asarray(loose(FRESH), float)[rows]
-    fresh = dcor.u_distance_correlation_sqr(scores[:3000], np.log(FRESH_VARIABLE[rows][:3000]))
+    fresh = disco_loss(scores[:3000], np.log(FRESH_VARIABLE[rows][:3000]), unbiased=True)
     assert 0.003 < fresh < 0.03
     assert miss(tight(FRESH), FRESH_VARIABLE) < miss(loose(FRESH), FRESH_VARIABLE)
 
@@ -85,6 +85,17 @@ def test_a_missed_target_is_reported():
     with pytest.warns(UserWarning, match="not to 1e-06"):
         easy, hard = swept(target=[0.9, 1e-6], settings=FitSettings(epochs=1, learning_rate=1e-6))
     assert (easy.reached, hard.reached) == (True, False)
+
+
+def test_too_few_events_and_a_useless_classifier_are_reported():
+    few = (np.arange(len(LABELS)) < 2000) + 1e-9
+    with pytest.warns(UserWarning, match="resolve"):
+        results = swept(weights=few, target=[0.9, 0.002])
+    assert [each.reached for each in results] == [True, False]
+    noise = np.random.default_rng(3).normal(size=FEATURES.shape)
+    options = {"closure": 1e-9, "settings": FitSettings(epochs=1), "strength": [0, 1]}
+    with pytest.warns(UserWarning, match="no better than chance"):
+        train_single_disco(noise, LABELS, VARIABLE, **options, **SMALL)
 
 
 def test_the_weighted_background_is_decorrelated():
@@ -121,7 +132,7 @@ def test_the_disco_loss_is_the_talks():
     (first, second), labels = FEATURES[:200, :2].T, LABELS[:200]
     scores = expit([first, second + first])
     expected = sum(log_loss(labels, each) for each in scores)
-    expected += 7 * dcor.u_distance_correlation_sqr(*scores[:, labels == 0], method="naive")
+    expected += 7 * float(disco_loss(*scores[:, labels == 0], unbiased=True))
     loss = jax.jit(double_disco_loss)(first, second + first, labels, strength=7)
     assert loss == pytest.approx(expected, rel=1e-4)
 

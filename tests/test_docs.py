@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
+TOPICS = [
+    *("angular", "parametric", "rl", "disco", "abcd", "models", "disco-training"),
+    *("transfer-factors", "tagging", "parametric-networks", "adversarial"),
+]
 
 
 def run_examples(page, names):
@@ -34,6 +38,13 @@ def test_the_python_page(tmp_path, monkeypatch):
     names = run_examples("docs/python.md", {})
     assert names["loaded"].up.limit == names["result"].up.limit
     assert names["advice"].ranking[0].width < names["advice"].current.width
+
+
+@pytest.mark.manual
+@pytest.mark.parametrize("page", TOPICS)
+def test_the_examples_of_a_topic_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert len(run_examples(f"docs/{page}.md", {})) > 1
 
 
 def test_links_lead_somewhere():

@@ -99,7 +99,7 @@ def test_thin_regions_give_a_rough_but_sane_factor():
         values = np.asarray(trained(seed, 200)[0](x))
         # Region C has 60 fakes among 200 events, which alone is an error of 20%.
         assert values.mean() == pytest.approx(0.4, rel=0.5)
-        assert 0 <= values.min() <= values.max() < 3
+        assert 0 <= values.min() <= values.max() < 1.5 * planted(x).max()
 
 
 def test_without_simulation_it_is_alpha_and_reads_names(tmp_path):

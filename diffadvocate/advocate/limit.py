@@ -99,7 +99,7 @@ def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[
     sample, grids = ladder.sample, ladder.grids
     if not grids.dimensions:
         return 0.0
-    events = sum(sample.surveys[name].size for name in sample.channels)
+    events = sum(sample.surveys[name].size for name in sample.measured_channels)
     margin = grid_margin(
         sign * np.array(optima), grids.dimensions, events / ladder.family(level).size
     )

@@ -1,6 +1,7 @@
 """Classifiers whose score on background is independent of a variable, or of each other's."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -37,7 +38,8 @@ __all__ = [
     "train_single_disco",
 ]
 
-DEFAULT_TARGET = 2e-4
+# By default the target is what the validation events resolve, within these.
+DEFAULT_TARGETS = (2e-4, 2.5e-3)
 # On n independent events the unbiased dCor² stays below this over n about 49 times in 50.
 NOISE = 5.0
 FEWEST_VALIDATION_EVENTS = 10
@@ -57,6 +59,7 @@ class Decorrelated:
         strength: λ in the epoch that was kept.
         disco: the unbiased dCor² on the validation background in that epoch.
         target: the dCor² that was wanted, or None if λ was given.
+        resolution: the least dCor² that the validation events can tell from zero.
         history: with the metrics `loss`, `cross_entropy`, `disco`, `strength` and `closure`.
     """
 
@@ -64,11 +67,15 @@ class Decorrelated:
     strength: float
     disco: float
     target: float | None
+    resolution: float
     history: History
 
     @property
     def reached(self) -> bool | None:
-        return None if self.target is None else self.disco <= self.target
+        """Whether the validation events show that the target is met. Too few cannot."""
+        if self.target is None:
+            return None
+        return self.disco <= self.target and self.resolution <= 2 * self.target
 
     def __call__(self, features: Any) -> Any:
         """The score or, for double DisCo, a pair of them."""
@@ -97,7 +104,7 @@ def train_single_disco(
             replaced by the normal quantiles of its ranks in the background.
         strength: λ, the factor of dCor² in the loss.
         target: in place of λ, the dCor² to reach on validation events. λ then adapts after each
-            epoch. With neither, it is 0.0002, or what the validation events can resolve.
+            epoch. With neither, it is what those events resolve, from 0.0002 to 0.0025.
         closure: the factor of `closure_loss`, which guards the tails that dCor hardly sees. It is
             50 if neither a strength nor a target is given, and otherwise 0.
 
@@ -182,17 +189,32 @@ def _train(
             float(best["strength"]),
             float(best["disco"]),
             wanted if strength is None else None,
+            NOISE / count,
             lane.history,
         )
-        if strength is None and not result.reached:
-            warnings.warn(
-                f"dCor² on the validation background got down to {result.disco:.2g}, not to "
-                f"{wanted:.2g}. These events resolve about {NOISE / count:.1g}. Raise the "
-                "target, or give more events or epochs.",
-                stacklevel=3,
-            )
+        for doubt in _doubts(result):
+            warnings.warn(doubt, stacklevel=3)
         results.append(result)
     return results if swept else results[0]
+
+
+def _doubts(result: Decorrelated) -> Iterator[str]:
+    if result.target is not None and result.disco > result.target:
+        yield (
+            f"dCor² on the validation background got down to {result.disco:.2g}, not to "
+            f"{result.target:.2g}. These events resolve about {result.resolution:.1g}. Raise the "
+            "target, or give more events or epochs."
+        )
+    elif result.reached is False:
+        yield (
+            f"The validation background resolves a dCor² of about {result.resolution:.1g}, so it "
+            f"cannot show that {result.target:.2g} is met. Closure may be far off. Add events."
+        )
+    if result.history.best["cross_entropy"] > 0.99 * np.log(2) * len(result.models):
+        yield (
+            f"At λ = {result.strength:.3g} the classifier does no better than chance on the "
+            "validation events. Ask for less decorrelation, or give more events."
+        )
 
 
 def _goal(strength: Any, target: Any, validation_events: float) -> dict[str, np.ndarray]:
@@ -206,7 +228,7 @@ def _goal(strength: Any, target: Any, validation_events: float) -> dict[str, np.
             raise InputError(f"strength must be 0 or more, not {strength}.")
     else:
         strength = FIRST_STRENGTH
-        target = max(DEFAULT_TARGET, NOISE / validation_events) if target is None else target
+        target = np.clip(NOISE / validation_events, *DEFAULT_TARGETS) if target is None else target
         if not np.all((np.asarray(target) > 0) & (np.asarray(target) < 1)):
             raise InputError(f"target is a dCor², above 0 and below 1, not {target}.")
     strength, target = np.broadcast_arrays(np.asarray(strength, float), np.asarray(target, float))

@@ -18,6 +18,7 @@ from diffadvocate.inputs import Names, column_names
 from diffadvocate.keys import as_key
 from diffadvocate.ml.features import feature_array
 from diffadvocate.ml.fitting import Context, History
+from diffadvocate.ml.scaling import Squash, scaling
 from diffadvocate.nn.networks import MLP
 
 HIDDEN = (32, 32, 32)
@@ -47,7 +48,7 @@ class Model:
         centre, scale: the network sees (features − centre) / scale. They have one event's shape.
         names: the columns that it reads, or None if it was made from an array.
         history: how its training went.
-        squashed: whether the standardised features then pass through arcsinh, to tame long tails.
+        squash: which of those then pass through arcsinh, to tame a sentinel or a long tail.
     """
 
     network: nn.Module = flax.struct.field(pytree_node=False)
@@ -57,11 +58,18 @@ class Model:
     scale: Any
     names: Names = flax.struct.field(pytree_node=False, default=None)
     history: History | None = None
-    squashed: bool = flax.struct.field(pytree_node=False, default=False)
+    squash: Squash | None = None
 
     @classmethod
-    def create(cls, features: Any, network: nn.Module | None = None, *, key: Array) -> "Model":
-        """An untrained model that standardises `features` to mean 0 and variance 1."""
+    def create(
+        cls,
+        features: Any,
+        network: nn.Module | None = None,
+        *,
+        key: Array,
+        squash_all: bool = False,
+    ) -> "Model":
+        """An untrained model that brings `features` to about mean 0 and variance 1."""
         network = default_network() if network is None else network
         if not isinstance(network, nn.Module):
             raise InputError(
@@ -72,12 +80,11 @@ class Model:
         values = feature_array(features, names)
         if not values.size:
             raise InputError(f"features is empty: it has shape {values.shape}.")
-        columns = values.reshape(-1, values.shape[-1])
-        spread = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
+        centre, scale, squash = scaling(values.reshape(-1, values.shape[-1]), squash_all)
         event = np.ones(values.shape[1:])
         state = dict(initial_variables(network, key, np.zeros((2, *event.shape), np.float32)))
         parameters = state.pop("params")
-        return cls(network, parameters, state, columns.mean(axis=0) * event, spread * event, names)
+        return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -101,8 +108,8 @@ class Model:
                 f"The model takes events of shape {self.centre.shape}, one in each row, "
                 f"but {what} has shape {values.shape}."
             )
-        inputs = ((values - self.centre) / self.scale).astype(np.float32)
-        return inputs.__array_namespace__().asinh(inputs) if self.squashed else inputs
+        inputs = (values - self.centre) / self.scale
+        return (inputs if self.squash is None else self.squash(inputs)).astype(np.float32)
 
     def logits(self, features: Any) -> Array:
         """The network's output: (events,) if it has one, else (events, outputs)."""

@@ -217,8 +217,8 @@ def train_parametric_network(
         rows[~signal] = np.resize(rows[signal], rows[~signal].shape)
     network = NETWORK if network is None else network
     model, events = labelled_events(np.hstack([values, rows]), labels, weights, network, key)
-    standard = (hypotheses.values - model.centre[-count:]) / model.scale[-count:]
-    source = Hypotheses(standard.astype(np.float32), hypotheses.shares.astype(np.float32))
+    padded = np.pad(hypotheses.values, ((0, 0), (values.shape[1], 0)))
+    source = Hypotheses(model.standardise(padded)[:, -count:], hypotheses.shares.astype(np.float32))
     fitted = fit(
         _Parametric(model.network),
         model.parameters,

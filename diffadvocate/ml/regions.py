@@ -87,7 +87,9 @@ def _column(values: Any, name: str) -> Any:
 
 
 def _cut_values(cuts: Any, values: Any) -> Any:
-    plain = all(type(cut) is float for cut in (cuts if isinstance(cuts, list | tuple) else [cuts]))
+    plain = {type(cut) for cut in (cuts if isinstance(cuts, list | tuple) else [cuts])} - {int} == {
+        float
+    }
     cuts = as_numbers(cuts, "cuts")
     if cuts.ndim > 1 or cuts.size == 0:
         raise InputError(f"The cuts in one variable have shape {cuts.shape}; give a flat list.")

@@ -173,7 +173,11 @@ def train_transfer_factor(
 
 
 def _weighted(sample: Any) -> tuple[Any, Any]:
-    return sample if isinstance(sample, tuple) and len(sample) == 2 else (sample, None)
+    # A list of two rows of numbers is features, but a table and its weights is a pair.
+    is_pair = isinstance(sample, tuple | list) and len(sample) == 2
+    if is_pair and (isinstance(sample, tuple) or column_names(sample[0]) or np.ndim(sample[0]) > 1):
+        return sample[0], sample[1]
+    return sample, None
 
 
 def _checked(sample: Any, names: Names, what: str) -> tuple[np.ndarray, np.ndarray]:
@@ -206,7 +210,7 @@ def _inclusive_outputs(totals: np.ndarray) -> np.ndarray:
 
 def _flat_model(features: Any, network: nn.Module, key: Array) -> Model:
     """An MLP starts at 0, so that samples too thin to teach it anything leave it near there."""
-    model = replace(Model.create(features, network, key=key), squashed=True)
+    model = Model.create(features, network, key=key, squash_all=True)
     if model.output_shape:
         raise InputError(f"The network must give one output, not shape {model.output_shape}.")
     if type(network) is not MLP:

@@ -95,6 +95,11 @@ class Sample(Stream):
         return all(len(self.problem.applications(term.channel)) <= 1 for term in sums)
 
     @property
+    def measured_channels(self) -> set[str]:
+        """After `remeasured`, these can be fewer than `channels`."""
+        return {term.channel for each in self.measurements for term in each.sums}
+
+    @property
     def is_fractional(self) -> bool:
         return all(self.fractional)
 
@@ -195,8 +200,9 @@ class Sample(Stream):
     def _require_fixed_scale(self, slope: np.ndarray) -> None:
         """Refuse maps that can shrink to nothing unnoticed: εw meets any slope."""
         problem, sums = self.problem, self.nominal_sums["all"]
-        measured = {term.channel for each in self.measurements for term in each.sums}
-        used = {use.map for channel in measured for use in problem.applications(channel)}
+        used = {
+            use.map for channel in self.measured_channels for use in problem.applications(channel)
+        }
         free = [name for name, each in problem.maps.items() if each.range[0] == 0 and name in used]
         if not free:
             return
