@@ -63,6 +63,7 @@ class Own(nn.Module):
         return nn.Dense(1)(nn.Dropout(0.02, deterministic=not train)(nn.tanh(hidden)))
 
 
+@pytest.mark.slow
 def test_a_users_network_with_batch_norm_and_dropout(tmp_path):
     model = train_adversarial(
         *events(0, 3000), key=KEY, network=Own(), settings=FitSettings(epochs=40)

@@ -118,6 +118,7 @@ def test_the_weighted_background_is_decorrelated():
     assert abs(correlations[1]) < 0.04
 
 
+@pytest.mark.slow
 def test_double_disco_closes_by_default_and_saves(tmp_path):
     pair = train_double_disco(FEATURES, LABELS, settings=SETTINGS, **SMALL)
     assert pair.reached

@@ -40,7 +40,7 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert names["advice"].ranking[0].width < names["advice"].current.width
 
 
-@pytest.mark.manual
+@pytest.mark.slow
 @pytest.mark.parametrize("page", TOPICS)
 def test_the_examples_of_a_topic_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -107,6 +107,7 @@ def test_a_column_that_one_channel_left_unfilled_is_pointed_out():
     assert "Is it filled there?" in str(da.bound(toys.problem(channels)))
 
 
+@pytest.mark.slow
 def test_a_network_finds_a_difference_in_width_among_eight_features():
     channels = toys.gaussians(dimensions=8, distance=0)
     channels["signal"] = {name: 1.5 * column for name, column in channels["signal"].items()}

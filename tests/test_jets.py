@@ -79,7 +79,7 @@ def test_an_interrupted_run_keeps_its_shards_and_a_damaged_one_is_named(made, tm
 
 def test_without_pythia_the_error_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pythia8mc", None)
-    with pytest.raises(ImportError, match=r"diffadvocate\[jets\]"):
+    with pytest.raises(ImportError, match=r"\.\[jets\]"):
         jet_sample("w", 1, cache=tmp_path)
 
 

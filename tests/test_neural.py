@@ -18,6 +18,7 @@ def lowest_efficiency(distance):
 
 
 @pytest.mark.parametrize("dimensions", [2, 8])
+@pytest.mark.slow
 def test_the_gaussian_closed_form_from_no_distance_to_a_large_one(dimensions):
     distances = [0.0, 0.5, 1.5, 6.0]
     channels = [toys.gaussians(i, dimensions, 100_000, d) for i, d in enumerate(distances)]
@@ -37,6 +38,7 @@ def skewed():
     return problem, da.bound(problem)
 
 
+@pytest.mark.slow
 def test_ten_seeds_all_come_near_the_exact_advocate(skewed):
     problem, exact = skewed
     for seed in range(10):
@@ -114,6 +116,7 @@ def test_bins_means_negative_weights_and_an_off_centre_interval():
         assert all(np.all((c.low <= c.shift) & (c.shift <= c.high)) for c in side.checks)
 
 
+@pytest.mark.slow
 def test_a_product_over_tracks_with_a_resolution():
     both = [da.Apply("track", x="x0"), da.Apply("track", x="x1")]
     channels = {name: da.Channel(each, apply=both) for name, each in toys.gaussians().items()}
@@ -126,6 +129,7 @@ def test_a_product_over_tracks_with_a_resolution():
     assert middle == pytest.approx(ends.mean(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_is_judged_on_held_out_events():
     recipe = da.PaperRecipe(penalty=None, iterations=50, pretraining_steps=300)
     problem = toys.problem(toys.gaussians(events=4000))

@@ -152,6 +152,7 @@ def test_it_learns_to_reach_a_planted_solution():
     assert hypothesis.chi2(agent.best.parameters) == pytest.approx(agent.best.chi2, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_it_learns_with_six_parameters():
     rng = np.random.default_rng(2)
     truth, coupling = rng.uniform(-1, 1, 6), np.eye(6) + 0.15 * rng.normal(size=(6, 6))

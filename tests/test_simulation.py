@@ -191,6 +191,7 @@ def test_a_neutrino_is_neither_cut_nor_smeared_and_weights_match_unweighting():
     np.testing.assert_allclose(unweighted / 100_000, expected / expected.sum(), atol=0.007)
 
 
+@pytest.mark.slow
 def test_gradients_match_finite_differences_of_hard_cuts():
     def summary(parameters, softness):
         mass, min_pt, min_eta, *response = parameters
