@@ -157,16 +157,11 @@ def _built(node: Any, own: list[nn.Module]) -> Any:
 
 def _probe(model: Model) -> np.ndarray:
     """The logits of a few fixed events."""
-    shape = (8, *model.centre.shape)
-    inputs = 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape)
-    return np.asarray(
-        dataclasses.replace(model, names=None).logits(model.centre + model.scale * inputs)
-    )
+    return np.asarray(model.apply(model.probe_inputs))
 
 
 def _require_same_network(model: Model, probe: np.ndarray) -> None:
-    inputs = np.zeros((2, *model.centre.shape), np.float32)
-    fresh = initial_variables.eval_shape(model.network, jax.random.key(0), inputs)
+    fresh = initial_variables.eval_shape(model.network, jax.random.key(0), model.probe_inputs)
     stored, given = (
         {jax.tree_util.keystr(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(tree)}
         for tree in (model.variables, dict(fresh))

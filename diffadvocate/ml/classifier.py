@@ -55,6 +55,15 @@ def batch_cross_entropy(logits: Array, batch: dict[str, Array]) -> Array:
     return (batch["weights"] * cross_entropy(logits, batch["labels"])).mean()
 
 
+def require_logits_for(classes: int, model: Model) -> None:
+    outputs, shape = () if classes == 2 else (classes,), model.output_shape
+    if shape != outputs:
+        raise InputError(
+            f"For {classes} classes the network must give {max(outputs, default=1)} logit(s) "
+            f"for each event, not shape {shape or (1,)}."
+        )
+
+
 def labelled_events(
     features: Any,
     labels: Any,
@@ -71,12 +80,7 @@ def labelled_events(
     inputs = model.standardise(features)
     if len(inputs) != len(labels):
         raise InputError(f"There are {len(inputs)} events in features but {len(labels)} labels.")
-    shape = model.output_shape
-    if shape != outputs:
-        raise InputError(
-            f"For {classes} classes the network must give {max(outputs, default=1)} logit(s) "
-            f"for each event, not shape {shape or (1,)}."
-        )
+    require_logits_for(classes, model)
     weights = class_weights(weights, labels, balance).astype(np.float32)
     return model, {"inputs": inputs, "labels": labels, "weights": weights}
 

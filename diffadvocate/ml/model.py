@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import flax.struct
@@ -58,8 +58,14 @@ class Model:
     squashed: bool = flax.struct.field(pytree_node=False, default=False)
 
     @classmethod
-    def create(cls, features: Any, network: nn.Module | None = None, *, key: Array) -> "Model":
-        """An untrained model that standardises `features` to mean 0 and variance 1."""
+    def create(
+        cls, features: Any, network: nn.Module | None = None, *, key: Array, inputs: Any = None
+    ) -> Self:
+        """An untrained model that standardises `features` to mean 0 and variance 1.
+
+        Args:
+            inputs: an example of what the network takes, if that is not rows of features.
+        """
         network = default_network() if network is None else network
         if not isinstance(network, nn.Module):
             raise InputError(
@@ -75,7 +81,8 @@ class Model:
         columns = values.reshape(-1, values.shape[-1])
         spread = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
         event = np.ones(values.shape[1:])
-        state = dict(initial_variables(network, key, np.zeros((2, *event.shape), np.float32)))
+        inputs = np.zeros((2, *event.shape), np.float32) if inputs is None else inputs
+        state = dict(initial_variables(network, key, inputs))
         parameters = state.pop("params")
         return cls(network, parameters, state, columns.mean(axis=0) * event, spread * event, names)
 
@@ -87,10 +94,19 @@ class Model:
     @property
     def output_shape(self) -> tuple[int, ...]:
         """The shape of one event's logits, which is () for a single one."""
-        inputs = np.zeros((2, *self.centre.shape), np.float32)
-        return _predict.eval_shape(self.network, self.variables, inputs).shape[1:]
+        return _predict.eval_shape(self.network, self.variables, self.probe_inputs).shape[1:]
 
-    def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> "Model":
+    @property
+    def probe_inputs(self) -> Any:
+        """A few fixed events, as the network takes them."""
+        shape = (8, *self.centre.shape)
+        return 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape).astype(np.float32)
+
+    def apply(self, inputs: Any) -> Array:
+        """The logits for inputs that are standardised already."""
+        return _predict(self.network, self.variables, inputs)
+
+    def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> Self:
         return dataclasses.replace(self, parameters=parameters, state=state, history=history)
 
     def standardise(self, features: Any, what: str = "features") -> Any:
@@ -108,10 +124,7 @@ class Model:
         """The network's output: (events,) if it has one, else (events, outputs)."""
         inputs = self.standardise(features)
         starts = range(0, max(len(inputs), 1), _EVENTS_AT_ONCE)
-        parts = [
-            _predict(self.network, self.variables, inputs[start : start + _EVENTS_AT_ONCE])
-            for start in starts
-        ]
+        parts = [self.apply(inputs[start : start + _EVENTS_AT_ONCE]) for start in starts]
         return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
     def __call__(self, features: Any) -> Array:
@@ -121,7 +134,7 @@ class Model:
 
 
 def run_network(
-    network: nn.Module, parameters: Any, state: Any, inputs: Array, context: Context
+    network: nn.Module, parameters: Any, state: Any, inputs: Any, context: Context
 ) -> tuple[Array, Any]:
     """The logits and the new state, for a loss under `fit`. The inputs are standardised.
 
