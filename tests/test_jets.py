@@ -153,3 +153,11 @@ def test_each_kind_has_its_mass_and_prongs_and_a_seed_repeats(tmp_path):
     assert again.tolist() == jets["w"].tolist()
     with pytest.raises(InputError, match="does not understand"):
         jet_sample("w", 1, settings=replace(SMALL, pythia=["No:such = on"]), cache=tmp_path)
+
+
+@needs_extra
+def test_contained_tops_have_the_whole_mass(tmp_path):
+    settings = replace(SMALL, shard_size=100, contained=True)
+    mass = jet_sample("top", 100, settings=settings, cache=tmp_path).mass.to_numpy()
+    # Without the requirement, a quarter of the jets are this light.
+    assert np.mean(mass < 150) < 0.1

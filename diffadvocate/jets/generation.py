@@ -7,7 +7,13 @@ import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.jets.extra import from_extra
-from diffadvocate.jets.processes import DARK_MATTER, PROCESSES, JetSettings, pythia_commands
+from diffadvocate.jets.processes import (
+    DARK_MATTER,
+    PROCESSES,
+    JetSettings,
+    pythia_commands,
+    required_prongs,
+)
 from diffadvocate.jets.substructure import azimuth_difference, coordinates, substructure
 
 _INVISIBLE = (12, 14, 16, DARK_MATTER)
@@ -17,6 +23,8 @@ _BATCH = 300
 # Settings under which this many events in a row give no jet would run all but for ever.
 _BARREN_EVENTS = 2000
 _MATCHING = 0.6
+# Pythia's |status| for the quarks into which a W or top decays.
+_DECAY_QUARK = 23
 
 
 def generate(kind: str, settings: JetSettings, seed: int) -> ak.Array:
@@ -25,7 +33,7 @@ def generate(kind: str, settings: JetSettings, seed: int) -> ak.Array:
     batches, count, barren = [], 0, 0
     events = min(_BATCH, settings.shard_size)
     while count < settings.shard_size:
-        batch = _constituents(pythia.nextBatch(events).prt, PROCESSES[kind].source, settings)
+        batch = _constituents(pythia.nextBatch(events).prt, kind, settings)
         batches.append(batch)
         count += len(batch)
         barren = 0 if len(batch) else barren + events
@@ -49,9 +57,7 @@ def _started(commands: list[str], seed: int) -> Any:
     return pythia
 
 
-def _constituents(
-    particles: ak.Array, source: tuple[int, int] | None, settings: JetSettings
-) -> ak.Array:
+def _constituents(particles: ak.Array, kind: str, settings: JetSettings) -> ak.Array:
     """Of the jets that the settings keep, hardest constituent first."""
     fastjet = from_extra("fastjet")
     momenta = ak.zip({"E": particles.p.e, **{k: particles.p[k] for k in ("px", "py", "pz")}})
@@ -66,10 +72,17 @@ def _constituents(
     )
     jets = coordinates(clustering.inclusive_jets(low))
     kept = (jets.pt < high) & (abs(jets.rapidity) < settings.max_rapidity)
-    if source is not None:
+    if (source := PROCESSES[kind].source) is not None:
         is_source = (pdg_id == source[0]) & (abs(particles.status) == source[1])
-        jet, origin = ak.unzip(ak.cartesian([jets, coordinates(momenta[is_source])], nested=True))
-        distance = np.hypot(jet.rapidity - origin.rapidity, azimuth_difference(jet.phi, origin.phi))
-        kept = kept & ak.any(distance < _MATCHING * settings.radius, axis=-1)
+        kept = kept & (_count_within(_MATCHING * settings.radius, jets, momenta[is_source]) > 0)
+    if prongs := required_prongs(kind, settings):
+        quarks = momenta[abs(particles.status) == _DECAY_QUARK]
+        kept = kept & (_count_within(settings.radius, jets, quarks) >= prongs)
     members = coordinates(ak.flatten(clustering.constituents(low)[kept]))
     return members[ak.argsort(members.pt, ascending=False)]
+
+
+def _count_within(radius: float, jets: ak.Array, momenta: ak.Array) -> ak.Array:
+    jet, other = ak.unzip(ak.cartesian([jets, coordinates(momenta)], nested=True))
+    distance = np.hypot(jet.rapidity - other.rapidity, azimuth_difference(jet.phi, other.phi))
+    return ak.sum(distance < radius, axis=-1)

@@ -21,6 +21,7 @@ class JetSettings:
         underlying_event: multiple parton interactions, which take most of the time when on.
         pythia: further commands, read last, such as "4900023:m0 = 3000".
         shard_size: jets in one file of the cache. Each file has a random stream of its own.
+        contained: keep a W or top jet only if all quarks of the decay lie within its radius.
     """
 
     radius: float = 1.0
@@ -30,6 +31,7 @@ class JetSettings:
     underlying_event: bool = False
     pythia: Sequence[str] = ()
     shard_size: int = 2000
+    contained: bool = False
 
     def __post_init__(self) -> None:
         if not (
@@ -53,6 +55,8 @@ class Process(NamedTuple):
     commands: tuple[str, ...]
     source: tuple[int, int] | None = None
     """The |PDG id| and |Pythia status| of the particles along which a jet must point."""
+    prongs: int = 0
+    """How many quarks each of them decays to."""
 
 
 DARK_MATTER = 51
@@ -98,10 +102,14 @@ _HIDDEN_VALLEY = (
 
 PROCESSES = {
     "qcd": Process(("HardQCD:all = on",)),
-    "w": Process(("WeakDoubleBoson:ffbar2WW = on", *_HADRONIC_W), (24, 62)),
-    "top": Process(("Top:gg2ttbar = on", "Top:qqbar2ttbar = on", *_HADRONIC_W), (6, 62)),
+    "w": Process(("WeakDoubleBoson:ffbar2WW = on", *_HADRONIC_W), (24, 62), 2),
+    "top": Process(("Top:gg2ttbar = on", "Top:qqbar2ttbar = on", *_HADRONIC_W), (6, 62), 3),
     "semi_visible": Process(_HIDDEN_VALLEY, (4900101, 23)),
 }
+
+
+def required_prongs(kind: str, settings: JetSettings) -> int:
+    return PROCESSES[kind].prongs if settings.contained else 0
 
 
 def pythia_commands(kind: str, settings: JetSettings) -> list[str]:

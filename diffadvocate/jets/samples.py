@@ -17,7 +17,7 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.atomic import atomic_path, require_writable_folder
 from diffadvocate.jets.extra import from_extra
 from diffadvocate.jets.generation import generate
-from diffadvocate.jets.processes import PROCESSES, JetSettings, pythia_commands
+from diffadvocate.jets.processes import PROCESSES, JetSettings, pythia_commands, required_prongs
 from diffadvocate.progress import Progress
 
 # Raise it with any change to the code that changes the jets or their features.
@@ -73,7 +73,9 @@ def jet_sample(
 
 def _recipe(kind: str, settings: JetSettings) -> list[object]:
     selection = (settings.radius, *settings.pt_range, settings.max_rapidity, settings.shard_size)
-    return [_FORMAT, _versions(), pythia_commands(kind, settings), [float(x) for x in selection]]
+    prongs = required_prongs(kind, settings)
+    numbers = [float(x) for x in selection] + ([prongs] if prongs else [])
+    return [_FORMAT, _versions(), pythia_commands(kind, settings), numbers]
 
 
 def _versions() -> list[str]:
