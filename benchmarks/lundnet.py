@@ -30,8 +30,12 @@ from diffadvocate.ml.edge_conv import LundNet
 from diffadvocate.ml.lundnet import train_lundnet
 
 BATCH = 64
-# A name, the kt cut and the jets of an epoch.
-CASES = (("whole trees", 0.0, 512), ("kt > 1 GeV", 1.0, 2048))
+# A name, the network, the kt cut and the jets of an epoch.
+CASES = (
+    ("published", LundNet(), 0.0, 512),
+    ("kt > 1 GeV", LundNet(), 1.0, 2048),
+    ("narrow", LundNet((32, 32, 32), 96, 64), 0.0, 2048),
+)
 
 
 def fastjet_tree(particles):
@@ -112,9 +116,8 @@ class Block(nn.Module):
 class TorchLundNet(nn.Module):
     """A batch is one graph of exactly its jets' nodes, with no padding."""
 
-    def __init__(self, trees, split):
+    def __init__(self, size, trees, split):
         super().__init__()
-        size = LundNet()
         pairs = zip((5, *size.blocks), size.blocks, strict=False)
         self.blocks = nn.ModuleList(Block(before, width, split) for before, width in pairs)
         self.fusion = nn.Sequential(
@@ -142,12 +145,12 @@ class TorchLundNet(nn.Module):
         return self.head(sums / torch.as_tensor(trees.counts).clamp(min=1)[:, None])[:, 0]
 
 
-def compare_steps(trees, labels, clock):
+def compare_steps(size, trees, labels, clock):
     def ours(settings):
-        return train_lundnet(trees, labels, key=jax.random.key(0), settings=settings)
+        return train_lundnet(trees, labels, key=jax.random.key(0), network=size, settings=settings)
 
     def peer(split):
-        network = TorchLundNet(trees, split)
+        network = TorchLundNet(size, trees, split)
         return partial(
             torch_epoch_seconds,
             lambda jets, y, w: cross_entropy(network(jets), y, w),
@@ -174,9 +177,9 @@ def main():
     rows = []
     print(f"ms for a step of {BATCH} jets; 'split' is PyTorch with our first layer")
     print("               ours   PyTorch  ratio     split  ratio")
-    for name, kt_cut, count in CASES:
+    for name, size, kt_cut, count in CASES:
         chosen = np.random.default_rng(0).choice(len(trees), count, replace=False)
-        row = compare_steps(trees[chosen].cut(kt_cut), chosen // 2000, clock)
+        row = compare_steps(size, trees[chosen].cut(kt_cut), chosen // 2000, clock)
         own, plain, split = (1e3 * each for each in row.values())
         print(
             f"{name:12} {own:6.1f} {plain:9.1f} {plain / own:6.2f} {split:9.1f} {split / own:6.2f}"

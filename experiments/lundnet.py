@@ -3,6 +3,7 @@
 python experiments/lundnet.py --out out/lundnet    # needs the extra `jets`
 """
 
+import itertools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +12,20 @@ import numpy as np
 from options import experiment_parser, save
 
 from diffadvocate import ml
-from diffadvocate.jets import jet_sample
+from diffadvocate.jets import JetSettings, jet_sample
 from diffadvocate.jets.lund_tree import LundTrees, lund_trees
 from diffadvocate.ml.edge_conv import LundNet
 from diffadvocate.ml.lundnet import LUNDNET_3, train_lundnet
 from diffadvocate.report.canvas import new_figure, open_frame
 from diffadvocate.report.lund_plane import plot_lund_plane
 
-NAMES = {"qcd": "QCD", "w": "W", "top": "top"}
-TRAINING = {"qcd": 20_000, "w": 20_000, "top": 20_000}
-TEST = {"qcd": 20_000, "w": 6000, "top": 6000}
+SIGNALS = {
+    "W": ("w", JetSettings()),
+    "top": ("top", JetSettings()),
+    "contained-top": ("top", JetSettings(contained=True)),
+}
+# QCD and signal jets for training, and for the test. Each pair has its own seed.
+SIZES, SEEDS = ((20_000, 20_000), (20_000, 6000)), (0, 2)
 NARROW = LundNet(blocks=(32, 32, 32), fusion=96, hidden=64)
 # Each tagger's options, and its epochs.
 TAGGERS = {
@@ -41,25 +46,18 @@ class Jets(NamedTuple):
     weights: np.ndarray
 
 
-def load(sizes, seed, cache):
-    """QCD and each signal, which is weighted to QCD's pT spectrum so that this is no clue."""
-    jets = np.concatenate(
-        [jet_sample(kind, count, seed=seed, cache=cache) for kind, count in sizes.items()]
-    )
-    kinds, trees = np.repeat(list(sizes), list(sizes.values())), lund_trees(jets.constituents)
+def load(signal, sizes, seed, cache):
+    """The signal is weighted to QCD's pT spectrum, so that this is no clue."""
+    kind, settings = SIGNALS[signal]
+    qcd = jet_sample("qcd", sizes[0], seed=seed, cache=cache)
+    others = jet_sample(kind, sizes[1], seed=seed, settings=settings, cache=cache)
+    jets, labels = np.concatenate([qcd, others]), np.repeat([False, True], sizes)
     features = {name: np.log(jets[name].to_numpy() + 1e-3) for name in LOGARITHMS}
     features |= {name: jets[name].to_numpy() for name in RATIOS}
-    qcd, pt = kinds == "qcd", features["pt"]
-    pt_bin = np.digitize(pt, np.quantile(pt[qcd], np.arange(1, 10) / 10))
-    tasks = {}
-    for signal in ("w", "top"):
-        ratio = np.bincount(pt_bin, qcd) / np.bincount(pt_bin, kinds == signal)
-        rows = qcd | (kinds == signal)
-        columns = {name: column[rows] for name, column in features.items()}
-        tasks[signal] = Jets(
-            trees[rows], columns, ~qcd[rows], np.where(qcd, 1, ratio[pt_bin])[rows]
-        )
-    return tasks
+    pt = features["pt"]
+    pt_bin = np.digitize(pt, np.quantile(pt[~labels], np.arange(1, 10) / 10))
+    ratio = np.bincount(pt_bin, ~labels) / np.bincount(pt_bin, labels)
+    return Jets(lund_trees(jets.constituents), features, labels, np.where(labels, ratio[pt_bin], 1))
 
 
 def judge(name, training, test, seed, quick):
@@ -85,40 +83,44 @@ def judge(name, training, test, seed, quick):
 
 def draw(results):
     figure = new_figure(3.4)
-    for axes, (signal, taggers) in zip(figure.subplots(1, 2), results.items(), strict=True):
+    panels = figure.subplots(1, len(results), squeeze=False)[0]
+    for axes, (signal, taggers) in zip(panels, results.items(), strict=True):
         for name, runs in taggers.items():
             passing = np.mean([run["passing"] for run in runs], axis=0)
             axes.plot(EFFICIENCIES, 1 / np.ma.masked_equal(passing, 0), label=name)
-        axes.set(yscale="log", xlabel=f"{NAMES[signal]} efficiency", ylabel="QCD rejection")
+        axes.set(yscale="log", xlabel=f"{signal} efficiency", ylabel="QCD rejection")
         open_frame(axes)
     axes.legend(frameon=False, fontsize="small")
     return figure
 
 
 def main():
-    parser = experiment_parser(__doc__, "500 jets of each kind, two taggers and one epoch")
+    parser = experiment_parser(
+        __doc__, "500 jets of each kind, the first signal, two taggers, one epoch"
+    )
     parser.add_argument("--cache", type=Path, help="the folder for the jets")
+    parser.add_argument("--signals", nargs="+", choices=SIGNALS, default=list(SIGNALS))
     parser.add_argument("--taggers", nargs="+", choices=TAGGERS, default=list(TAGGERS))
     parser.add_argument("--runs", type=int, default=3, help="seeds for each tagger")
     options = parser.parse_args()
-    names, runs, sizes = options.taggers, options.runs, (TRAINING, TEST)
+    signals, names, runs, sizes = options.signals, options.taggers, options.runs, SIZES
     if options.quick:
-        names, runs, sizes = names[:2], 1, [dict.fromkeys(NAMES, 500)] * 2
-    training, test = (load(*each, options.cache) for each in zip(sizes, (0, 2), strict=True))
-    samples = {"QCD": test["w"].trees[~test["w"].labels]}
-    samples |= {NAMES[signal]: jets.trees[jets.labels] for signal, jets in test.items()}
-    plane = plot_lund_plane(samples)
-    results = {signal: {} for signal in test}
-    print("                       AUC  ± test   rejection at 50%")
-    for seed in range(options.seed, options.seed + runs):
-        for name in names:
-            for signal, taggers in results.items():
-                run = judge(name, training[signal], test[signal], seed, options.quick)
-                taggers.setdefault(name, []).append(run)
-                figures = "{auc:.4f}  {auc_error:.4f} {rejection:7.0f}".format(**run)
-                print(f"{NAMES[signal]:4}{name:13} {seed}  {figures}")
-    record = {"training": sizes[0], "test": sizes[1], "efficiencies": EFFICIENCIES, **results}
-    save(options.out, record, {"lund_plane": plane, "rejection": draw(results)})
+        signals, names, runs, sizes = signals[:1], names[:2], 1, [(500, 500)] * 2
+    results, samples = {}, {}
+    print(f"{'':26} seed     AUC   error  rejection at 50%")
+    for signal in signals:
+        training, test = (
+            load(signal, *each, options.cache) for each in zip(sizes, SEEDS, strict=True)
+        )
+        samples |= {"QCD": test.trees[~test.labels], signal: test.trees[test.labels]}
+        results[signal] = {name: [] for name in names}
+        for name, seed in itertools.product(names, range(options.seed, options.seed + runs)):
+            run = judge(name, training, test, seed, options.quick)
+            results[signal][name].append(run)
+            figures = "{auc:.4f}  {auc_error:.4f} {rejection:7.0f}".format(**run)
+            print(f"{signal:14}{name:13} {seed:3}  {figures}")
+    record = {"sizes": sizes, "efficiencies": EFFICIENCIES, "results": results}
+    save(options.out, record, {"lund_plane": plot_lund_plane(samples), "rejection": draw(results)})
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -107,6 +106,8 @@ class LundNet(nn.Module):
             stages.append(values)
         values = nn.relu(_Dense(self.fusion, name="fusion")(jnp.concatenate(stages, axis=1)))
         factor, offset = MaskedNorm(name="fusion_norm")([values], graph.real, train)
-        values = nn.relu(_Dense(self.hidden, name="hidden")(graph.mean(factor * values + offset)))
+        # Normalising is linear, so it can follow the mean, where there are far fewer rows.
+        values = factor * graph.mean(values) + offset * graph.mean(jnp.ones_like(values[:, :1]))
+        values = nn.relu(_Dense(self.hidden, name="hidden")(values))
         values = nn.Dropout(self.dropout, deterministic=not train)(values)
         return _Dense(self.outputs, name="logits")(values)

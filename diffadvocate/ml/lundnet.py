@@ -133,7 +133,8 @@ def train_lundnet(
     settings = dataclasses.replace(
         settings,
         batch_size=packs_in_batch,
-        validation_batch=max((settings.validation_batch or batch) // per_pack, 1),
+        # By default pack by pack, which bounds the memory and leaves no remainder out.
+        validation_batch=max((settings.validation_batch or 0) // per_pack, 1),
     )
     fitted = fit(
         _Tagging(tagger.network),

@@ -46,7 +46,7 @@ def plot_lund_plane(
         np.histogram_bin_edges(y, bins, (np.quantile(y, _TAIL), y.max())),
     )
     area = np.outer(*map(np.diff, edges))
-    densities = [np.histogram2d(*own[:2], edges, weights=own[2])[0] / area for own in points]
+    densities = [np.histogramdd(own[:2].T, edges, weights=own[2])[0] / area for own in points]
     figure = canvas.new_figure(3.2)
     panels = figure.subplots(1, len(samples), sharex=True, sharey=True, squeeze=False)[0]
     limits = np.min(densities, initial=0), np.max(densities)
