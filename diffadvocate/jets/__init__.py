@@ -1,7 +1,8 @@
-"""Jets from Pythia and FastJet, which the extra `jets` installs."""
+"""Lund trees, and jets from Pythia and FastJet, which the extra `jets` installs."""
 
+from diffadvocate.jets.lund_tree import LundTrees, lund_trees
 from diffadvocate.jets.processes import JetSettings
 from diffadvocate.jets.samples import jet_sample
 from diffadvocate.jets.substructure import substructure
 
-__all__ = ["JetSettings", "jet_sample", "substructure"]
+__all__ = ["JetSettings", "LundTrees", "jet_sample", "lund_trees", "substructure"]
