@@ -3,18 +3,17 @@
 python experiments/mass_decorrelation.py --out out/tagging    # needs the extra `jets`
 """
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from options import experiment_parser
+from options import experiment_parser, save
 
 from diffadvocate import ml
 from diffadvocate.jets import jet_sample
 from diffadvocate.ml.metrics import cut_at_efficiency
-from diffadvocate.report.canvas import new_figure, open_frame
+from diffadvocate.report.canvas import legend_above, new_figure, open_frame
 
 # QCD and W jets for training, for choosing λ, and for the test. Each pair has its own seed.
 SIZES = ((70_000, 30_000), (70_000, 10_000), (240_000, 10_000))
@@ -114,6 +113,7 @@ def draw(result, taggers, test):
         trade.plot(point["rejection"], point["inverse_jsd"], marker, label=name)
     trade.axhline(GOAL, color="0.8", zorder=0)
     trade.set(xscale="log", yscale="log", xlabel="rejection at 50% W efficiency", ylabel="1/JSD")
+    trade.xaxis.set_minor_formatter("")
     style = {"bins": MASS_EDGES, "density": True}
     shapes.hist(test.columns["mass"][test.labels == 0], color="0.85", label="all QCD", **style)
     for name, tagger in taggers.items():
@@ -121,8 +121,10 @@ def draw(result, taggers, test):
         shapes.hist(mass[passed], histtype="step", label=f"passing, {name}", **style)
     shapes.set(yscale="log", xlabel="jet mass (GeV)", ylabel="density")
     for axes in figure.axes:
-        axes.legend(frameon=False, fontsize="x-small")
         open_frame(axes)
+    handles, labels = trade.get_legend_handles_labels()
+    legend_above(figure, dict(zip(labels, handles, strict=True)))
+    shapes.legend(frameon=False, fontsize="x-small")
     return figure
 
 
@@ -176,8 +178,7 @@ def main():
     rows = {f"DisCo, λ = {lane['strength']}": lane["test"] for lane in sweep} | result["by_hand"]
     for name, row in rows.items():
         print("{:20} {:9.1f} {:7.0f} {:12.0f} {:12}".format(name, *row.values()))
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(result, indent=1))
+    save(options.out, result)
     shown = {f"λ = {STRENGTHS[lane]}": taggers[lane] for lane in (0, best)}
     draw(result, shown, test).savefig(options.out / "mass_decorrelation.png", dpi=110)
 

@@ -1,6 +1,7 @@
 """The claim that a mismodelling with a few parameters explains what was measured."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -61,13 +62,28 @@ class Hypothesis:
             raise InputError(f"predict must be a function of the parameters, not {predict!r}.")
         self.traceable = traceable
         is_bound = isinstance(predict, jax.tree_util.Partial)
-        self.predict = predict if is_bound else jax.tree_util.Partial(predict)
+        # A function may read variables that have changed, so its old compiled code must not serve.
+        self.predict = predict if is_bound else jax.tree_util.Partial(partial(predict))
         self.measured = np.ravel(_finite(measured, "measured"))
         self.whitener = _whitener(error, covariance, self.measured.size)
         ends = _finite(bounds, "bounds")
         if ends.ndim != 2 or ends.shape[1] != 2 or not np.all(ends[:, 0] < ends[:, 1]):
             raise InputError("bounds needs one rising pair (lowest, highest) for each parameter.")
         self.low, self.high = ends.T
+        if traceable:
+            self._require_enough_bounds()
+
+    def _require_enough_bounds(self) -> None:
+        """Past the end of an array JAX gives its last entry, where NumPy raises an error."""
+        try:
+            jax.eval_shape(lambda predict: predict((self.low + self.high) / 2), self.predict)
+        except IndexError as error:
+            if "out of bounds" in str(error):
+                raise InputError(
+                    f"bounds has {self.low.size} pairs, but more parameters are read ({error})."
+                ) from error
+        except (AttributeError, TypeError, ValueError):
+            pass  # It needs a JAX array, or has a fault that its first use will report.
 
     def predictions(self, parameters: ArrayLike) -> Array:
         point = jnp.asarray(parameters, float)

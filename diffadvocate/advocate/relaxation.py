@@ -13,9 +13,21 @@ from diffadvocate.advocate.limit import Limit, VanishingDenominatorError, find_l
 from diffadvocate.advocate.result import Proof
 from diffadvocate.problem.angular import OverRoot
 from diffadvocate.problem.measurement import Check, Measurement, Quotient, Sum
-from diffadvocate.problem.sample import UnfixedScaleError
+from diffadvocate.problem.sample import Sample, UnfixedScaleError
 
 MOST_PAIRED_RATIOS = 3
+# Over a narrower range of FL, a chord of √(FL(1 − FL)) lies within about 10⁻⁴ of it.
+WIDE_FL = 0.02
+
+
+def keeps_everything(sample: Sample) -> bool:
+    """Whether the relaxation leaves no check out, and bounds the target as a whole."""
+    return all(each or _is_primed(sample, index) for index, each in enumerate(sample.fractional))
+
+
+def _is_primed(sample: Sample, index: int) -> bool:
+    function = sample.measurements[index].function
+    return isinstance(function, OverRoot) and sample.has_linear_terms(index)
 
 
 def relaxed_limit(ladder: Ladder, sign: int, linearised: Limit) -> Limit | None:
@@ -28,7 +40,7 @@ def relaxed_limit(ladder: Ladder, sign: int, linearised: Limit) -> Limit | None:
     if sample.fractional[0]:
         limit = limit_of(target, sign)
         return limit and limit._replace(notes=notes)
-    if isinstance(target.function, OverRoot):
+    if _is_primed(sample, 0):
         limit = envelope.envelope_limit(sample, sign, linearised, limit_of)
         return limit and limit._replace(notes=notes)
     products = []
@@ -62,7 +74,7 @@ def _linear_checks(ladder: Ladder) -> tuple[list[Check], tuple[str, ...]]:
         shifts = sample.intervals[:, rows.start - 1 : rows.stop - 1]
         if sample.fractional[index]:
             checks.append(Check(measurement, interval=tuple(shifts)))
-        elif isinstance(measurement.function, OverRoot) and sample.has_linear_terms(index):
+        elif _is_primed(sample, index):
             primed.append((measurement, shifts))
         else:
             notes.append(
@@ -76,10 +88,10 @@ def _linear_checks(ladder: Ladder) -> tuple[list[Check], tuple[str, ...]]:
             if not measurement.sums[0].bins:
                 solve = partial(_limit_under, ladder, loose)
                 reach = envelope.longitudinal_range(sample, measurement, solve)
-            if reach is None:
+            if reach is None or reach[1] - reach[0] > WIDE_FL:
                 notes.append(
-                    f"The limit lets {measurement.name!r} move as far as zero, which may widen "
-                    "it. Checks on FL and the S observables are kept whole."
+                    f"The limit holds {measurement.name!r} less tightly than stated, which may "
+                    "widen it. Checks on FL and the S observables are kept whole."
                 )
         checks += envelope.linear_checks(sample, measurement, shifts, reach)
     return checks, tuple(notes)

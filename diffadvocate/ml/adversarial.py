@@ -13,13 +13,14 @@ from jax.scipy.special import entr
 from jax.typing import ArrayLike
 
 from diffadvocate.errors import InputError
+from diffadvocate.keys import as_key
 from diffadvocate.ml.classifier import (
     batch_cross_entropy,
     classification_loss,
     cross_entropy,
     labelled_events,
 )
-from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit, typed_key
+from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import Model, initial_variables, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of
 from diffadvocate.nn.networks import MLP
@@ -28,6 +29,8 @@ FEWEST_EVENTS = 50
 _WIDTH = 32
 # The adversary's parameters are stored divided by this, so Adam moves them that much faster.
 _PACE = 3.0
+# With Adam's usual 0.9 the two networks overshoot, and circle each other without settling.
+_MOMENTUM = 0.5
 _SCORE_BINS = 8
 _QUANTILE_EVENTS = 1024
 
@@ -199,10 +202,11 @@ def train_adversarial(
     adversary = MLP((_WIDTH, int(events["processes"].max()) + 1), jax.nn.relu)
     fitted = fit(
         _Game(model.network, adversary),
-        (model.parameters, _initial_adversary(adversary, model, typed_key(key))),
+        (model.parameters, _initial_adversary(adversary, model, as_key(key))),
         events,
         key=key,
         settings=settings,
+        momentum=_MOMENTUM,
         state=model.state,
         hyper={} if strength.ndim else {"strength": strength},
         sweep={"strength": strength} if strength.ndim else None,

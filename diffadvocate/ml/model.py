@@ -14,8 +14,11 @@ import numpy as np
 from jax import Array
 
 from diffadvocate.errors import InputError
-from diffadvocate.ml.features import Names, column_names, feature_array
-from diffadvocate.ml.fitting import Context, History, typed_key
+from diffadvocate.inputs import Names, column_names
+from diffadvocate.keys import as_key
+from diffadvocate.ml.features import feature_array
+from diffadvocate.ml.fitting import Context, History
+from diffadvocate.ml.scaling import Squash, scaling
 from diffadvocate.nn.networks import MLP
 
 HIDDEN = (32, 32, 32)
@@ -45,7 +48,7 @@ class Model:
         centre, scale: the network sees (features − centre) / scale. They have one event's shape.
         names: the columns that it reads, or None if it was made from an array.
         history: how its training went.
-        squashed: whether the standardised features then pass through arcsinh, to tame long tails.
+        squash: which of those then pass through arcsinh, to tame a sentinel or a long tail.
     """
 
     network: nn.Module = flax.struct.field(pytree_node=False)
@@ -55,13 +58,19 @@ class Model:
     scale: Any
     names: Names = flax.struct.field(pytree_node=False, default=None)
     history: History | None = None
-    squashed: bool = flax.struct.field(pytree_node=False, default=False)
+    squash: Squash | None = None
 
     @classmethod
     def create(
-        cls, features: Any, network: nn.Module | None = None, *, key: Array, inputs: Any = None
+        cls,
+        features: Any,
+        network: nn.Module | None = None,
+        *,
+        key: Array,
+        squash_all: bool = False,
+        inputs: Any = None,
     ) -> Self:
-        """An untrained model that standardises `features` to mean 0 and variance 1.
+        """An untrained model that brings `features` to about mean 0 and variance 1.
 
         Args:
             inputs: an example of what the network takes, if that is not rows of features.
@@ -71,20 +80,17 @@ class Model:
             raise InputError(
                 f"network must be a flax.linen module, such as MLP((64, 1)), not {network!r}."
             )
-        key = typed_key(key)
-        if key.ndim:
-            raise InputError(f"key must be a single key, not {key.size} of them.")
+        key = as_key(key)
         names = column_names(features)
         values = feature_array(features, names)
         if not values.size:
             raise InputError(f"features is empty: it has shape {values.shape}.")
-        columns = values.reshape(-1, values.shape[-1])
-        spread = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
+        centre, scale, squash = scaling(values.reshape(-1, values.shape[-1]), squash_all)
         event = np.ones(values.shape[1:])
         inputs = np.zeros((2, *event.shape), np.float32) if inputs is None else inputs
         state = dict(initial_variables(network, key, inputs))
         parameters = state.pop("params")
-        return cls(network, parameters, state, columns.mean(axis=0) * event, spread * event, names)
+        return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -117,8 +123,8 @@ class Model:
                 f"The model takes events of shape {self.centre.shape}, one in each row, "
                 f"but {what} has shape {values.shape}."
             )
-        inputs = ((values - self.centre) / self.scale).astype(np.float32)
-        return inputs.__array_namespace__().asinh(inputs) if self.squashed else inputs
+        inputs = (values - self.centre) / self.scale
+        return (inputs if self.squash is None else self.squash(inputs)).astype(np.float32)
 
     def logits(self, features: Any) -> Array:
         """The network's output: (events,) if it has one, else (events, outputs)."""

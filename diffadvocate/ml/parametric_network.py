@@ -14,13 +14,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.inputs import Names, column_names
 from diffadvocate.ml.classifier import (
     batch_cross_entropy,
     classification_loss,
     cross_entropy,
     labelled_events,
 )
-from diffadvocate.ml.features import Names, class_weights, column_names, feature_array
+from diffadvocate.ml.features import class_weights, feature_array
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import HIDDEN, Model, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of
@@ -216,8 +217,8 @@ def train_parametric_network(
         rows[~signal] = np.resize(rows[signal], rows[~signal].shape)
     network = NETWORK if network is None else network
     model, events = labelled_events(np.hstack([values, rows]), labels, weights, network, key)
-    standard = (hypotheses.values - model.centre[-count:]) / model.scale[-count:]
-    source = Hypotheses(standard.astype(np.float32), hypotheses.shares.astype(np.float32))
+    padded = np.pad(hypotheses.values, ((0, 0), (values.shape[1], 0)))
+    source = Hypotheses(model.standardise(padded)[:, -count:], hypotheses.shares.astype(np.float32))
     fitted = fit(
         _Parametric(model.network),
         model.parameters,

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from diffadvocate.errors import InputError
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
-from diffadvocate.physics.moments import event_weights
+from diffadvocate.physics.moments import unit_weights
 
 # Each angular function has a degree of at most 2 in either polar angle.
 DEGREE = 4
@@ -47,7 +47,7 @@ def fit_acceptance(
     A fit that fails raises an `InputError` or, under `jit`, gives NaN.
     """
     angles = Angles.of(angles)
-    acceptance = _fit(angles, event_weights(weights, len(angles.phi)))
+    acceptance = _fit(angles, unit_weights(weights, len(angles.phi)))
     if not isinstance(acceptance.largest, jax.core.Tracer) and jnp.isnan(acceptance.largest):
         raise InputError(
             f"No weights make these {len(angles.phi):,} events isotropic: part of the angles' "
@@ -118,7 +118,7 @@ class _Descent(NamedTuple):
     objective: Array
     step: Array
     promise: Array
-    count: Array
+    tries: Array
 
 
 @jax.jit
@@ -129,13 +129,13 @@ def _fit(angles: Angles, weights: Array) -> Acceptance:
         trial = state.coefficients + state.step
         objective, step, promise = _newton(trial, lax.stop_gradient(chunks))
         better = (objective < state.objective + 1e-5) & (promise > -SETTLED)
-        moved = _Descent(trial, objective, step, promise, state.count + 1)
-        halved = state._replace(step=state.step / 2, count=state.count + 1)
+        moved = _Descent(trial, objective, step, promise, state.tries + 1)
+        halved = state._replace(step=state.step / 2, tries=state.tries + 1)
         return jax.tree.map(lambda a, b: jnp.where(better, a, b), moved, halved)
 
     zeros, far = jnp.zeros(TERMS), jnp.full((), jnp.inf, float)
     end = lax.while_loop(
-        lambda state: (state.promise > SETTLED) & (state.count < MOST_STEPS),
+        lambda state: (state.promise > SETTLED) & (state.tries < MOST_STEPS),
         advance,
         _Descent(zeros, far, zeros, far, jnp.zeros((), int)),
     )
