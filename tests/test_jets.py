@@ -48,18 +48,19 @@ def test_whatever_changes_the_jets_has_its_own_files(made, tmp_path, monkeypatch
         "underlying_event": True,
         "pythia": ["24:m0 = 81"],
         "shard_size": 41,
+        "contained": True,
     }
     assert set(changes) == set(vars(SMALL))
     for settings in [SMALL, *(replace(SMALL, **{name: new}) for name, new in changes.items())]:
         jet_sample("w", 1, settings=settings, cache=tmp_path)
     jet_sample("w", 1, settings=replace(SMALL, radius=1, pt_range=[450, 650]), cache=tmp_path)
-    assert len(made) == 8
+    assert len(made) == 9
     jet_sample("top", 1, settings=SMALL, cache=tmp_path)
     jet_sample("w", 1, settings=SMALL, cache=tmp_path, seed=1)
     assert len({made[0], *made[-2:]}) == 3
     monkeypatch.setattr(samples, "_versions", lambda: ["2", "1"])
     jet_sample("w", 1, settings=SMALL, cache=tmp_path)
-    assert len(made) == 11
+    assert len(made) == 12
 
 
 def test_an_interrupted_run_keeps_its_shards_and_a_damaged_one_is_named(made, tmp_path):
