@@ -48,18 +48,19 @@ def test_whatever_changes_the_jets_has_its_own_files(made, tmp_path, monkeypatch
         "underlying_event": True,
         "pythia": ["24:m0 = 81"],
         "shard_size": 41,
+        "contained": True,
     }
     assert set(changes) == set(vars(SMALL))
     for settings in [SMALL, *(replace(SMALL, **{name: new}) for name, new in changes.items())]:
         jet_sample("w", 1, settings=settings, cache=tmp_path)
     jet_sample("w", 1, settings=replace(SMALL, radius=1, pt_range=[450, 650]), cache=tmp_path)
-    assert len(made) == 8
+    assert len(made) == 9
     jet_sample("top", 1, settings=SMALL, cache=tmp_path)
     jet_sample("w", 1, settings=SMALL, cache=tmp_path, seed=1)
     assert len({made[0], *made[-2:]}) == 3
     monkeypatch.setattr(samples, "_versions", lambda: ["2", "1"])
     jet_sample("w", 1, settings=SMALL, cache=tmp_path)
-    assert len(made) == 11
+    assert len(made) == 12
 
 
 def test_an_interrupted_run_keeps_its_shards_and_a_damaged_one_is_named(made, tmp_path):
@@ -153,3 +154,11 @@ def test_each_kind_has_its_mass_and_prongs_and_a_seed_repeats(tmp_path):
     assert again.tolist() == jets["w"].tolist()
     with pytest.raises(InputError, match="does not understand"):
         jet_sample("w", 1, settings=replace(SMALL, pythia=["No:such = on"]), cache=tmp_path)
+
+
+@needs_extra
+def test_contained_tops_have_the_whole_mass(tmp_path):
+    settings = replace(SMALL, shard_size=100, contained=True)
+    mass = jet_sample("top", 100, settings=settings, cache=tmp_path).mass.to_numpy()
+    # Without the requirement, a quarter of the jets are this light.
+    assert np.mean(mass < 150) < 0.1

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import flax.struct
@@ -68,8 +68,13 @@ class Model:
         *,
         key: Array,
         squash_all: bool = False,
-    ) -> "Model":
-        """An untrained model that brings `features` to about mean 0 and variance 1."""
+        inputs: Any = None,
+    ) -> Self:
+        """An untrained model that brings `features` to about mean 0 and variance 1.
+
+        Args:
+            inputs: an example of what the network takes, if that is not rows of features.
+        """
         network = default_network() if network is None else network
         if not isinstance(network, nn.Module):
             raise InputError(
@@ -82,7 +87,8 @@ class Model:
             raise InputError(f"features is empty: it has shape {values.shape}.")
         centre, scale, squash = scaling(values.reshape(-1, values.shape[-1]), squash_all)
         event = np.ones(values.shape[1:])
-        state = dict(initial_variables(network, key, np.zeros((2, *event.shape), np.float32)))
+        inputs = np.zeros((2, *event.shape), np.float32) if inputs is None else inputs
+        state = dict(initial_variables(network, key, inputs))
         parameters = state.pop("params")
         return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
 
@@ -94,10 +100,19 @@ class Model:
     @property
     def output_shape(self) -> tuple[int, ...]:
         """The shape of one event's logits, which is () for a single one."""
-        inputs = np.zeros((2, *self.centre.shape), np.float32)
-        return _predict.eval_shape(self.network, self.variables, inputs).shape[1:]
+        return _predict.eval_shape(self.network, self.variables, self.probe_inputs).shape[1:]
 
-    def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> "Model":
+    @property
+    def probe_inputs(self) -> Any:
+        """A few fixed events, as the network takes them."""
+        shape = (8, *self.centre.shape)
+        return 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape).astype(np.float32)
+
+    def apply(self, inputs: Any) -> Array:
+        """The logits for inputs that are standardised already."""
+        return _predict(self.network, self.variables, inputs)
+
+    def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> Self:
         return dataclasses.replace(self, parameters=parameters, state=state, history=history)
 
     def standardise(self, features: Any, what: str = "features") -> Any:
@@ -115,10 +130,7 @@ class Model:
         """The network's output: (events,) if it has one, else (events, outputs)."""
         inputs = self.standardise(features)
         starts = range(0, max(len(inputs), 1), _EVENTS_AT_ONCE)
-        parts = [
-            _predict(self.network, self.variables, inputs[start : start + _EVENTS_AT_ONCE])
-            for start in starts
-        ]
+        parts = [self.apply(inputs[start : start + _EVENTS_AT_ONCE]) for start in starts]
         return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
     def __call__(self, features: Any) -> Array:
@@ -128,7 +140,7 @@ class Model:
 
 
 def run_network(
-    network: nn.Module, parameters: Any, state: Any, inputs: Array, context: Context
+    network: nn.Module, parameters: Any, state: Any, inputs: Any, context: Context
 ) -> tuple[Array, Any]:
     """The logits and the new state, for a loss under `fit`. The inputs are standardised.
 
