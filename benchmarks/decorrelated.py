@@ -7,6 +7,7 @@ import argparse
 import json
 import statistics
 import time
+import warnings
 from pathlib import Path
 
 import jax
@@ -32,6 +33,8 @@ TRAINED = round(EVENTS * (1 - VALIDATION))
 STRENGTHS = (1.0, 10.0, 30.0, 100.0)
 ALPHA, PROCESSES = 20.0, 3
 KEY = jax.random.key(0)
+# A few timed epochs are not meant to learn anything.
+warnings.filterwarnings("ignore", ".*no better than chance")
 
 
 def tagging(features, labels, weights, rng):

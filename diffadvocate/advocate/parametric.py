@@ -13,9 +13,16 @@ from diffadvocate.errors import InputError
 from diffadvocate.keys import as_key
 
 # BFGS starts again, with a fresh scale, until a round gains less than SETTLED in χ².
-MOST_ROUNDS, STEPS, SETTLED = 30, 15, 1e-4
+MOST_ROUNDS, STEPS, SETTLED = 60, 8, 1e-4
 STRIDES = (3.0, 1.0, 0.3, 0.03, 0.0)
-_SOLVER = {"linesearch": "backtracking", "maxls": 20, "implicit_diff": False, "unroll": False}
+# In the natural scale a full step is about right, so a longer line search only wastes predictions.
+_SOLVER = {
+    "linesearch": "backtracking",
+    "linesearch_init": "max",
+    "maxls": 4,
+    "implicit_diff": False,
+    "unroll": False,
+}
 
 
 def minimise_chi2(
