@@ -32,7 +32,7 @@ class MaskedNorm(nn.Module):
         if train:
             shares = real.astype(jnp.float32) / jnp.maximum(len(parts) * real.sum(), 1)
             # As products, sums over the rows are several times faster than as reductions.
-            mean = sum(_dot(shares, part) for part in parts)
+            mean = jnp.asarray(sum(_dot(shares, part) for part in parts))
             variance = jnp.maximum(_dot(shares, sum(part**2 for part in parts)) - mean**2, 0)
             for each, new in zip(running, (mean, variance), strict=True):
                 each.value = _MOMENTUM * each.value + (1 - _MOMENTUM) * new

@@ -91,9 +91,12 @@ def pack(trees: LundTrees, features: np.ndarray, members: np.ndarray, multiple: 
     moves = (trees.starts[members] - (np.cumsum(counts, axis=1) - counts))[packs, places]
     branches = trees.branches[slots + moves]
     branches = np.where(branches < 0, -1, branches - moves[:, None])
+    nowhere = np.full(real.shape, -1, np.int32)
     graph = LundGraph(
         np.zeros((*real.shape, features.shape[1]), np.float32),
-        *(np.full(real.shape + extra, -1, np.int32) for extra in ((), (2,), ())),
+        nowhere.copy(),
+        np.stack([nowhere, nowhere], axis=-1),
+        nowhere,
         members >= 0,
     )
     graph.features[real] = features[slots + moves]
