@@ -128,6 +128,8 @@ def _has_own_network(node: Any, fields: dict[str, Any]) -> bool:
 
 def _built(node: Any, own: list[nn.Module]) -> Any:
     match node:
+        case np.ndarray():
+            return node  # Newer NumPy arrays would match the sequence patterns below.
         case ("float", value):
             return float(value)
         case ("tuple", items):
