@@ -123,7 +123,15 @@ def _plain_instance(node: Any, own: list[nn.Module]) -> Any:
 
 
 def _has_own_network(node: Any, fields: dict[str, Any]) -> bool:
-    return isinstance(node, Model) and fields["network"][0] == "network"
+    return isinstance(node, Model) and _holds_own_network(fields["network"])
+
+
+def _holds_own_network(plain: Any) -> bool:
+    """An autoencoder of the package can have a user's encoder or decoder inside."""
+    tag = plain[0] if isinstance(plain, tuple) else None
+    return tag == "network" or (
+        tag == "instance" and any(map(_holds_own_network, plain[3].values()))
+    )
 
 
 def _built(node: Any, own: list[nn.Module]) -> Any:

@@ -6,6 +6,10 @@ from .abcd_estimate import closure_scan as closure_scan
 from .abcd_measurement import abcd_closure as abcd_closure
 from .adversarial import adversarial_loss as adversarial_loss
 from .adversarial import train_adversarial as train_adversarial
+from .autoencoder import AnomalyScore as AnomalyScore
+from .autoencoder import Autoencoder as Autoencoder
+from .autoencoder import dense_autoencoder as dense_autoencoder
+from .autoencoder import train_autoencoder as train_autoencoder
 from .classifier import classification_loss as classification_loss
 from .classifier import train_classifier as train_classifier
 from .decorrelation import Decorrelated as Decorrelated

@@ -152,7 +152,7 @@ def run_network(
     if not context.training:
         return _predict(network, variables, inputs), state
     logits, changed = network.apply(
-        variables, inputs, **_mode(network, True), rngs=context.key, mutable=list(state)
+        variables, inputs, **mode_arguments(network, True), rngs=context.key, mutable=list(state)
     )
     return _squeezed(logits), {**state, **changed}
 
@@ -174,7 +174,7 @@ def run_networks(
 def initial_variables(network: nn.Module, key: Array, inputs: Array) -> Any:
     if type(network) is MLP:
         return _initial_mlp(network, key, inputs.shape[-1])
-    return network.init(key, inputs, **_mode(network, False))
+    return network.init(key, inputs, **mode_arguments(network, False))
 
 
 def _initial_mlp(network: MLP, key: Array, inputs: int) -> Any:
@@ -194,10 +194,10 @@ def _initial_mlp(network: MLP, key: Array, inputs: int) -> Any:
 
 @partial(jax.jit, static_argnums=0)
 def _predict(network: nn.Module, variables: Any, inputs: Array) -> Array:
-    return _squeezed(network.apply(variables, inputs, **_mode(network, False)))
+    return _squeezed(network.apply(variables, inputs, **mode_arguments(network, False)))
 
 
-def _mode(network: nn.Module, training: bool) -> dict[str, Any]:
+def mode_arguments(network: nn.Module, training: bool) -> dict[str, Any]:
     arguments = inspect.signature(network.__call__).parameters
     return {name: value == training for name, value in _MODES.items() if name in arguments}
 
