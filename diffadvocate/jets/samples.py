@@ -13,8 +13,8 @@ import platformdirs
 import pyarrow
 import pyarrow.parquet
 
+from diffadvocate.atomic import atomic_path, require_writable_folder
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.io.atomic import atomic_path, require_writable_folder
 from diffadvocate.jets.extra import from_extra
 from diffadvocate.jets.generation import generate
 from diffadvocate.jets.processes import PROCESSES, JetSettings, pythia_commands, required_prongs
