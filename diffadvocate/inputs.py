@@ -51,13 +51,26 @@ def as_numbers(values: Any, name: str) -> Any:
         raise InputError(f"{name} must be a regular array of real numbers ({error}).") from error
 
 
-def event_weights(weights: Any, events: int) -> Any:
-    """One finite weight for each event."""
-    weights = as_numbers(weights, "weights")
-    if weights.shape not in ((events,), (events, 1)):
+def finite_numbers(values: Any, name: str) -> Any:
+    """A traced array, or else a NumPy array of finite float64."""
+    values = as_numbers(values, name)
+    if is_traced(values):
+        return values
+    if bad := values.size - np.count_nonzero(np.isfinite(values)):
         raise InputError(
-            f"weights has shape {weights.shape}; give one for each of {events} events."
+            f"{bad} values in {name} are NaN or infinite. Drop those events, or fill them in."
         )
-    if not is_traced(weights) and not np.isfinite(weights).all():
-        raise InputError("weights holds NaN or infinity. Give such events a weight of zero.")
-    return weights.reshape(events)
+    return values.astype(float, copy=False)
+
+
+def event_values(values: Any, events: int, name: str) -> Any:
+    """`finite_numbers`, one for each event."""
+    values = finite_numbers(values, name)
+    if values.shape not in ((events,), (events, 1)):
+        raise InputError(f"{name} has shape {values.shape}; give one for each of {events} events.")
+    return values.reshape(events)
+
+
+def event_weights(weights: Any, events: int, name: str = "weights") -> Any:
+    """`event_values`, or ones for None."""
+    return np.ones(events) if weights is None else event_values(weights, events, name)

@@ -228,7 +228,7 @@ def test_float64_keeps_its_digits():
         (([1, 2], ["a", "b"]), "y must be a regular array"),
         (([[1], [2, 3]], [1, 2]), "x must be a regular array"),
         (([1, 2], [1, 2], [1]), "one for each of 2"),
-        (([1, 2], [1, 2], [1, np.inf]), "weights holds"),
+        (([1, 2], [1, 2], [1, np.inf]), "in weights are NaN or infinite"),
         (([1, 2], [1, 2], [0, 0]), "with a weight"),
         (([1, 2], [1, 2], [1, -1]), "sum to zero"),
     ],

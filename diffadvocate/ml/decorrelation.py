@@ -12,6 +12,7 @@ import scipy.special
 from jax import Array
 
 from diffadvocate.errors import InputError
+from diffadvocate.inputs import event_values
 from diffadvocate.keys import as_key
 from diffadvocate.ml.classifier import labelled_events
 from diffadvocate.ml.disco_losses import (
@@ -25,7 +26,7 @@ from diffadvocate.ml.disco_objective import (
     DiscoState,
     adjust_strength,
 )
-from diffadvocate.ml.features import effective_count, event_values
+from diffadvocate.ml.features import effective_count
 from diffadvocate.ml.fitting import FitSettings, History, fit
 from diffadvocate.ml.model import Model
 

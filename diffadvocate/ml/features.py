@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.inputs import Names, column_names
+from diffadvocate.inputs import Names, column_names, event_values, event_weights, finite_numbers
 
 
 def feature_array(features: Any, names: Names, what: str = "features") -> Any:
@@ -22,7 +22,7 @@ def feature_array(features: Any, names: Names, what: str = "features") -> Any:
             "Pass an array with the columns in the order of training."
         )
     if names is None:
-        values = _numbers(features, what)
+        values = finite_numbers(features, what)
         if not values.ndim:
             raise InputError(f"{what} must hold one row for each event, not a single number.")
         return values[:, None] if values.ndim == 1 else values
@@ -34,26 +34,12 @@ def feature_array(features: Any, names: Names, what: str = "features") -> Any:
     for name in names:
         if name not in given:
             raise unknown_name("column", str(name), map(str, given), what)
-    columns = [_numbers(features[name], f"column {name!r} of {what}") for name in names]
+    columns = [finite_numbers(features[name], f"column {name!r} of {what}") for name in names]
     shapes = {name: column.shape for name, column in zip(names, columns, strict=True)}
     if len(set(shapes.values())) != 1 or columns[0].ndim != 1:
         raise InputError(f"{what} needs flat columns of one length, not the shapes {shapes}.")
     traced = any(isinstance(column, jax.core.Tracer) for column in columns)
     return (jnp if traced else np).stack(columns, axis=1)
-
-
-def event_values(values: Any, count: int, what: str) -> np.ndarray:
-    """One finite float64 for each event."""
-    values = _numbers(values, what)
-    if values.shape not in ((count,), (count, 1)):
-        raise InputError(
-            f"{what} must hold one number for each of {count} events, not shape {values.shape}."
-        )
-    return values.reshape(count)
-
-
-def event_weights(weights: Any, count: int, what: str = "weights") -> np.ndarray:
-    return np.ones(count) if weights is None else event_values(weights, count, what)
 
 
 def effective_count(weights: np.ndarray) -> float:
@@ -84,19 +70,3 @@ def class_weights(weights: Any, labels: np.ndarray, balance: bool = True) -> np.
         )
     weights = weights / totals[labels] if balance else weights
     return weights / weights.mean()
-
-
-def _numbers(values: Any, what: str) -> Any:
-    if isinstance(values, jax.core.Tracer):
-        return values
-    try:
-        array = np.ma.asarray(values, np.float64).filled(np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be a regular array of numbers: {error}") from error
-    array = np.asarray(array)
-    bad = ~np.isfinite(array)
-    if bad.any():
-        raise InputError(
-            f"{bad.sum()} values in {what} are NaN or infinite. Drop those events, or fill them in."
-        )
-    return array

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.special
 
 from diffadvocate.errors import InputError
-from diffadvocate.ml.features import class_weights, event_values, event_weights
+from diffadvocate.inputs import event_values, event_weights
+from diffadvocate.ml.features import class_weights
 from diffadvocate.ml.signal_inputs import binary_labels
 
 # Sums of weights that are meant to be equal differ by their rounding.

@@ -15,14 +15,9 @@ import numpy as np
 from jax import Array
 
 from diffadvocate.errors import InputError
+from diffadvocate.inputs import Names, column_names, event_weights
 from diffadvocate.keys import as_key
-from diffadvocate.ml.features import (
-    Names,
-    column_names,
-    effective_count,
-    event_weights,
-    feature_array,
-)
+from diffadvocate.ml.features import effective_count, feature_array
 from diffadvocate.ml.fitting import FitSettings, History, fit
 from diffadvocate.ml.model import HIDDEN, Model
 from diffadvocate.ml.transfer_likelihood import (
