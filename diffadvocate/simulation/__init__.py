@@ -15,14 +15,26 @@ from diffadvocate.simulation.events import Events, Status
 from diffadvocate.simulation.generate import decay_at_rest, simulate, simulate_weighted
 from diffadvocate.simulation.particles import Particle, continuum, decay_from_dict, particle
 from diffadvocate.simulation.production import Production, b_production
+from diffadvocate.simulation.tracker import TrackCuts, Tracker
+from diffadvocate.simulation.tracking import (
+    NO_SMEARING,
+    FittedTrack,
+    fit_events,
+    fit_tracks,
+    track_noise,
+)
 
 __all__ = [
     "DECAYS",
+    "NO_SMEARING",
     "Detector",
     "Events",
+    "FittedTrack",
     "Particle",
     "Production",
     "Status",
+    "TrackCuts",
+    "Tracker",
     "angles_of",
     "b_production",
     "b_to_jpsi_k",
@@ -33,8 +45,11 @@ __all__ = [
     "continuum",
     "decay_at_rest",
     "decay_from_dict",
+    "fit_events",
+    "fit_tracks",
     "named_decay",
     "particle",
     "simulate",
     "simulate_weighted",
+    "track_noise",
 ]

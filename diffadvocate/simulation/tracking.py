@@ -1,0 +1,322 @@
+"""True tracks go through the true tracker, and are fitted as if it were the nominal one."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.inputs import as_numbers, is_traced
+from diffadvocate.keys import as_key
+from diffadvocate.physics import FourVector
+from diffadvocate.simulation.detector import Detector
+from diffadvocate.simulation.events import Events
+from diffadvocate.simulation.random import Draws
+from diffadvocate.simulation.track_fit import fit, product, total
+from diffadvocate.simulation.tracker import Deviation, Tracker, by_kind, check_deviation
+
+NO_SMEARING = Detector(momentum_smearing=0.0, slope_resolution=0.0, scattering=0.0)
+"""With this detector, `simulate` gives the true tracks that pass the usual cuts."""
+
+NOMINAL = Tracker()
+# A CPU is fastest while a block of tracks stays in its cache.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 2048, 2**18
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FittedTrack(FourVector):
+    """A measured four-vector at the origin, with what else the fit gives.
+
+    Attributes:
+        charge: As measured.
+        passed: Whether it passes the tracker's cuts. If not, its momentum is NaN.
+        hits: How many planes recorded it.
+        curvature_error: The fit's error on q/pz, in 1/GeV.
+        residual_x, residual_y: With axes (plane, track): the hit less the fitted track, kinks
+            included, in millimetres. A lost hit has 0.
+        true: The track that went in.
+    """
+
+    charge: Array
+    passed: Array
+    hits: Array
+    chi2: Array
+    curvature_error: Array
+    residual_x: Array
+    residual_y: Array
+    true: FourVector
+
+    @property
+    def ndf(self) -> Array:
+        return 2 * self.hits - 5
+
+
+def fit_tracks(
+    key: Any,
+    deviation: Deviation,
+    tracks: FourVector,
+    charge: ArrayLike,
+    *,
+    tracker: Tracker = NOMINAL,
+) -> FittedTrack:
+    """Measure true `tracks` of `charge` ±1 in a detector that deviates from `tracker`.
+
+    >>> fit_tracks(key, {"field": 1e-3, "x5": 0.02}, FourVector(px, py, pz, 0.1057), +1)
+
+    Args:
+        key: a key or a seed; or the noise itself, standard normal numbers as from `track_noise`.
+            Either way the noise does not depend on the deviation.
+
+    A track that cannot cross the tracker raises an `InputError`; under `jit` it is NaN.
+    """
+    deviation = check_deviation(deviation, tracker)
+    if not isinstance(tracks, FourVector):
+        raise InputError("tracks must be a FourVector(px, py, pz, mass), in GeV.")
+    named = {name: getattr(tracks, name) for name in _Truth._fields[:-1]} | {"charge": charge}
+    truth = _Truth(*(_floats(values, name) for name, values in named.items()))
+    try:
+        shape = np.broadcast_shapes(*(part.shape for part in truth))
+    except ValueError:
+        shapes = {name: part.shape for name, part in truth._asdict().items()}
+        raise InputError(
+            f"Give one number, or one for each track; the shapes are {shapes}."
+        ) from None
+    if not math.prod(shape):
+        raise InputError("There are no tracks to fit.")
+    fitted, sound = _fit_tracks(_key_or_noise(key, shape, tracker), deviation, truth, tracker)
+    if not is_traced(sound) and not sound:
+        raise InputError(
+            "Every track needs a charge of +1 or −1, a finite momentum in GeV with pz above 0, a "
+            "mass of 0 or more, and enough energy to reach the magnet. Cut the others."
+        )
+    return fitted
+
+
+def fit_events(
+    key: Any,
+    deviation: Deviation,
+    events: Events | Mapping[str, FourVector],
+    charges: Mapping[str, ArrayLike],
+    *,
+    tracker: Tracker = NOMINAL,
+) -> dict[str, FittedTrack]:
+    """`fit_tracks` of those tracks that `charges` names, each with noise of its own.
+
+    >>> events = simulate(key, b_to_jpsi_k(), 10_000, detector=NO_SMEARING)
+    >>> muons = fit_events(other_key, {"curvature": 2e-5}, events, {"mup": +1, "mum": -1})
+    """
+    fitted = fit_tracks(key, deviation, *stacked(events, charges), tracker=tracker)
+    return by_label(fitted, tuple(charges))
+
+
+def stacked(
+    events: Events | Mapping[str, FourVector], charges: Mapping[str, ArrayLike]
+) -> tuple[FourVector, Array]:
+    """The named tracks and their charges, with axes (track, event)."""
+    tracks = events.tracks if isinstance(events, Events) else events
+    if not isinstance(charges, Mapping) or not charges:
+        raise InputError("charges must name the tracks, such as {'mup': +1, 'mum': -1}.")
+    parts = []
+    for label, charge in charges.items():
+        if label not in tracks:
+            raise unknown_name("track", label, tracks)
+        track = tracks[label]
+        if not isinstance(track, FourVector):
+            raise InputError(f"{label!r} must be a FourVector; see FourVector.from_columns.")
+        parts += [_floats(x, label) for x in (track.px, track.py, track.pz, track.mass, charge)]
+    if len(shapes := {part.shape for part in parts} - {()}) != 1 or len(min(shapes)) != 1:
+        raise InputError(f"Every track needs one value for each event; the shapes are {shapes}.")
+    parts = jnp.broadcast_arrays(*parts)
+    *vector, charge = (jnp.stack(parts[index::5]) for index in range(5))
+    return FourVector(*vector), charge
+
+
+def by_label(fitted: FittedTrack, labels: tuple[str, ...]) -> dict[str, FittedTrack]:
+    """Undo `stacked`."""
+    return {
+        label: jax.tree.map(lambda field, index=index: field[..., index, :], fitted)
+        for index, label in enumerate(labels)
+    }
+
+
+def track_noise(key: Any, shape: int | tuple[int, ...], tracker: Tracker = NOMINAL) -> Array:
+    """The noise that `fit_tracks` draws from `key`, for tracks of this shape.
+
+    Its first axis has a row for each plane for the kinks in x and y, then for the hits' errors in
+    x and y and last, if there are cuts, for their loss.
+    """
+    return _track_noise(as_key(key), tuple(np.ravel(shape).tolist()), tracker)
+
+
+class _Truth(NamedTuple):
+    px: Array
+    py: Array
+    pz: Array
+    mass: Array
+    charge: Array
+
+
+def _floats(values: Any, name: str) -> Any:
+    values = values if isinstance(values, Array) else as_numbers(values, name)
+    return values.astype(jnp.result_type(float))
+
+
+def _key_or_noise(key: Any, shape: tuple[int, ...], tracker: Tracker) -> Array:
+    if not jnp.issubdtype(getattr(key, "dtype", int), jnp.floating):
+        return as_key(key)
+    wanted = ((5 if tracker.cuts else 4) * len(tracker.planes), *shape)
+    if key.shape != wanted:
+        raise InputError(f"The noise has shape {key.shape}, where these tracks need {wanted}.")
+    return key
+
+
+def _in_blocks(function: Callable[[Array, int, Any], Any], columns: Any, shape: tuple) -> Any:
+    """`function(index, size, columns)` of blocks along the last axis, joined in `shape`."""
+    count = math.prod(shape)
+    fewest = -(-count // (_CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK))
+    # Blocks that divide the tracks leave nothing to pad, which saves a copy.
+    blocks = next((n for n in range(fewest, 2 * fewest) if count % n == 0), fewest)
+    size = -(-count // blocks)
+
+    def split(rows: Array) -> Array:
+        rows = jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, blocks * size - count)], "edge")
+        return jnp.moveaxis(rows.reshape(*rows.shape[:-1], blocks, size), -2, 0)
+
+    def join(rows: Array) -> Array:
+        rows = jnp.moveaxis(rows, 0, -2)
+        return rows.reshape(*rows.shape[:-2], -1)[..., :count].reshape(rows.shape[:-2] + shape)
+
+    # A gradient would otherwise keep every intermediate of every track.
+    one = jax.checkpoint(lambda block: function(block[0], size, block[1]), prevent_cse=False)
+    return jax.tree.map(join, lax.map(one, (jnp.arange(blocks), jax.tree.map(split, columns))))
+
+
+def _draw(key: Array, block: Array, size: int, tracker: Tracker) -> Array:
+    # The losses are drawn apart, so that turning on the cuts changes no other number.
+    counts = [rows * len(tracker.planes) for rows in ((4, 1) if tracker.cuts else (4,))]
+    return jnp.concatenate(
+        [
+            Draws(key, 2 * block + part, size, uniforms=0, azimuths=0, normals=rows).normal(rows)
+            for part, rows in enumerate(counts)
+        ]
+    )
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _track_noise(key: Array, shape: tuple[int, ...], tracker: Tracker) -> Array:
+    return _in_blocks(lambda block, size, _: _draw(key, block, size, tracker), None, shape)
+
+
+@jax.jit
+def _fit_tracks(
+    key: Array, deviation: Deviation, truth: _Truth, tracker: Tracker
+) -> tuple[FittedTrack, Array]:
+    truth = _Truth(*jnp.broadcast_arrays(*truth))
+    shape, kinds = truth.px.shape, by_kind(deviation, tracker)
+    noise = key.reshape(len(key), -1) if key.ndim else None
+    if tracker.cuts:
+        kinds, truth = _without_gradients((kinds, truth))
+
+    def measure(block: Array, size: int, columns: Any) -> Any:
+        truth, noise = columns
+        noise = _draw(key, block, size, tracker) if noise is None else noise
+        return _measure(tracker, kinds, truth, noise.reshape(-1, len(tracker.planes), size))
+
+    fields, sound = _in_blocks(measure, (jax.tree.map(jnp.ravel, truth), noise), shape)
+    return FittedTrack(**fields, mass=truth.mass, true=FourVector(*truth[:4])), sound.all()
+
+
+@jax.custom_jvp
+def _without_gradients(inputs: Any) -> Any:
+    return inputs
+
+
+@_without_gradients.defjvp
+def _refuse(*_: Any) -> NoReturn:
+    raise InputError(
+        "A tracker with cuts has no gradient, since one would miss the hits and tracks that cross "
+        "them. Leave the cuts out, or search with train_agent."
+    )
+
+
+def _measure(
+    tracker: Tracker, kinds: Mapping[str, Array], truth: _Truth, noise: Array
+) -> tuple[dict[str, Array], Array]:
+    px, py, pz, mass, charge = truth
+    material = kinds.get("material", 0.0)
+    momentum = jnp.sqrt(px**2 + py**2 + pz**2)
+    slopes, secant = jnp.stack([px, py]) / pz, momentum / pz
+    loss = secant * jnp.sum(tracker.loss_before_bend * (1 + material))
+    energy = jnp.sqrt(momentum**2 + mass**2)
+    sound = (pz > 0) & (mass >= 0) & (abs(charge) == 1) & (energy - loss > mass) & (energy < np.inf)
+    field = 1 + kinds.get("field", 0.0)
+    curvature = field * charge * secant * lax.rsqrt(momentum**2 - loss * (2 * energy - loss))
+
+    kinks = tracker.levers * tracker.scattering(material, jnp)
+    scattered = jnp.sqrt(_strength(momentum**2, mass, secant)) * product(
+        kinks[..., None], noise[:2]
+    )
+    # How far the track lies from its ideal path, as the displaced planes see it.
+    zero = jnp.zeros(len(tracker.planes))
+    shift_x = kinds.get("curvature", 0.0) * tracker.displacement - kinds.get("x", zero)
+    offsets = scattered + jnp.stack([shift_x, -kinds.get("y", zero)])[..., None]
+    in_x = np.array([1.0, 0.0])[:, None, None]
+    if "z" in kinds:
+        local_slopes = slopes[:, None] + in_x * tracker.deflection[:, None] * curvature
+        offsets += kinds["z"][:, None] * local_slopes
+
+    hit = None
+    if tracker.cuts:
+        z = np.array(tracker.planes)[:, None]
+        x, y = offsets + slopes[:, None] * z + in_x * tracker.displacement[:, None] * curvature
+        efficiency = jnp.clip(tracker.cuts.hit_efficiency - kinds.get("inefficiency", zero), 0, 1)
+        hit = (
+            (noise[4] < jax.scipy.special.ndtri(efficiency)[:, None])
+            & (x**2 + y**2 >= (tracker.cuts.hole * z) ** 2)
+            & (jnp.maximum(abs(x), abs(y)) <= tracker.cuts.aperture * z)
+        )
+    resolution = np.array(tracker.resolution) * (1 + kinds.get("resolution", zero))
+    offsets += resolution[:, None] * noise[2:4]
+
+    found = fit(
+        tracker,
+        offsets,
+        hit,
+        lambda more: _strength((secant / (curvature + more)) ** 2, mass, secant),
+    )
+    curvature, (slope_x, slope_y) = curvature + found.curvature, slopes + found.slopes
+    secant = jnp.sqrt(1 + slope_x**2 + slope_y**2)
+    # The fit gives back the energy that the nominal material would have taken.
+    squared, loss = (secant / curvature) ** 2, secant * tracker.loss_before_bend.sum()
+    pz = jnp.sqrt(squared + loss * (2 * jnp.sqrt(squared + mass**2) + loss)) / secant
+    hits = jnp.full(pz.shape, len(tracker.planes)) if hit is None else total(hit.astype(int))
+    passed = sound
+    if tracker.cuts:
+        passed &= hits >= tracker.cuts.fewest_hits
+        passed &= found.chi2 <= tracker.cuts.max_chi2 * (2 * hits - 5)
+    pz = jnp.where(passed, pz, jnp.nan)
+    return {
+        "px": slope_x * pz,
+        "py": slope_y * pz,
+        "pz": pz,
+        "charge": jnp.sign(curvature),
+        "passed": passed,
+        "hits": hits,
+        "chi2": found.chi2,
+        "curvature_error": found.curvature_error,
+        "residual_x": found.residuals[0],
+        "residual_y": found.residuals[1],
+    }, sound
+
+
+def _strength(squared_momentum: Array, mass: Array, secant: Array) -> Array:
+    """The variance of a kink, over that of a track along z with βp = 1 GeV."""
+    return secant * (squared_momentum + mass**2) / squared_momentum**2
