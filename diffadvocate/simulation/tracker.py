@@ -24,8 +24,6 @@ Deviation = Mapping[str, Any]
 _OF_THE_WHOLE = ("field", "curvature")
 _OF_EACH_PLANE = ("x", "y", "z", "material", "resolution", "inefficiency")
 _RELATIVE = ("field", "material", "resolution")
-# The fit is tabulated for every pattern of lost hits.
-_MOST_PLANES_WITH_CUTS = 12
 _GEV_PER_TESLA_MM = 0.299792458e-3
 
 
@@ -112,11 +110,8 @@ class Tracker:
             raise InputError("To measure a momentum, there must be a field between the planes.")
         if self.cuts is not None and not isinstance(self.cuts, TrackCuts):
             raise InputError(f"cuts must be TrackCuts(...) or None, not {self.cuts!r}.")
-        if self.cuts and not self.cuts.fewest_hits <= count <= _MOST_PLANES_WITH_CUTS:
-            raise InputError(
-                f"With cuts, a Tracker needs from fewest_hits = {self.cuts.fewest_hits} to "
-                f"{_MOST_PLANES_WITH_CUTS} planes; it has {count}."
-            )
+        if self.cuts and self.cuts.fewest_hits > count:
+            raise InputError(f"fewest_hits is {self.cuts.fewest_hits}, with only {count} planes.")
 
     @property
     def deflection(self) -> np.ndarray:
@@ -148,7 +143,7 @@ class Tracker:
 
 
 def check_deviation(deviation: Deviation, tracker: Tracker) -> dict[str, Any]:
-    """The parameters as floats. A bad value that is traced will give NaN instead of an error."""
+    """The parameters as floats. Of those that are traced, only name and shape are checked."""
     if not isinstance(tracker, Tracker):
         raise InputError(f"{tracker!r} is no Tracker. Make one with Tracker().")
     if not isinstance(deviation, Mapping):

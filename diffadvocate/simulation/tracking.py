@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -19,7 +20,7 @@ from diffadvocate.physics import FourVector
 from diffadvocate.simulation.detector import Detector
 from diffadvocate.simulation.events import Events
 from diffadvocate.simulation.random import Draws
-from diffadvocate.simulation.track_fit import fit, product, total
+from diffadvocate.simulation.track_fit import can_be_fitted, fit, product, total
 from diffadvocate.simulation.tracker import Deviation, Tracker, by_kind, check_deviation
 
 NO_SMEARING = Detector(momentum_smearing=0.0, slope_resolution=0.0, scattering=0.0)
@@ -39,6 +40,7 @@ class FittedTrack(FourVector):
         charge: As measured.
         passed: Whether it passes the tracker's cuts. If not, its momentum is NaN.
         hits: How many planes recorded it.
+        chi2: NaN if the hits are too few, or have no field between them.
         curvature_error: The fit's error on q/pz, in 1/GeV.
         residual_x, residual_y: With axes (plane, track): the hit less the fitted track, kinks
             included, in millimetres. A lost hit has 0.
@@ -134,6 +136,11 @@ def stacked(
         parts += [_floats(x, label) for x in (track.px, track.py, track.pz, track.mass, charge)]
     if len(shapes := {part.shape for part in parts} - {()}) != 1 or len(min(shapes)) != 1:
         raise InputError(f"Every track needs one value for each event; the shapes are {shapes}.")
+    return _stack(parts)
+
+
+@jax.jit
+def _stack(parts: list[Array]) -> tuple[FourVector, Array]:
     parts = jnp.broadcast_arrays(*parts)
     *vector, charge = (jnp.stack(parts[index::5]) for index in range(5))
     return FourVector(*vector), charge
@@ -141,10 +148,13 @@ def stacked(
 
 def by_label(fitted: FittedTrack, labels: tuple[str, ...]) -> dict[str, FittedTrack]:
     """Undo `stacked`."""
-    return {
-        label: jax.tree.map(lambda field, index=index: field[..., index, :], fitted)
-        for index, label in enumerate(labels)
-    }
+    return dict(zip(labels, _unstack(fitted), strict=True))
+
+
+@jax.jit
+def _unstack(fitted: FittedTrack) -> list[FittedTrack]:
+    rows = range(len(fitted.px))
+    return [jax.tree.map(itemgetter((..., row, slice(None))), fitted) for row in rows]
 
 
 def track_noise(key: Any, shape: int | tuple[int, ...], tracker: Tracker = NOMINAL) -> Array:
@@ -178,25 +188,35 @@ def _key_or_noise(key: Any, shape: tuple[int, ...], tracker: Tracker) -> Array:
     return key
 
 
-def _in_blocks(function: Callable[[Array, int, Any], Any], columns: Any, shape: tuple) -> Any:
-    """`function(index, size, columns)` of blocks along the last axis, joined in `shape`."""
+def _in_blocks(
+    function: Callable[[Any, Array], Any], columns: Any, key: Array, shape: tuple, tracker: Tracker
+) -> Any:
+    """`function(columns, noise)` of one block of tracks after another, joined in `shape`."""
     count = math.prod(shape)
     fewest = -(-count // (_CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK))
     # Blocks that divide the tracks leave nothing to pad, which saves a copy.
     blocks = next((n for n in range(fewest, 2 * fewest) if count % n == 0), fewest)
     size = -(-count // blocks)
 
-    def split(rows: Array) -> Array:
-        rows = jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, blocks * size - count)], "edge")
-        return jnp.moveaxis(rows.reshape(*rows.shape[:-1], blocks, size), -2, 0)
+    def padded(rows: Array) -> Array:
+        return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, blocks * size - count)], "edge")
 
     def join(rows: Array) -> Array:
         rows = jnp.moveaxis(rows, 0, -2)
         return rows.reshape(*rows.shape[:-2], -1)[..., :count].reshape(rows.shape[:-2] + shape)
 
     # A gradient would otherwise keep every intermediate of every track.
-    one = jax.checkpoint(lambda block: function(block[0], size, block[1]), prevent_cse=False)
-    return jax.tree.map(join, lax.map(one, (jnp.arange(blocks), jax.tree.map(split, columns))))
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def one(block: tuple[Array, Any]) -> Any:
+        index, own = block
+        if source.ndim:
+            return function(own, lax.dynamic_slice_in_dim(source, index * size, size, axis=1))
+        return function(own, _draw(source, index, size, tracker))
+
+    # With the key that made the events, the noise must not repeat their random numbers.
+    source = padded(key.reshape(len(key), -1)) if key.ndim else jax.random.fold_in(key, 2**31 - 1)
+    columns = jax.tree.map(lambda column: padded(column.ravel()).reshape(blocks, size), columns)
+    return jax.tree.map(join, lax.map(one, (jnp.arange(blocks), columns)))
 
 
 def _draw(key: Array, block: Array, size: int, tracker: Tracker) -> Array:
@@ -212,7 +232,7 @@ def _draw(key: Array, block: Array, size: int, tracker: Tracker) -> Array:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _track_noise(key: Array, shape: tuple[int, ...], tracker: Tracker) -> Array:
-    return _in_blocks(lambda block, size, _: _draw(key, block, size, tracker), None, shape)
+    return _in_blocks(lambda _, noise: noise, None, key, shape, tracker)
 
 
 @jax.jit
@@ -221,16 +241,10 @@ def _fit_tracks(
 ) -> tuple[FittedTrack, Array]:
     truth = _Truth(*jnp.broadcast_arrays(*truth))
     shape, kinds = truth.px.shape, by_kind(deviation, tracker)
-    noise = key.reshape(len(key), -1) if key.ndim else None
     if tracker.cuts:
         kinds, truth = _without_gradients((kinds, truth))
-
-    def measure(block: Array, size: int, columns: Any) -> Any:
-        truth, noise = columns
-        noise = _draw(key, block, size, tracker) if noise is None else noise
-        return _measure(tracker, kinds, truth, noise.reshape(-1, len(tracker.planes), size))
-
-    fields, sound = _in_blocks(measure, (jax.tree.map(jnp.ravel, truth), noise), shape)
+    measure = functools.partial(_measure, tracker, kinds)
+    fields, sound = _in_blocks(measure, truth, key, shape, tracker)
     return FittedTrack(**fields, mass=truth.mass, true=FourVector(*truth[:4])), sound.all()
 
 
@@ -251,57 +265,54 @@ def _measure(
     tracker: Tracker, kinds: Mapping[str, Array], truth: _Truth, noise: Array
 ) -> tuple[dict[str, Array], Array]:
     px, py, pz, mass, charge = truth
+    noise = noise.reshape(-1, len(tracker.planes), len(px))
     material = kinds.get("material", 0.0)
     momentum = jnp.sqrt(px**2 + py**2 + pz**2)
-    slopes, secant = jnp.stack([px, py]) / pz, momentum / pz
+    slope_x, slope_y, secant = px / pz, py / pz, momentum / pz
     loss = secant * jnp.sum(tracker.loss_before_bend * (1 + material))
     energy = jnp.sqrt(momentum**2 + mass**2)
     sound = (pz > 0) & (mass >= 0) & (abs(charge) == 1) & (energy - loss > mass) & (energy < np.inf)
     field = 1 + kinds.get("field", 0.0)
     curvature = field * charge * secant * lax.rsqrt(momentum**2 - loss * (2 * energy - loss))
 
-    kinks = tracker.levers * tracker.scattering(material, jnp)
-    scattered = jnp.sqrt(_strength(momentum**2, mass, secant)) * product(
-        kinks[..., None], noise[:2]
-    )
     # How far the track lies from its ideal path, as the displaced planes see it.
-    zero = jnp.zeros(len(tracker.planes))
-    shift_x = kinds.get("curvature", 0.0) * tracker.displacement - kinds.get("x", zero)
-    offsets = scattered + jnp.stack([shift_x, -kinds.get("y", zero)])[..., None]
-    in_x = np.array([1.0, 0.0])[:, None, None]
+    kinks = tracker.levers * tracker.scattering(material, jnp)
+    angle, zero = jnp.sqrt(_strength(momentum**2, mass, secant)), jnp.zeros(len(tracker.planes))
+    twist = kinds.get("curvature", 0.0) * tracker.displacement
+    x = angle * product(kinks, noise[0]) + (twist - kinds.get("x", zero))[:, None]
+    y = angle * product(kinks, noise[1]) - kinds.get("y", zero)[:, None]
     if "z" in kinds:
-        local_slopes = slopes[:, None] + in_x * tracker.deflection[:, None] * curvature
-        offsets += kinds["z"][:, None] * local_slopes
+        x += kinds["z"][:, None] * (slope_x + tracker.deflection[:, None] * curvature)
+        y += kinds["z"][:, None] * slope_y
 
     hit = None
     if tracker.cuts:
         z = np.array(tracker.planes)[:, None]
-        x, y = offsets + slopes[:, None] * z + in_x * tracker.displacement[:, None] * curvature
+        at_x, at_y = x + slope_x * z + tracker.displacement[:, None] * curvature, y + slope_y * z
         efficiency = jnp.clip(tracker.cuts.hit_efficiency - kinds.get("inefficiency", zero), 0, 1)
         hit = (
             (noise[4] < jax.scipy.special.ndtri(efficiency)[:, None])
-            & (x**2 + y**2 >= (tracker.cuts.hole * z) ** 2)
-            & (jnp.maximum(abs(x), abs(y)) <= tracker.cuts.aperture * z)
+            & (at_x**2 + at_y**2 >= (tracker.cuts.hole * z) ** 2)
+            & (jnp.maximum(abs(at_x), abs(at_y)) <= tracker.cuts.aperture * z)
         )
-    resolution = np.array(tracker.resolution) * (1 + kinds.get("resolution", zero))
-    offsets += resolution[:, None] * noise[2:4]
+    resolution = (np.array(tracker.resolution) * (1 + kinds.get("resolution", zero)))[:, None]
+    offsets = x + resolution * noise[2], y + resolution * noise[3]
 
-    found = fit(
-        tracker,
-        offsets,
-        hit,
-        lambda more: _strength((secant / (curvature + more)) ** 2, mass, secant),
-    )
-    curvature, (slope_x, slope_y) = curvature + found.curvature, slopes + found.slopes
+    def strength(correction: Array) -> Array:
+        return _strength((secant / (curvature + correction)) ** 2, mass, secant)
+
+    found = _held_in_memory(lambda: fit(tracker, offsets, hit, strength), noise[0, 0, 0])
+    curvature += found.curvature
+    slope_x, slope_y = slope_x + found.slopes[0], slope_y + found.slopes[1]
     secant = jnp.sqrt(1 + slope_x**2 + slope_y**2)
     # The fit gives back the energy that the nominal material would have taken.
     squared, loss = (secant / curvature) ** 2, secant * tracker.loss_before_bend.sum()
     pz = jnp.sqrt(squared + loss * (2 * jnp.sqrt(squared + mass**2) + loss)) / secant
     hits = jnp.full(pz.shape, len(tracker.planes)) if hit is None else total(hit.astype(int))
-    passed = sound
-    if tracker.cuts:
-        passed &= hits >= tracker.cuts.fewest_hits
-        passed &= found.chi2 <= tracker.cuts.max_chi2 * (2 * hits - 5)
+    fitted = passed = sound & jnp.isfinite(pz)
+    if hit is not None and tracker.cuts:
+        fitted &= can_be_fitted(tracker, hit)
+        passed = fitted & (found.chi2 <= tracker.cuts.max_chi2 * (2 * hits - 5))
     pz = jnp.where(passed, pz, jnp.nan)
     return {
         "px": slope_x * pz,
@@ -310,7 +321,7 @@ def _measure(
         "charge": jnp.sign(curvature),
         "passed": passed,
         "hits": hits,
-        "chi2": found.chi2,
+        "chi2": jnp.where(fitted, found.chi2, jnp.nan),
         "curvature_error": found.curvature_error,
         "residual_x": found.residuals[0],
         "residual_y": found.residuals[1],
@@ -320,3 +331,11 @@ def _measure(
 def _strength(squared_momentum: Array, mass: Array, secant: Array) -> Array:
     """The variance of a kink, over that of a track along z with βp = 1 GeV."""
     return secant * (squared_momentum + mass**2) / squared_momentum**2
+
+
+def _held_in_memory(function: Callable[[], Any], number: Array) -> Any:
+    """As `computed_once`, for several arrays. They are NaN if `number` is."""
+    traced = jax.jit(function)
+    shapes = traced.eval_shape()
+    failed = functools.partial(jax.tree.map, lambda x: jnp.full_like(x, jnp.nan), shapes)
+    return lax.cond(jnp.isnan(number), failed, traced)
