@@ -14,6 +14,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.parallel import in_parallel
 from diffadvocate.problem.measurement import Check
 from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.stream import Stream
 from diffadvocate.progress import Progress
@@ -124,6 +125,8 @@ def advise(
 
 def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenario:
     def extended(assumed: Map, slope: float) -> Map:
+        if isinstance(assumed, Parameters):
+            return assumed
         slopes = {**assumed.max_slope, column: slope}
         return replace(assumed, features=[*assumed.features, column], max_slope=slopes)
 
@@ -133,6 +136,8 @@ def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenari
         sample = Stream(problem.with_maps(lambda assumed: extended(assumed, math.inf)))
         swings, widths = [], []
         for name, assumed in problem.maps.items():
+            if isinstance(assumed, Parameters):
+                continue
             *present, new = (spread.width for spread in sample.features[name])
             swings += [
                 s * w for s, w in zip(assumed.slopes, present, strict=True) if 0 < s < math.inf

@@ -16,6 +16,7 @@ from diffadvocate.problem.sums import sum_slopes, sums_at_zero, weighted_sums
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
 MOST_STEPS = 40
+SMALLEST_TRUST = 2.0**-14
 # Where a target's denominator can vanish, the search stops at this fraction of it.
 SMALLEST_DENOMINATOR = 1e-3
 
@@ -46,7 +47,7 @@ class Family(Protocol):
 
     @property
     def unchanged(self) -> np.ndarray:
-        """The x of w = 1."""
+        """The x of no mismodelling."""
 
     def shapes(self, x: np.ndarray) -> Shapes: ...
 
@@ -114,13 +115,19 @@ class Terrain:
 
     def __init__(self, sample: Sample, part: Part, family: Family) -> None:
         self.sample, self.part, self.family = sample, part, family
+        self.is_exact = sample.is_fractional
+        """Whether one linear program, or a few for a ratio, finds the very top."""
         self._sum_slope: np.ndarray | None = None
+
+    def slopes(self, at: Shapes | None) -> np.ndarray:
+        """The (sums, entries of x) derivative."""
+        slopes = sum_slopes(self.sample, self.part, at, self.family.along)
+        return np.concatenate(list(slopes.values()), axis=1)
 
     def at(self, x: np.ndarray) -> Point:
         sample, part = self.sample, self.part
-        if self._sum_slope is None or not sample.has_linear_sums:
-            slopes = sum_slopes(sample, part, self.family.shapes(x), self.family.along)
-            self._sum_slope = np.concatenate(list(slopes.values()), axis=1)
+        if self._sum_slope is None or not (sample.has_linear_sums or self.is_exact):
+            self._sum_slope = self.slopes(self.family.shapes(x))
         if sample.has_linear_sums:
             sums = sums_at_zero(sample, part) + self._sum_slope @ x
         else:
@@ -135,14 +142,13 @@ class Terrain:
         for kept in (0.9, 0.5, 0.0):
             if not point.is_defined:
                 point = self.at(kept * start + (1 - kept) * self.family.unchanged)
-        exact = sample.is_fractional
         trust = 1.0
         for _ in range(MOST_STEPS):
             program = linearised(sample, point, sign, intervals)
             summit = self._step(point, program, sign, intervals, trust)
             gain = abs(summit.reach - summit.pivot)
             settled = gain <= precision * abs(summit.reach) + 1e-12
-            if exact:
+            if self.is_exact:
                 if settled or not point.reading.denominator_slope[0].any():
                     break
                 if not summit.point.reading.denominator[0] > SMALLEST_DENOMINATOR:
@@ -150,7 +156,7 @@ class Terrain:
                 point = summit.point
                 continue
             prices = 2 * summit.multipliers + 1e-3 * abs(summit.reach) / sample.check_widths
-            before, after = (self._merit(p, sign, intervals, prices) for p in (point, summit.point))
+            before, after = (self.merit(p, sign, intervals, prices) for p in (point, summit.point))
             broken = violations(sample, summit.point.reading.shifts, intervals)
             if settled and summit.point.is_defined and np.all(broken <= 1e-4 * sample.check_widths):
                 break
@@ -160,6 +166,8 @@ class Terrain:
             if not after - before > 0.25 * promised:
                 trust /= 2
             summit = summit._replace(point=point)
+            if trust < SMALLEST_TRUST:
+                break
         return summit
 
     def _step(
@@ -171,7 +179,7 @@ class Terrain:
         x = point.x + trust * (optimum.x - point.x)
         new = self.at(x)
         pivot = float(point.reading.shifts[0])
-        scale = new.reading if self.sample.is_fractional else point.reading
+        scale = new.reading if self.is_exact else point.reading
         denominators = np.maximum(scale.denominator, SMALLEST_DENOMINATOR)
         multipliers = np.zeros(intervals.shape)
         multipliers[np.isfinite(intervals)] = optimum.multipliers
@@ -184,7 +192,7 @@ class Terrain:
         share = max(above - SMALLEST_DENOMINATOR, 0) / (above - below)
         return self.at(start.x + share * (end.x - start.x))
 
-    def _merit(self, point: Point, sign: int, intervals: np.ndarray, prices: np.ndarray) -> float:
+    def merit(self, point: Point, sign: int, intervals: np.ndarray, prices: np.ndarray) -> float:
         shifts = point.reading.shifts
         with np.errstate(invalid="ignore"):
             merit = sign * shifts[0] - np.sum(prices * violations(self.sample, shifts, intervals))

@@ -3,34 +3,53 @@
 import math
 
 from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.problem import Problem
+from diffadvocate.wording import listed
 
 
-def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+def subjects(problem: Problem) -> tuple[str, ...]:
+    """What is mismodelled, unless that is the efficiency alone."""
+    if all(each.kind == Map.kind for each in problem.maps.values()):
+        return ()
+    return tuple(dict.fromkeys(each.subject for each in problem.maps.values()))
 
 
 def assumptions(problem: Problem, bounded: bool = True) -> tuple[str, ...]:
     """Without `bounded`, for an advocate that does not keep to the range and the slopes."""
     sentences = []
+    channels = [name for name in problem.channels if not problem.is_companion(name)]
     for name, assumed in problem.maps.items():
-        subject = "w" if isinstance(problem.mismodelling, Map) else f"The map {name}"
-        sentence = f"{subject} depends on {listed(list(assumed.features))} alone"
-        if bounded:
-            low, high = assumed.range
-            sentences += [f"{sentence}, and lies between {low:g} and {high:g}."]
-            sentences += [f"{subject} {'; it '.join(_smoothness(assumed))}."]
+        subject = "w" if problem.mismodelling is assumed and name == Map.kind else f"The map {name}"
+        sentences += filter(None, [assumed.meaning(subject.replace("The", "the", 1))])
+        if isinstance(assumed, Parameters):
+            subject = "Each"
         else:
-            sentences += [f"{sentence}. This method does not keep to the range or the slopes."]
-        counts = {
-            c: [use.map for use in problem.applications(c)].count(name) for c in problem.channels
-        }
-        users = [c if n == 1 else f"{c} ({n} times, multiplied)" for c, n in counts.items() if n]
+            sentences += _bounds(subject, assumed, bounded)
+        counts = {c: [use.map for use in problem.applications(c)].count(name) for c in channels}
+        how = "" if assumed.moves else ", multiplied"
+        users = [c if n == 1 else f"{c} ({n} times{how})" for c, n in counts.items() if n]
         verb = "is one and the same in" if len(users) > 1 else "applies only to"
-        sentences.append(f"{subject} {verb} {listed(users)}.")
-    if perfect := [name for name in problem.channels if not problem.applications(name)]:
-        sentences.append(f"The efficiency is modelled perfectly in {listed(perfect)}.")
+        if users:
+            sentences.append(f"{subject} {verb} {listed(users)}.")
+    hosts = problem.backgrounds.values()
+    if perfect := [name for name in channels if not (problem.applications(name) or name in hosts)]:
+        what = "Everything" if subjects(problem) else "The efficiency"
+        sentences.append(f"{what} is modelled perfectly in {listed(perfect)}.")
     return tuple(sentences)
+
+
+def _bounds(subject: str, assumed: Map, bounded: bool) -> list[str]:
+    low, high = assumed.range
+    if not assumed.features:
+        return [f"{subject} is a constant between {low:g} and {high:g}."]
+    sentence = f"{subject} depends on {listed(list(assumed.features))} alone"
+    if not bounded:
+        return [f"{sentence}. This method does not keep to the range or the slopes."]
+    return [
+        f"{sentence}, and lies between {low:g} and {high:g}.",
+        f"{subject} {'; it '.join(_smoothness(assumed))}.",
+    ]
 
 
 def _smoothness(assumed: Map) -> list[str]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import jax
 import numpy as np
 
-from diffadvocate.advocate.assumptions import assumptions
+from diffadvocate.advocate.assumptions import assumptions, subjects
 from diffadvocate.advocate.exact import exact_side, no_limit
 from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
@@ -20,6 +20,7 @@ from diffadvocate.parallel import in_parallel, single_threaded_blas, threaded_ma
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample
 from diffadvocate.progress import Progress
+from diffadvocate.wording import listed
 
 if TYPE_CHECKING:
     from diffadvocate.advocate.neural import NeuralSettings
@@ -121,6 +122,11 @@ def sweep_slopes(
 
 def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
     if method in ("neural", "paper"):
+        if problem.moves_events:
+            raise InputError(
+                f"The {method} method only reweights by maps. For shifts and parameters, leave "
+                "the method out."
+            )
         return Sample(problem), None
     return prepare(problem, settings, forced=method == "exact")
 
@@ -223,6 +229,12 @@ def _unfilled_columns(sample: Sample) -> list[str]:
 def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
     target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
     notes = [note for side in sides for note in side.notes] + _unfilled_columns(sample)
+    notes += [
+        f"{name!r} does not change {listed(list(map(repr, unmoved)))} at all. If it should, give "
+        "that measurement's quantities as functions of the columns that move."
+        for name, unmoved in sample.unmoved.items()
+        if unmoved
+    ]
     for direction, side in by_direction.items():
         if side.limit is not None and SIGNS[direction] * (side.found - side.limit) > 1e-6:
             notes.append(
@@ -236,4 +248,5 @@ def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list
         method,
         assumptions(sample.problem, bounded=method != "paper"),
         tuple(dict.fromkeys(notes)),
+        subjects(sample.problem),
     )

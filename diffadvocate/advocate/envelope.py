@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffadvocate.advocate.limit import Limit
+from diffadvocate.problem.layout import addends
 from diffadvocate.problem.measurement import Check, Fraction, Measurement, Quotient
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sums import weighted_sums
@@ -47,7 +48,8 @@ def line(first: Any, second: Any) -> OverLine:
 
 
 def _arguments(sample: Sample, measurement: Measurement, sums: np.ndarray) -> list[np.ndarray]:
-    return [sums[sample.starts[term] :][: term.size] for term in measurement.sums]
+    parts = (addends(term, sample.problem.backgrounds) for term in measurement.sums)
+    return [np.sum([sums[sample.starts[t] :][: t.size] for t in terms], axis=0) for terms in parts]
 
 
 def _longitudinal(sample: Sample, measurement: Measurement, sums: np.ndarray) -> np.ndarray:

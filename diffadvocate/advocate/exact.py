@@ -11,10 +11,13 @@ from diffadvocate.advocate.found import nothing_found, settle
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
 from diffadvocate.advocate.relaxation import keeps_everything, relaxed_limit
+from diffadvocate.advocate.restarts import best_start
 from diffadvocate.advocate.result import Side
 from diffadvocate.errors import InfeasibleError
 from diffadvocate.problem.angular import OverRoot
+from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.weighting import Shapes
+from diffadvocate.wording import listed
 
 # For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
 # that it leaves as room.
@@ -40,10 +43,12 @@ def no_limit(reason: str) -> str:
 def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
     """The far end of the bracket. Only with `relax` are checks or ratios given up for a proof."""
     sample = ladder.sample
+    moved = _moved_by(sample)
+    start = best_start(ladder, sign) if moved else None
     if reason := unbounded_features(sample):
-        return Limits(None, None, (no_limit(reason),))
+        return Limits(None, None, (no_limit(reason),), start)
     try:
-        limit = find_limit(ladder, sign)
+        limit = find_limit(ladder, sign, start)
     except VanishingDenominatorError:
         reason = (
             "the checks let the target's denominator fall to zero; check that channel's "
@@ -54,7 +59,7 @@ def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
         return Limits(limit, None, limit.notes)
     is_primed = isinstance(sample.problem.target.function, OverRoot)
     if (relax or keeps_everything(sample)) and (proved := relaxed_limit(ladder, sign, limit)):
-        start, gap = None, abs(limit.value - proved.value)
+        gap = abs(limit.value - proved.value)
         # A P′ has one optimum with FL raised and one with FL lowered. Only the proof sees both.
         if is_primed and gap > OTHER_OPTIMUM * abs(proved.value):
             with suppress(InfeasibleError):
@@ -64,9 +69,15 @@ def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
         return Limits(proved, limit, (*limit.notes, *proved.notes), start)
     what = "the target" if sample.has_linear_terms(0) else "a product of maps"
     reason = f"{what} is not linear in w"
+    if moved and not sample.has_linear_terms(0):
+        reason = f"the measurements are not linear in {listed(list(map(repr, moved)))}"
     if sample.has_linear_terms(0) and is_primed:
         reason = "the checks may let FL reach 0 or 1, where the target is infinite; check FL too"
-    return Limits(None, limit, (no_limit(reason), *limit.notes))
+    return Limits(None, limit, (no_limit(reason), *limit.notes), start)
+
+
+def _moved_by(sample: Sample) -> list[str]:
+    return [name for name, each in sample.problem.maps.items() if each.moves]
 
 
 def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> tuple[list[Shapes], np.ndarray]:

@@ -6,12 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from diffadvocate.advocate.ascent import Program, Terrain, violations
+from diffadvocate.advocate.ascent import Point, Program, Terrain, violations
+from diffadvocate.advocate.grid import Grid
+from diffadvocate.advocate.migration import terrain_of
 from diffadvocate.advocate.result import Outcome, Side
 from diffadvocate.errors import InfeasibleError
+from diffadvocate.problem.measurement import Condition
+from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sums import shift_covariance
 from diffadvocate.problem.weighting import Shape, Shapes, mixture
+
+# The shares of each tolerance by which a nonlinear adjustment aims inside, until the checks pass.
+INSETS = (1e-3, 0.01, 0.03, 0.1, 0.3)
 
 
 class _Shares(NamedTuple):
@@ -20,7 +27,7 @@ class _Shares(NamedTuple):
 
 
 class Mixtures(NamedTuple):
-    """For each map, the weighted means of some shapes, of which the first is w = 1."""
+    """For each map, the weighted means of some shapes, of which the first changes nothing."""
 
     along: Mapping[str, Sequence[Shape]]
 
@@ -68,26 +75,22 @@ def settle(
     problem = sample.problem
     family = Mixtures(
         {
-            name: [*map(Shape, (1.0, *each.range)), *(shapes[name] for shapes in candidates)]
+            name: [*_constants(each), *(shapes[name] for shapes in candidates)]
             for name, each in problem.maps.items()
         }
     )
-    terrain = Terrain(sample, "held_out", family)
-    # Aim a hair inside, so that rounding and curvature leave the checks passing.
-    intervals = sample.tightened(1e-8 if sample.is_fractional else 1e-3)
+    terrain = terrain_of(sample, "held_out", family)
     corners = np.tile(np.eye(3 + len(candidates)), len(problem.maps))
     unchanged = terrain.at(corners[0])
     starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
-    summits = [terrain.climb(sign, intervals, start, precision=1e-4) for start in starts]
+    points, prices = zip(*(_adjusted(terrain, sign, start) for start in starts), strict=True)
     passing = [
         point
-        for point in (*(summit.point for summit in summits), unchanged)
+        for point in (*points, unchanged)
         if not violations(sample, point.reading.shifts, sample.intervals).any()
     ]
     if not passing:
-        broken = (
-            violations(sample, summits[0].point.reading.shifts, sample.intervals).max(axis=0) > 0
-        )
+        broken = violations(sample, points[0].reading.shifts, sample.intervals).max(axis=0) > 0
         raise InfeasibleError(
             "No mismodelling was found that passes every check on the held-out events. Still "
             f"failing: {', '.join(map(repr, sample.checks_of(broken)))}. Widen the intervals, "
@@ -97,7 +100,7 @@ def settle(
     shapes, shifts = family.shapes(best.x), best.reading.shifts
     covariance = shift_covariance(sample, "held_out", shapes)
     if multipliers is None:
-        multipliers = summits[0].multipliers
+        multipliers = prices[0]
     outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(covariance), 0)))
     return Side(
         found=float(shifts[0]),
@@ -106,6 +109,27 @@ def settle(
         checks=outcomes[: len(problem.checks)],
         spectators=outcomes[len(problem.checks) :],
     )
+
+
+def _constants(assumed: Map) -> list[Shape]:
+    """No mismodelling, and the two ends of the range."""
+    levels = (assumed.unchanged, *assumed.range)
+    if np.ndim(assumed.unchanged) == 0:
+        return list(map(Shape, levels))
+    numbers = Grid((assumed.indices,))
+    return [Shape(terms=((numbers, values),)) for values in np.array(levels)]
+
+
+def _adjusted(terrain: Terrain, sign: int, start: np.ndarray) -> tuple[Point, np.ndarray]:
+    """The top, and its multipliers. It aims inside, so that rounding and curvature do no harm."""
+    sample = terrain.sample
+    for inset in (1e-8,) if sample.is_fractional else INSETS:
+        summit = terrain.climb(sign, sample.tightened(inset), start, precision=1e-4)
+        point = terrain.at(summit.point.x) if sample.migrates else summit.point
+        if not violations(sample, point.reading.shifts, sample.intervals).any():
+            break
+        start = point.x
+    return point, summit.multipliers
 
 
 def lagrangian(sample: Sample, sign: int, multipliers: np.ndarray) -> np.ndarray:
@@ -124,6 +148,8 @@ def optimum_error(
 
 def nothing_found(sample: Sample, sign: int, side: Side) -> tuple[str, ...]:
     """A failed search looks like a safe analysis, so a note says when no shape helped."""
+    if sample.problem.moves_events:
+        return ()  # A constant shift is often the worst.
     try:
         constant = settle(sample, sign, []).found
     except InfeasibleError:
@@ -140,10 +166,12 @@ def noisy_checks(sample: Sample, covariance: np.ndarray) -> tuple[str, ...]:
     """A note for each check whose tolerance is under twice its noise on all the events."""
     noise = np.sqrt(np.maximum(np.diag(covariance), 0))[sample.check_rows]
     names = sample.checks_of(np.diff(sample.intervals, axis=0)[0] / 2 < 2 * noise)
+    conditions = {check.name for check in sample.problem.checks if isinstance(check, Condition)}
     return tuple(
         f"The tolerance of {name!r} is within twice the noise of the simulation, so the figures "
         "rest on fluctuations and may be too small. Simulate more events, or use fewer bins."
         for name in names
+        if name not in conditions
     )
 
 

@@ -28,7 +28,7 @@ class GridMaps:
         for (name, grid), start in zip(grids.items(), self._starts, strict=False):
             numbers = start + np.arange(grid.size).reshape(grid.shape)
             low, high = maps[name].range
-            for axis, (knots, slope) in enumerate(zip(grid.knots, maps[name].slopes, strict=True)):
+            for axis, (slope, knots) in enumerate(zip(maps[name].slopes, grid.knots, strict=False)):
                 if slope < math.inf:
                     lines = np.moveaxis(numbers, axis, -1).reshape(-1, len(knots))
                     allowed = slope * np.diff(knots)
@@ -36,16 +36,16 @@ class GridMaps:
                     heads.append(lines[:, binding + 1].ravel())
                     tails.append(lines[:, binding].ravel())
                     steps.append(np.tile(allowed[binding], len(lines)))
-        ends = np.repeat([maps[name].range for name in grids], sizes, axis=0).T.copy()
-        self.lattice = Lattice(*ends, *map(np.concatenate, (heads, tails, steps)))
+        levels = [np.reshape([*maps[n].range, maps[n].unchanged], (3, -1)) for n in grids]
+        spread = [
+            np.broadcast_to(each, (3, size)) for each, size in zip(levels, sizes, strict=True)
+        ]
+        low, high, self.unchanged = np.concatenate(spread, axis=1, dtype=float)
+        self.lattice = Lattice(low, high, *map(np.concatenate, (heads, tails, steps)))
 
     @property
     def size(self) -> int:
         return int(self._starts[-1])
-
-    @property
-    def unchanged(self) -> np.ndarray:
-        return np.ones(self.size)
 
     def by_map(self, x: np.ndarray) -> list[np.ndarray]:
         return np.split(x, self._starts[1:-1])

@@ -33,8 +33,8 @@ class Lattice:
 
     @cached_property
     def usual_span(self) -> np.ndarray:
-        """The checks hold w near 1, however high its ceiling is."""
-        return np.minimum(self.high - self.low, 2)
+        """The checks hold w near 1, however high its ceiling is. A shift is in any unit."""
+        return np.minimum(self.high - self.low, np.where(self.low < 0, np.inf, 2))
 
     @cached_property
     def differences(self) -> scipy.sparse.csr_array:

@@ -71,6 +71,8 @@ def continuous_features(assumed: Map, distributions: Sequence[Distribution]) -> 
 
 
 def lay_out_axes(assumed: Map, distributions: Sequence[Distribution]) -> list[Axis]:
+    if not assumed.features:
+        return [Axis(math.inf, assumed.indices)]
     free = free_features(assumed, distributions)
     axes: dict[str, Axis] = {}
     rulers: dict[str, Ruler] = {}

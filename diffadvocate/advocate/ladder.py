@@ -9,6 +9,7 @@ from diffadvocate.advocate import knots
 from diffadvocate.advocate.ascent import Summit, Terrain
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.grid_maps import GridMaps
+from diffadvocate.advocate.migration import terrain_of
 from diffadvocate.errors import InputError
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Bases, Sample
@@ -70,7 +71,8 @@ class Grids:
 
     def __init__(self, stream: Stream, settings: ExactSettings) -> None:
         if reason := too_many_features(stream):
-            raise InputError(f"Use the neural method: {reason}.")
+            cure = "Use fewer features" if stream.problem.moves_events else "Use the neural method"
+            raise InputError(f"{cure}: {reason}.")
         self.settings, self._sums = settings, len(stream.sum_channels)
         self._axes = {
             name: knots.lay_out_axes(assumed, stream.features[name])
@@ -131,7 +133,7 @@ class Ladder:
         return self._families[level]
 
     def terrain(self, part: Part, level: int) -> Terrain:
-        return Terrain(self.sample, part, self.family(level))
+        return terrain_of(self.sample, part, self.family(level))
 
     def start(self, level: int, below: Summit, below_level: int) -> np.ndarray:
         """A coarser level's worst case, on this level's knots."""
@@ -158,7 +160,7 @@ def prepare(
     made: list[Grids] = []
 
     def finest(stream: Stream) -> Bases:
-        if beyond_grids(stream) and not forced:
+        if beyond_grids(stream) and not (forced or problem.moves_events):
             return {}
         made.append(Grids(stream, settings or ExactSettings()))
         return dict(made[0].at(made[0].top))

@@ -11,7 +11,6 @@ from diffadvocate.advocate.ascent import (
     Terrain,
     clearly_fails,
 )
-from diffadvocate.advocate.assumptions import listed
 from diffadvocate.advocate.certificate import GridBound
 from diffadvocate.advocate.found import lagrangian, noisy_checks, optimum_error
 from diffadvocate.advocate.interior_point import Solution
@@ -24,6 +23,7 @@ from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sums import shift_covariance
 from diffadvocate.problem.weighting import Shapes
+from diffadvocate.wording import listed
 
 PRECISION = 1e-3
 # By default a grid is refined further while its margin is over this share of the optimum, and over

@@ -107,7 +107,7 @@ def untrained_basis(
     limits = {
         # The allowance is for rounding in float32.
         "slopes": np.array(assumed.slopes) * scale / (high - low) * (1 - 1e-5),
-        "level": (1 - low) / (high - low),
+        "level": (assumed.unchanged - low) / (high - low),
         "swing": min(1, 2 / (high - low)),
         "origin": -(centre % spacing) / scale,
         "spacing": spacing / scale,

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from diffadvocate.problem.measurement import Bins, Check, efficiency, quantity_name
+from diffadvocate.problem.channel import quantity_name
+from diffadvocate.problem.measurement import Bins, Check, efficiency
 from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.shifts import Shift
 
 _COMBINERS: dict[str, Any] = {"sum": np.sum, "min": np.min, "max": np.max}
 
@@ -43,8 +45,8 @@ def proposals(sample: Sample, bins: int, tolerance: float) -> list[Check]:
             tolerance,
         )
         for name in problem.channels
-        if name in checked or name not in measured
-        for axis in _axes(sample, name, bins)
+        if (name in checked or name not in measured) and not problem.is_companion(name)
+        for axis in {quantity_name(each.of): each for each in _axes(sample, name, bins)}.values()
     ]
 
 
@@ -56,6 +58,8 @@ def _axes(sample: Sample, channel: str, count: int) -> Iterator[Bins]:
     uses = problem.applications(channel)
     for use in uses:
         assumed = problem.maps[use.map]
+        if isinstance(assumed, Shift):
+            yield from (Bins(use.column(moved), count=count) for moved in assumed.of)
         for feature, slope in zip(assumed.features, assumed.slopes, strict=True):
             column = use.column(feature)
             values, width = spreads[column].categories, spreads[column].width

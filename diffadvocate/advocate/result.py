@@ -10,6 +10,7 @@ import numpy as np
 
 from diffadvocate.advocate.certificate import GridBound
 from diffadvocate.problem.weighting import Weighting
+from diffadvocate.wording import listed
 
 Direction = Literal["down", "up"]
 DIRECTIONS: tuple[Direction, ...] = ("down", "up")
@@ -121,6 +122,8 @@ class Result:
     """The conditions under which the figures hold, in words."""
     notes: tuple[str, ...] = field(default=(), repr=False)
     """What a reader must know before quoting the figures."""
+    mismodelled: tuple[str, ...] = field(default=(), repr=False)
+    """What the problem takes to be mismodelled, unless that is the efficiency alone."""
 
     @property
     def sides(self) -> Mapping[Direction, Side]:
@@ -131,7 +134,7 @@ class Result:
     @property
     def headline(self) -> str:
         """The answer in a sentence, with its condition."""
-        sides, show = list(self.sides.values()), self.target.format
+        sides, show = list(self.sides.values()), self._show
         found = " or ".join(show(side.found) for side in sides)
         sentence = f"With every check passing, {self.target.name} can be shifted by {found}"
         limits = [show(side.limit) for side in sides if side.limit is not None]
@@ -139,6 +142,11 @@ class Result:
             sentence += f", but not beyond {' or '.join(limits)},"
         else:
             sentence += ", and perhaps by more: this is only a floor, and it holds"
+        if self.mismodelled:
+            return (
+                f"{sentence} if nothing but {listed(list(self.mismodelled))} is mismodelled, in "
+                "the stated way and within the stated bounds."
+            )
         held = "" if self.method == "paper" else ", within the stated range and slopes"
         return f"{sentence} if the efficiency is mismodelled in the stated features alone{held}."
 
@@ -148,9 +156,15 @@ class Result:
         for kind in ("found", "limit", "linearised"):
             pairs = [(getattr(s, kind), getattr(s, f"{kind}_error")) for s in self.sides.values()]
             if kind != "linearised" or any(shift is not None for shift, _ in pairs):
-                cells = ["none" if s is None else self.target.format(s, e) for s, e in pairs]
+                cells = ["none" if s is None else self._show(s, e) for s, e in pairs]
                 rows.append([kind, *cells])
         return rows
+
+    def _show(self, shift: float, error: float | None = None) -> str:
+        """Where the target can move only one way, the other's figure is the solver's residue."""
+        if max(abs(shift), error or 0) < 1e-5 * max(abs(s.found) for s in self.sides.values()):
+            shift, error = 0.0, error and 0.0
+        return self.target.format(shift, error)
 
     def __str__(self) -> str:
         rows = ["  " + "".join(f"{cell:<18}  " for cell in row).rstrip() for row in self.table()]

@@ -9,7 +9,6 @@ from typing import Literal, get_args
 import numpy as np
 import scipy.optimize
 
-from diffadvocate.advocate.assumptions import listed
 from diffadvocate.advocate.bound import bound, require_problem
 from diffadvocate.advocate.exact import limits
 from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
@@ -20,6 +19,7 @@ from diffadvocate.parallel import in_parallel, single_threaded_blas, threaded_ma
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample, UnfixedScaleError
 from diffadvocate.progress import Progress
+from diffadvocate.wording import listed
 
 Kind = Literal["limit", "linearised", "found"]
 SLOPE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)

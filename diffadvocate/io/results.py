@@ -39,6 +39,7 @@ def result_record(result: Result) -> dict[str, Any]:
         "method": result.method,
         "assumptions": list(result.assumptions),
         "notes": list(result.notes),
+        "mismodelled": list(result.mismodelled),
     }
 
 
@@ -162,7 +163,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
             raise InputError(f"{file.name} is damaged")
         stored = unpack(content)
         down, up = (record[d] and _side(record[d], d, stored) for d in DIRECTIONS)
-        words = tuple(record["assumptions"]), tuple(record["notes"])
+        words = map(tuple, (record["assumptions"], record["notes"], record.get("mismodelled", ())))
         return Result(Target(**record["target"]), down, up, record["method"], *words)
     except OSError as error:
         raise InputError(f"{path} needs {record['arrays']} beside it: {error.strerror}.") from error

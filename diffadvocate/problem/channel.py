@@ -1,15 +1,23 @@
 """Channels: samples of simulated events, read a slice at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError, unknown_name
 
 # A channel up to the first size is one slice. A larger one comes in slices that fit the cache.
 IN_MEMORY_EVENTS, CHUNK_EVENTS = 2**20, 2**18
+
+Quantity = str | Callable[[Mapping[str, np.ndarray]], ArrayLike]
+"""A column's name, or a function from a mapping of columns to one number for each event."""
+
+
+def quantity_name(quantity: Quantity) -> str:
+    return quantity if isinstance(quantity, str) else getattr(quantity, "__name__", "function")
 
 
 @dataclass(frozen=True, init=False)
@@ -42,11 +50,21 @@ class Channel:
         weights: the simulation weights u, which may be negative, or their column's name.
         apply: the maps whose product is this channel's w. With a single map the default is that
             map, once. An empty list says that the channel is modelled perfectly.
+        cut: a column or a function of the columns that is true for the selected events. The others
+            count for nothing, until a mismodelling moves them across it.
     """
 
     columns: Any
     weights: Any = None
     apply: Sequence[Apply] | None = None
+    cut: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.cut is None or isinstance(self.cut, str) or callable(self.cut)):
+            raise InputError(
+                "A channel's cut must be a column's name or a function of the columns, such as "
+                "lambda events: events['pt'] > 25."
+            )
 
     @property
     def names(self) -> list[str]:
@@ -102,6 +120,17 @@ class Events(Mapping[str, np.ndarray]):
         if isinstance(weights, str):
             return self[weights]
         return self.checked(weights[self.rows], "the weights")
+
+    @property
+    def passed(self) -> np.ndarray:
+        """Whether each event passes the channel's cut."""
+        cut = self.channel.cut
+        if cut is None:
+            return np.ones(self.size, bool)
+        flags = self[cut] if isinstance(cut, str) else self.checked(cut(self), "the cut")
+        if np.any((flags != 0) & (flags != 1)):
+            raise InputError(f"In channel {self.name!r}, the cut must be true or false, or 1 or 0.")
+        return flags != 0
 
     def __getitem__(self, column: str) -> np.ndarray:
         if column not in self.channel.names:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,10 +19,12 @@ from diffadvocate.problem.weighting import Basis, Shape, Shapes
 def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray, np.ndarray]:
     """For each event and each `Sum` of its channel: the position that it adds to, and its f."""
     positions, amounts = [], []
+    passed = None if events.channel.cut is None else events.passed
     for term, start in starts.items():
         if term.channel != events.name:
             continue
         amount = np.ones(events.size) if term.of is None else values_of(term.of, events)
+        amount = amount if passed is None else amount * passed
         cell = np.zeros(events.size, np.int32)
         for axis in term.bins:
             index = axis.locate(values_of(axis.of, events)).astype(np.int32)
@@ -58,25 +60,40 @@ class Chunk:
     sum_count: int
     chances: np.ndarray | float = 1.0
     """With which a thinned chunk kept each event."""
-    _matrices: WeakKeyDictionary[Basis, list[Any]] = field(default_factory=WeakKeyDictionary)
+    _matrices: WeakKeyDictionary[Basis, dict[int, Any]] = field(default_factory=WeakKeyDictionary)
 
     def is_in(self, part: str) -> bool:
         return part != ("training" if self.held_out else "held_out")
 
-    def thinned(self, typical: float) -> "Chunk":
-        """Each event with the chance |u|/typical, weighted so that sums of u² stay unbiased."""
-        chance = np.minimum(np.abs(self.weights) / typical, 1)
-        rows = np.flatnonzero(below(self.keys, chance))
+    @property
+    def counted(self) -> np.ndarray:
+        """What each event adds to the channel's Σu."""
+        return self.weights
+
+    def taken(self, rows: np.ndarray) -> Self:
         return replace(
             self,
             features=[each[rows] for each in self.features],
-            weights=self.weights[rows] / np.sqrt(chance[rows]),
+            weights=self.weights[rows],
             positions=self.positions[rows],
             amounts=self.amounts[rows],
             keys=self.keys[rows],
-            chances=chance[rows],
             _matrices=WeakKeyDictionary(),
         )
+
+    def thinned(self, typical: float) -> Self:
+        """Each event with the chance |u|/typical, weighted so that sums of u² stay unbiased."""
+        chance = np.minimum(np.abs(self.weights) / typical, 1)
+        rows = np.flatnonzero(below(self.keys, chance))
+        weights = self.weights[rows] / np.sqrt(chance[rows])
+        return replace(self.taken(rows), weights=weights, chances=chance[rows])
+
+    def under(self, shapes: Shapes) -> "Chunk":
+        """The chunk with its events where these maps move them. It does not apply w."""
+        return self
+
+    def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
+        return [self.shares(name, basis, at) for name, basis in pairs]
 
     def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> np.ndarray:
         """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
@@ -110,13 +127,16 @@ class Chunk:
 
     def matrix(self, basis: Basis, application: int) -> Any:
         """The basis on these events, kept for as long as the basis lives."""
-        matrices = self._matrices.setdefault(basis, [None] * len(self.maps))
-        if matrices[application] is None:
-            matrices[application] = basis.matrix(self.features[application])
+        matrices = self._matrices.setdefault(basis, {})
+        if application not in matrices:
+            matrices[application] = basis.matrix(self.inputs(application))
         return matrices[application]
 
+    def inputs(self, application: int) -> np.ndarray:
+        return self.features[application]
+
     def factor(self, shape: Shape, application: int) -> np.ndarray:
-        start = np.full(len(self.weights), shape.constant)
+        start = np.full(len(self.inputs(application)), shape.constant)
         return sum((self.matrix(basis, application) @ c for basis, c in shape.terms), start)
 
     def w(self, shapes: Shapes, without: int | None = None) -> np.ndarray:
@@ -128,11 +148,11 @@ class Chunk:
         return product
 
 
-def joined(thinned: Sequence[Chunk]) -> Chunk:
-    """Thinned chunks of one channel and half, as one."""
-    if len(thinned) == 1:
-        return thinned[0]
+def joined(thinned: Sequence[Chunk]) -> Sequence[Chunk]:
+    """Thinned chunks of one channel and half, as one unless they keep their events' columns."""
+    if len(thinned) == 1 or type(thinned[0]) is not Chunk:
+        return thinned
     names = ("weights", "positions", "amounts", "keys", "chances")
     columns: dict[str, Any] = {n: np.concatenate([getattr(c, n) for c in thinned]) for n in names}
     features = list(map(np.concatenate, zip(*(chunk.features for chunk in thinned), strict=True)))
-    return replace(thinned[0], features=features, **columns, _matrices=WeakKeyDictionary())
+    return [replace(thinned[0], features=features, **columns, _matrices=WeakKeyDictionary())]

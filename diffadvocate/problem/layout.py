@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from diffadvocate.problem.measurement import Measurement, Quantity, Sum
+from diffadvocate.problem.channel import Quantity
+from diffadvocate.problem.measurement import Measurement, Sum, every_event
 from diffadvocate.problem.survey import Survey, equally_filled
 
 
@@ -24,11 +25,22 @@ def with_edges(measurement: Measurement, surveys: Mapping[str, Survey]) -> Measu
     return replace(measurement, sums=sums)
 
 
-def lay_out_sums(measurements: Sequence[Measurement]) -> tuple[dict[Sum, int], list[str]]:
+def addends(term: Sum, backgrounds: Mapping[str, str]) -> list[Sum]:
+    """The sum, and the like one of each background that hides in its channel."""
+    hidden = [name for name, host in backgrounds.items() if host == term.channel]
+    return [term, *(Sum(name, term.of or every_event, term.bins) for name in hidden)]
+
+
+def lay_out_sums(
+    measurements: Sequence[Measurement], backgrounds: Mapping[str, str] | None = None
+) -> tuple[dict[Sum, int], list[str]]:
     """Where each `Sum` begins, and the channel of each entry."""
     starts: dict[Sum, int] = {}
     channels: list[str] = []
-    for term in dict.fromkeys(term for each in measurements for term in each.sums):
+    terms = (
+        a for each in measurements for term in each.sums for a in addends(term, backgrounds or {})
+    )
+    for term in dict.fromkeys(terms):
         starts[term] = len(channels)
         channels += [term.channel] * term.size
     return starts, channels

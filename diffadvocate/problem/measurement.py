@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -11,15 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError
+from diffadvocate.problem.channel import Quantity, quantity_name
 
 MAX_BINS = 2000
-
-Quantity = str | Callable[[Mapping[str, np.ndarray]], ArrayLike]
-"""A column's name, or a function from a mapping of columns to one number for each event."""
-
-
-def quantity_name(quantity: Quantity) -> str:
-    return quantity if isinstance(quantity, str) else getattr(quantity, "__name__", "function")
 
 
 @dataclass(frozen=True)
@@ -105,12 +99,27 @@ class Fraction(ABC):
         """Whether both are linear, given this many sums."""
         return False
 
+    def as_of_now(self) -> "Fraction":
+        """One that equals an earlier one only if their code is the same."""
+        return self
+
     @abstractmethod
     def split(self, *sums: Any) -> tuple[Any, Any]: ...
 
     def __call__(self, *sums: Any) -> Any:
         numerator, denominator = self.split(*sums)
         return numerator / denominator
+
+
+class Solved(Fraction):
+    """One number from a solver, which is too costly to compile into every formula that uses it."""
+
+    advice = ""
+    """What to do if it is not finite."""
+
+    @abstractmethod
+    def with_slope(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its (1,) value and (1, sums) derivative, while x64 is on."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +199,20 @@ def mean(
     """Σuwf/Σuw of a quantity f. Its shifts and tolerances are in the units of f."""
     name = name or f"mean {quantity_name(of)} of {channel}{in_bins(_axes(bins))}"
     return Measurement(name, [Sum(channel, of, bins), Sum(channel, None, bins)], Quotient(1))
+
+
+def every_event(events: Any) -> np.ndarray:
+    """As the quantity of a `Sum`, it lets bins be empty."""
+    return np.ones(events.size)
+
+
+def share(channel: str, *, bins: Binning = None, name: str | None = None) -> Measurement:
+    """Σuw/Σu in each bin. Unlike an efficiency's, its shifts are shares of the whole channel.
+
+    It suits bins that the simulation leaves empty, such as a sideband.
+    """
+    name = name or f"share of {channel}{in_bins(_axes(bins))}"
+    return Measurement(name, [Sum(channel, every_event, bins)], Quotient(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,3 +296,10 @@ class Check:
 
     def _refusal(self, complaint: str) -> InputError:
         return InputError(f"The check {self.name!r} {complaint}.")
+
+
+class Condition(Check):
+    """A check that is part of a mismodelling's definition. No scan of the tolerances widens it."""
+
+    def widened(self, factor: float) -> "Condition":
+        return self

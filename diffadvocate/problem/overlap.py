@@ -38,5 +38,5 @@ def _shares(sample: Sample, channel: str, name: str, edges: list[np.ndarray]) ->
                     index = np.searchsorted(inner, events[use.column(feature)])
                     # With very many features, cells wrap around and so merge.
                     cell = (cell * (len(inner) + 1) + index) % (len(filled) - 3)
-                filled += np.bincount(cell, events.weights, len(filled))
+                filled += np.bincount(cell, events.weights * events.passed, len(filled))
     return filled / filled.sum()

@@ -6,10 +6,18 @@ from typing import Any
 
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Apply, Channel
-from diffadvocate.problem.measurement import Check, Measurement
+from diffadvocate.problem.measurement import Check, Condition, Measurement
 from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.weighting import Weighting
 
-SINGLE_MAP = "w"
+SINGLE_MAP = Map.kind
+
+
+@dataclass(frozen=True, eq=False)
+class _Brought(Channel):
+    """A mismodelling's companion. Every copy of the problem makes its own anew."""
+
+    adds_to: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +26,8 @@ class Problem:
 
     Args:
         channels: each name's `Channel`, or just its columns.
-        mismodelling: one `Map`, or several by name, which the channels then `apply`.
+        mismodelling: a `Map` of the efficiency, a `Shift`, `Scale`, `Widening`, `Background`,
+            `PhysicsModel` or `Parameters`; or several of them by name.
         spectators: measurements that are only reported, under each worst case.
         candidates: checks not yet done, for `advise` to rank.
     """
@@ -31,16 +40,22 @@ class Problem:
     candidates: Sequence[Check] = ()
 
     def __post_init__(self) -> None:
-        channels = {
+        given = {
             name: channel if isinstance(channel, Channel) else Channel(channel)
             for name, channel in self.channels.items()
+            if not isinstance(channel, _Brought)
         }
-        object.__setattr__(self, "channels", channels)
+        if not all(isinstance(each, Map) for each in self.maps.values()) or not self.maps:
+            raise InputError("The mismodelling must be a Map or another kind, or a dict of them.")
         self._require("target", [self.target], Measurement, "efficiency('signal')")
         self._require("spectators", self.spectators, Measurement, "efficiency('other')")
         for role in ("checks", "candidates"):
             self._require(role, getattr(self, role), Check, "Check(efficiency('control'), 0.03)")
-        for role in ("checks", "spectators", "candidates"):
+        channels, conditions = self._with_companions(given)
+        checks = [check for check in self.checks if not isinstance(check, Condition)]
+        object.__setattr__(self, "channels", channels)
+        object.__setattr__(self, "checks", (*checks, *conditions))
+        for role in ("spectators", "candidates"):
             object.__setattr__(self, role, tuple(getattr(self, role)))
         for measurement in (*self.measurements, *(c.measurement for c in self.candidates)):
             for term in measurement.sums:
@@ -52,9 +67,30 @@ class Problem:
 
     @property
     def maps(self) -> dict[str, Map]:
-        if isinstance(self.mismodelling, Map):
-            return {SINGLE_MAP: self.mismodelling}
-        return dict(self.mismodelling)
+        if isinstance(self.mismodelling, Mapping):
+            return dict(self.mismodelling)
+        return {getattr(self.mismodelling, "kind", SINGLE_MAP): self.mismodelling}
+
+    @property
+    def moves_events(self) -> bool:
+        return any(each.moves for each in self.maps.values())
+
+    @property
+    def backgrounds(self) -> dict[str, str]:
+        """The channels whose sums are added to another's, and that other."""
+        return {
+            name: channel.adds_to
+            for name, channel in self.channels.items()
+            if isinstance(channel, _Brought) and channel.adds_to
+        }
+
+    def is_companion(self, channel: str) -> bool:
+        return isinstance(self.channels[channel], _Brought)
+
+    def is_linear(self, channel: str) -> bool:
+        """Whether the channel's sums are linear in the maps."""
+        uses = self.applications(channel)
+        return len(uses) <= 1 and not any(self.maps[use.map].moves for use in uses)
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
@@ -62,22 +98,37 @@ class Problem:
         return (self.target, *(check.measurement for check in self.checks), *self.spectators)
 
     def applications(self, channel: str) -> tuple[Apply, ...]:
-        """The uses of maps whose product is w in this channel."""
+        """The uses of maps in this channel. The product of those that move no event is its w."""
         maps, uses = self.maps, self.channels[channel].apply
         if uses is None:
-            if len(maps) != 1:
+            efficiencies = [name for name, each in maps.items() if each.kind == Map.kind]
+            if len(efficiencies) > 1:
                 raise InputError(
                     f"Channel {channel!r} must say which of the maps {list(maps)} it applies. "
                     "An empty list means none."
                 )
-            return (Apply(*maps),)
+            uses = [Apply(name) for name, each in maps.items() if each.own_channels is None]
         for use in uses:
             if use.map not in maps:
                 raise unknown_name("map", use.map, maps, f"channel {channel!r}")
-            for feature, _ in use.columns:
-                if feature not in maps[use.map].features:
-                    raise unknown_name("feature", feature, maps[use.map].features, repr(use.map))
-        return tuple(uses)
+            assumed = maps[use.map]
+            allowed = assumed.own_channels
+            if allowed is not None and channel not in allowed and not self.is_companion(channel):
+                raise InputError(f"Channel {channel!r} applies {use.map!r}, which is not for it.")
+            # What moves events may read any column, and so rename any.
+            for feature, _ in () if assumed.moves else use.columns:
+                if feature not in assumed.features:
+                    raise unknown_name("feature", feature, assumed.features, repr(use.map))
+        own = (name for name, each in maps.items() if channel in (each.own_channels or ()))
+        return (*uses, *(Apply(name) for name in own if all(use.map != name for use in uses)))
+
+    def require_own(self, w: Weighting) -> None:
+        stated = {name: tuple(each.features) for name, each in self.maps.items()}
+        if (found := {name: tuple(each) for name, each in w.features.items()}) != stated:
+            raise InputError(
+                f"The result has the maps and features {found}, but the problem has {stated}. "
+                "Pass the problem that gave this result."
+            )
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some fields changed."""
@@ -88,6 +139,24 @@ class Problem:
         if isinstance(self.mismodelling, Map):
             return self.replace(mismodelling=change(self.mismodelling))
         return self.replace(mismodelling={name: change(each) for name, each in self.maps.items()})
+
+    def _with_companions(self, given: dict[str, Channel]) -> tuple[dict[str, Channel], list[Check]]:
+        channels: dict[str, Channel] = dict(given)
+        conditions: list[Check] = []
+        for name, assumed in self.maps.items():
+            if companion := assumed.companion(name, given):
+                if companion.name in channels:
+                    raise InputError(f"{name!r} needs the channel name {companion.name!r} itself.")
+                own = companion.channel
+                uses = [use for use in own.apply or () if use.map == name] or [Apply(name)]
+                channels[companion.name] = _Brought(
+                    own.columns, own.weights, uses, own.cut, companion.adds_to
+                )
+                conditions += filter(None, [companion.condition])
+            for channel in assumed.own_channels or ():
+                if channel not in given:
+                    raise unknown_name("channel", channel, given, repr(name))
+        return channels, conditions
 
     @staticmethod
     def _require(role: str, items: Any, kind: type, example: str) -> None:

@@ -1,5 +1,6 @@
 """From weighted sums to the shifts of measurements, and their derivatives."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -12,7 +13,8 @@ import scipy.sparse
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from diffadvocate.errors import InputError
-from diffadvocate.problem.measurement import Fraction, Measurement, Sum
+from diffadvocate.problem.layout import addends
+from diffadvocate.problem.measurement import Fraction, Measurement, Quotient, Solved, Sum
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Formula:
 
 def _as_of_now(function: Callable[..., Any]) -> Callable[..., Any]:
     """A user's function may read variables that have changed, so its old code must not serve."""
-    return function if isinstance(function, Fraction) else partial(function)
+    return function.as_of_now() if isinstance(function, Fraction) else partial(function)
 
 
 @lru_cache(maxsize=256)
@@ -68,9 +70,29 @@ def _expand(formula: Formula, sums: jax.Array, nominal_sums: jax.Array) -> tuple
     return formula.value(nominal_sums), formula.fraction(sums, nominal_sums), *slopes
 
 
+def _expand_solved(formula: Formula, sums: Any, nominal_sums: Any) -> tuple[Any, ...]:
+    assert isinstance(formula.function, Solved)
+    (value, slope), (nominal, nominal_slope) = map(
+        formula.function.with_slope, (sums, nominal_sums)
+    )
+    plain = Formula(Quotient(1), formula.relative, ((),))
+    *values, by_value, by_nominal = map(np.asarray, _expand(plain, value, nominal))
+    return *values, by_value @ slope, by_nominal @ nominal_slope
+
+
+Positions = tuple[tuple[int, ...], ...]
+"""For each of a formula's arguments, the entries of the vector of sums that add up to it."""
+
+
 @lru_cache(maxsize=256)
-def _selection(positions: tuple[int, ...], size: int) -> scipy.sparse.csr_array:
-    return scipy.sparse.eye_array(size, format="csr")[np.array(positions)]
+def _selection(positions: Positions, size: int) -> scipy.sparse.csr_array:
+    entries, ends = np.concatenate(positions), np.cumsum([0, *map(len, positions)])
+    return scipy.sparse.csr_array((np.ones(len(entries)), entries, ends), (len(positions), size))
+
+
+def _gathered(sums: jax.Array, positions: Positions) -> jax.Array:
+    layers = np.array(list(itertools.zip_longest(*positions, fillvalue=len(sums))))
+    return sums[layers[0]] if len(layers) == 1 else jnp.append(sums, 0)[layers].sum(axis=0)
 
 
 class Reading(NamedTuple):
@@ -110,11 +132,19 @@ class Readout:
     """Several measurements, as one hashable function of one vector of sums."""
 
     formulas: tuple[Formula, ...]
-    positions: tuple[tuple[int, ...], ...]
-    """Where each formula's arguments lie in the vector."""
+    positions: tuple[Positions, ...]
 
     @classmethod
-    def of(cls, measurements: Sequence[Measurement], starts: Mapping[Sum, int]) -> "Readout":
+    def of(
+        cls,
+        measurements: Sequence[Measurement],
+        starts: Mapping[Sum, int],
+        backgrounds: Mapping[str, str] | None = None,
+    ) -> "Readout":
+        def cells(term: Sum) -> list[tuple[int, ...]]:
+            firsts = [starts[each] for each in addends(term, backgrounds or {})]
+            return [tuple(first + cell for first in firsts) for cell in range(term.size)]
+
         formulas = [
             Formula(
                 _as_of_now(m.function),
@@ -123,9 +153,7 @@ class Readout:
             )
             for m in measurements
         ]
-        positions = [
-            tuple(starts[s] + cell for s in m.sums for cell in range(s.size)) for m in measurements
-        ]
+        positions = [tuple(cell for s in m.sums for cell in cells(s)) for m in measurements]
         return cls(tuple(formulas), tuple(positions))
 
     def is_fractional(self, index: int) -> bool:
@@ -141,7 +169,7 @@ class Readout:
     def fractions(self, sums: jax.Array, nominal_sums: jax.Array) -> jax.Array:
         """Every row's numerator and denominator, (2, rows), for use inside `jit`."""
         parts = [
-            formula.fraction(sums[np.array(where)], nominal_sums[np.array(where)])
+            formula.fraction(_gathered(sums, where), _gathered(nominal_sums, where))
             for formula, where in zip(self.formulas, self.positions, strict=True)
         ]
         return jnp.concatenate(parts, axis=1)
@@ -150,13 +178,13 @@ class Readout:
         """Each measurement's rows, in float64 on the host."""
         readings = []
         for formula, positions in zip(self.formulas, self.positions, strict=True):
-            where = np.array(positions)
-            with jax.enable_x64():
-                expansion = _expand(formula, sums[where], nominal_sums[where])
-            nominal, (above, below), *local_slopes = map(np.asarray, expansion)
-            # One sum may be several arguments, and its slopes then add.
+            # One sum may be in several arguments, and its slopes then add.
             spread = _selection(positions, len(sums))
-            slopes = (np.stack(local_slopes).reshape(-1, len(where)) @ spread).reshape(
+            with jax.enable_x64():
+                expand = _expand_solved if isinstance(formula.function, Solved) else _expand
+                expansion = expand(formula, spread @ sums, spread @ nominal_sums)
+            nominal, (above, below), *local_slopes = map(np.asarray, expansion)
+            slopes = (np.stack(local_slopes).reshape(-1, len(positions)) @ spread).reshape(
                 4, len(above), -1
             )
             nominal_slope = _quotient_rule(above, below, slopes[2], slopes[3])
@@ -180,6 +208,7 @@ def nominal_values(
             raise InputError(
                 f"{measurement.name!r}, or its derivative, is not finite at w = 1"
                 + (", or it is relative to a value of 0." if measurement.relative else ".")
+                + getattr(measurement.function, "advice", "")
             )
         values.append(reading.denominator if measurement.relative else reading.nominal)
     return values

@@ -13,9 +13,12 @@ import scipy.optimize
 from diffadvocate.errors import InputError
 from diffadvocate.problem.chunk import Chunk, joined
 from diffadvocate.problem.measurement import Check, Measurement
+from diffadvocate.problem.moving import MovingChunk
+from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout, nominal_values
 from diffadvocate.problem.stream import HALVES, Part, Stream, add
+from diffadvocate.problem.strides import moved_sums, set_strides
 from diffadvocate.problem.weighting import Basis, Shapes, Weighting
 
 # Of a channel that is not in memory, about this many events are kept to work out errors from.
@@ -40,6 +43,11 @@ class Sample(Stream):
         self._total_up(bases if self.has_linear_sums else {})
         self._lay_out_rows()
         self._set_intervals()
+        moving = {c.channel: c for c in reversed(self.sketch) if isinstance(c, MovingChunk)}
+        self.migrates = any(list(map(set_strides, moving.values())))
+        """Whether events cross cuts or bin edges, so that the sums change in steps."""
+        self.unmoved = self._unmoved_measurements(list(moving.values()))
+        """Each map that moves events, with the measurements of its channels that it never moves."""
 
     def restated(self, problem: Problem) -> "Sample":
         """The same events and measurements, for a problem with other slopes or intervals."""
@@ -75,9 +83,15 @@ class Sample(Stream):
 
     def weighting(self, shapes: Shapes) -> Weighting:
         problem = self.problem
-        features = {name: tuple(each.features) for name, each in problem.maps.items()}
+        maps = problem.maps.items()
+        features = {name: tuple(each.features) for name, each in maps}
         uses = {name: problem.applications(name) for name in problem.channels}
-        return Weighting(shapes, features, uses)
+        moving = {n: m.names if isinstance(m, Parameters) else () for n, m in maps if m.moves}
+        return Weighting(shapes, features, uses, moving)
+
+    def unchanged_w(self, channel: str) -> float:
+        """It is 1, except that a hidden background is absent."""
+        return float(channel not in self.problem.backgrounds)
 
     def tightened(self, share: float) -> np.ndarray:
         """The checks' intervals, with each end moved inwards by this share of its width."""
@@ -92,12 +106,13 @@ class Sample(Stream):
     def has_linear_terms(self, index: int) -> bool:
         """Whether that measurement's sums are linear in the maps."""
         sums = self.measurements[index].sums
-        return all(len(self.problem.applications(term.channel)) <= 1 for term in sums)
+        return all(self.problem.is_linear(term.channel) for term in sums)
 
     @property
     def measured_channels(self) -> set[str]:
         """After `remeasured`, these can be fewer than `channels`."""
-        return {term.channel for each in self.measurements for term in each.sums}
+        named = {term.channel for each in self.measurements for term in each.sums}
+        return named | {name for name, host in self.problem.backgrounds.items() if host in named}
 
     @property
     def is_fractional(self) -> bool:
@@ -116,7 +131,7 @@ class Sample(Stream):
         owners = np.array(self.sum_channels)
 
         def tally(chunk: Chunk) -> tuple[bool, Any, Chunk]:
-            total = (owners == chunk.channel) * chunk.weights.sum()
+            total = (owners == chunk.channel) * chunk.counted.sum()
             sums = chunk.plain_terms @ np.ones(len(chunk.weights))
             shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
             if self.is_in_memory(chunk.channel):
@@ -129,15 +144,19 @@ class Sample(Stream):
         for held_out, addend, sketched in self.map_chunks("all", tally):
             tallies[HALVES[held_out]] = add(tallies[HALVES[held_out]], addend)
             sketches[sketched.channel, held_out].append(sketched)
-        self.sketch = list(map(joined, sketches.values()))
+        self.sketch = [chunk for each in sketches.values() for chunk in joined(each)]
         """Chunks that give sums of u², though not of u, without a pass over all the events."""
         self.total_weights: dict[Part, np.ndarray] = {}
+        self.unit_sums: dict[Part, np.ndarray] = {}
+        """With every w at 1, which for a hidden background is not its nominal value."""
         self.nominal_sums: dict[Part, np.ndarray] = {}
+        present = np.array(list(map(self.unchanged_w, self.sum_channels)))
         self._nominal_readings: dict[Part, Reading] = {}
         tallies = {"all": add(*tallies.values()), **tallies}
         for part, (total, sums, shares) in tallies.items():
             self._require_filled(part, total, sums)
-            self.total_weights[part], self.nominal_sums[part] = total, sums / total
+            self.total_weights[part], self.unit_sums[part] = total, sums / total
+            self.nominal_sums[part] = present * sums / total
             for name, basis in bases.items():
                 self.shares.setdefault(basis, {})[part] = shares[name] / total[:, None]
         sizes = sum(
@@ -150,6 +169,24 @@ class Sample(Stream):
         )
         self._sum_sizes = sizes / self.total_weights["all"]
         """Σ|u·f|/Σu: a sum that cancels to zero, as an asymmetry does, can still move this far."""
+
+    def _unmoved_measurements(self, chunks: Sequence[MovingChunk]) -> dict[str, list[str]]:
+        moved: dict[str, set[int]] = defaultdict(set)
+        for chunk in chunks:
+            for name, starts in moved_sums(chunk):
+                moved[name] |= starts
+        unmoved = {}
+        for name, starts in moved.items():
+            if not starts:
+                raise InputError(
+                    f"{name!r} changes no measurement. A column that was worked out beforehand "
+                    "does not move with its inputs: give cuts, bins and means as functions of the "
+                    "columns that move. Or too few events lie near the cuts."
+                )
+            applies = self.uses(name)
+            terms = [(m.name, [self.starts[term] for term in m.sums]) for m in self.measurements]
+            unmoved[name] = [n for n, at in terms if applies[at].any() and starts.isdisjoint(at)]
+        return unmoved
 
     def _require_filled(self, part: Part, total: np.ndarray, sums: np.ndarray) -> None:
         half = "" if part == "all" else f" in the {part.replace('_', '-')} half of the events"
@@ -167,7 +204,7 @@ class Sample(Stream):
                 )
 
     def _lay_out_rows(self) -> None:
-        self.readout = Readout.of(self.measurements, self.starts)
+        self.readout = Readout.of(self.measurements, self.starts, self.problem.backgrounds)
         judged = range(1 + len(self.problem.checks))
         self.fractional = [
             self.has_linear_terms(i) and self.readout.is_fractional(i) for i in judged
@@ -203,7 +240,8 @@ class Sample(Stream):
         used = {
             use.map for channel in self.measured_channels for use in problem.applications(channel)
         }
-        free = [name for name, each in problem.maps.items() if each.range[0] == 0 and name in used]
+        factors = {n: m for n, m in problem.maps.items() if not m.moves and m.unchanged == 1}
+        free = [name for name, each in factors.items() if each.range[0] == 0 and name in used]
         if not free:
             return
         powers = np.stack([self.uses(name) for name in free], axis=1)

@@ -1,16 +1,16 @@
 """A problem's events after the first pass: binned, split in two, and served as chunks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from diffadvocate.parallel import threaded_map
-from diffadvocate.problem.channel import Events
+from diffadvocate.problem.channel import Events, Quantity
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.layout import counted_quantities, lay_out_sums, with_edges
-from diffadvocate.problem.measurement import Quantity
+from diffadvocate.problem.moving import Move, MovingChunk, some_rows
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.split import event_keys, is_held_out
 from diffadvocate.problem.survey import Distribution, pooled_feature, survey
@@ -35,10 +35,11 @@ class Stream:
         }
         self.features = {name: self._pooled_features(name) for name in problem.maps}
         self.measurements = [with_edges(each, self.surveys) for each in problem.measurements]
-        self.starts, self.sum_channels = lay_out_sums(self.measurements)
+        self.starts, self.sum_channels = lay_out_sums(self.measurements, problem.backgrounds)
         self.channels = list(dict.fromkeys(self.sum_channels))
         """The channels that are measured."""
-        self.has_linear_sums = all(len(problem.applications(c)) <= 1 for c in self.channels)
+        self.has_linear_sums = all(map(problem.is_linear, self.channels))
+        self._strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
         # Channels of several slices are read again on every pass, so memory does not grow.
         self._kept: dict[str, list[Chunk]] = {}
         for name in self.channels:
@@ -113,17 +114,32 @@ class Stream:
         )
         keys = event_keys(unitless, [*amounts.T, *positions.T, weights])
         sides = is_held_out(keys)
+        maps: Mapping[str, Any] = self.problem.maps
+        moving = [use for use in uses if maps[use.map].moves]
+        weighing = [pair for pair in zip(uses, columns, strict=True) if pair[0] not in moving]
+        matters = True if moving or events.channel.cut is None else events.passed
         for held_out in (False, True) if part == "all" else (part == "held_out",):
-            rows = np.flatnonzero(sides == held_out)
-            if rows.size:
-                yield Chunk(
-                    events.name,
-                    held_out,
-                    [use.map for use in uses],
-                    [np.stack([column.take(rows) for column in inputs]).T for inputs in columns],
-                    weights.take(rows),
-                    positions.take(rows, axis=0),
-                    amounts.take(rows, axis=0),
-                    keys.take(rows),
-                    len(self.sum_channels),
+            rows = np.flatnonzero((sides == held_out) & matters)
+            if not rows.size:
+                continue
+            chunk = Chunk(
+                events.name,
+                held_out,
+                [use.map for use, _ in weighing],
+                [np.stack([column.take(rows) for column in inputs]).T for _, inputs in weighing],
+                weights.take(rows),
+                positions.take(rows, axis=0),
+                amounts.take(rows, axis=0),
+                keys.take(rows),
+                len(self.sum_channels),
+            )
+            if moving:
+                own = some_rows(events, rows)
+                chunk = MovingChunk(
+                    **vars(chunk),
+                    events=own,
+                    starts=self.starts,
+                    moves=[Move(use, maps[use.map], own) for use in moving],
+                    strides=self._strides[events.name],
                 )
+            yield chunk

@@ -18,7 +18,7 @@ FEW_SUMS = 16
 
 def weighted_sums(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     if not sample.has_linear_sums:
-        total = sample.reduce(part, lambda chunk: chunk.plain_terms @ chunk.w(shapes))
+        total = sample.reduce(part, lambda chunk: chunk.under(shapes).plain_terms @ chunk.w(shapes))
         return total / sample.total_weights[part]
     slopes = sum_slopes(sample, part, shapes, {name: [shape] for name, shape in shapes.items()})
     return sums_at_zero(sample, part) + np.sum(list(slopes.values()), axis=0)[:, 0]
@@ -30,11 +30,12 @@ def sums_at_zero(sample: Sample, part: Part) -> np.ndarray:
 
 
 def sum_slopes(
-    sample: Sample, part: Part, at: Shapes, along: Mapping[str, Basis | Sequence[Shape]]
+    sample: Sample, part: Part, at: Shapes | None, along: Mapping[str, Basis | Sequence[Shape]]
 ) -> dict[str, np.ndarray]:
     """For each map, the (sums, functions) derivative as each function is added to that map.
 
-    Where no channel applies more than one map, this is the paper's H, whatever `at` is.
+    Where no channel applies more than one map, this is the paper's H, whatever `at` is. None
+    stands for no mismodelling.
     """
     wanted = [(name, basis) for name, family in along.items() for basis in _bases(family)]
     shares = dict(zip(wanted, _shares(sample, part, at, wanted), strict=True))
@@ -58,12 +59,12 @@ def _bases(family: Basis | Sequence[Shape]) -> list[Basis]:
 
 
 def _shares(
-    sample: Sample, part: Part, at: Shapes, wanted: list[tuple[str, Basis]]
+    sample: Sample, part: Part, at: Shapes | None, wanted: list[tuple[str, Basis]]
 ) -> list[np.ndarray]:
     """In one pass at most. Linear sums' shares do not depend on `at`, so the sample keeps them."""
 
     def from_events(pairs: list[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
-        totals = sample.reduce(part, lambda chunk: [chunk.shares(*pair, at) for pair in pairs])
+        totals = sample.reduce(part, lambda chunk: chunk.all_shares(pairs, at))
         return [total / sample.total_weights[part][:, None] for total in totals]
 
     if not sample.has_linear_sums:
@@ -73,7 +74,7 @@ def _shares(
         for (_, basis), shares in zip(new, from_events(new, None), strict=True):
             sample.shares.setdefault(basis, {})[part] = shares
     return [
-        (sample.nominal_sums[part] * sample.uses(name))[:, None]
+        (sample.unit_sums[part] * sample.uses(name))[:, None]
         if basis is _CONSTANT
         else sample.shares[basis][part]
         for name, basis in wanted
@@ -91,7 +92,8 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     covariance = np.zeros((len(means), len(means)))
     for chunk in (chunk for chunk in sample.sketch if chunk.is_in(part)):
         # Σ u²(z − mean)(z − mean)ᵀ, where z holds each sum's f·w and then its f.
-        pair = [chunk.terms(chunk.w(shapes)), chunk.plain_terms]
+        nominal = chunk.plain_terms if sample.unchanged_w(chunk.channel) else chunk.terms(0.0)
+        pair = [chunk.under(shapes).terms(chunk.w(shapes)), nominal]
         if len(sums) <= FEW_SUMS:
             both = np.concatenate([each.toarray(order="F").T for each in pair], axis=1).T
             second = both @ both.T
@@ -99,8 +101,8 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
             both = scipy.sparse.vstack(pair, format="csr")
             second = (both @ both.T).toarray()
         own = means * (owners == chunk.channel)
-        cross = np.outer(both @ chunk.weights, own)
-        covariance += second - cross - cross.T + chunk.weights @ chunk.weights * np.outer(own, own)
+        cross = np.outer(both @ chunk.counted, own)
+        covariance += second - cross - cross.T + chunk.counted @ chunk.counted * np.outer(own, own)
     norm = np.tile(sample.total_weights[part], 2)
     reading = sample.read(part, sums)
     slopes = np.concatenate([reading.shift_slope, reading.nominal_slope], axis=1) / norm

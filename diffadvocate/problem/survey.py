@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError
 from diffadvocate.parallel import threaded_map
-from diffadvocate.problem.channel import Channel, Events
-from diffadvocate.problem.measurement import Bins, Quantity, quantity_name
+from diffadvocate.problem.channel import Channel, Events, Quantity, quantity_name
+from diffadvocate.problem.measurement import Bins
 from diffadvocate.problem.split import below, event_keys
 
 KEPT_EVENTS = 2**18
@@ -116,9 +116,18 @@ class Survey:
 def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Survey:
     slices = list(channel.slices(name))
     size = slices[-1].rows.stop
+    if channel.cut is not None:
+        size = sum(threaded_map(lambda events: np.count_nonzero(events.passed), slices))
+        if not size:
+            raise InputError(f"No event of channel {name!r} passes its cut.")
 
     def look_at(events: Events) -> tuple[Any, ...]:
         columns, weights = [values_of(each, events) for each in quantities], events.weights
+        if channel.cut is not None:
+            passed = events.passed
+            columns, weights = [column[passed] for column in columns], weights[passed]
+        if not len(weights):
+            return ()
         totals = weights.sum(), np.abs(weights).sum(), np.square(weights).sum()
         extents = [[column.min() for column in columns], [column.max() for column in columns]]
         rows: Any = slice(None)
@@ -127,7 +136,8 @@ def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Surve
         kept = np.stack([column[rows] for column in (*columns, weights)])
         return totals, extents, [_categories([column]) for column in columns], kept
 
-    totals, extents, categories, parts = zip(*threaded_map(look_at, slices), strict=True)
+    looks = filter(None, threaded_map(look_at, slices))
+    totals, extents, categories, parts = zip(*looks, strict=True)
     total, absolute, squares = np.sum(totals, axis=0)
     if not total > 0:
         raise InputError(

@@ -1,7 +1,8 @@
 """Explicit mismodellings: functions w that can be applied to any events."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import jax
@@ -84,6 +85,18 @@ class Weighting:
     """Each map's features."""
     applications: Mapping[str, tuple[Apply, ...]]
     """How each of the problem's channels applies the maps."""
+    moving: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The maps that move events; of `Parameters`, with their names."""
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The value of every parameter and, under its name, of every shift without features."""
+        values: dict[str, float] = {}
+        for name, labels in self.moving.items():
+            if not self.features[name]:
+                indices = np.arange(len(labels) or 1)[:, None]
+                values |= zip(labels or [name], self.shapes[name](indices).tolist(), strict=True)
+        return values
 
     def __call__(self, events: Any, like: str | Sequence[Apply] | None = None) -> Any:
         """w of each event.
@@ -93,18 +106,27 @@ class Weighting:
             like: a channel, to apply the maps as it does, or a list of `Apply`. It is needed
                 only where the channels differ in this.
         """
+        uses = self.uses(like)
+        if moving := [use.map for use in uses if use.map in self.moving]:
+            raise InputError(
+                f"{moving[0]!r} is more than a factor on the weights. For its values use "
+                "w.value(name, events) or w.parameters; for its events, da.mismodelled."
+            )
+        return math.prod((self.value(use, events) for use in uses), start=1.0)
+
+    def value(self, use: str | Apply, events: Any) -> Any:
+        """Of one map, of any kind, at each event. `use` is its name, or an `Apply`."""
+        (use,) = self.uses([Apply(use) if isinstance(use, str) else use])
         names = Channel(events).names
-        product: Any = 1.0
-        for use in self.uses(like):
-            wanted = [use.column(feature) for feature in self.features[use.map]]
-            if missing := [column for column in wanted if column not in names]:
-                raise unknown_name("column", missing[0], names, "the events given to w")
-            columns = [events[column] for column in wanted]
-            xp: Any = jnp if any(isinstance(column, jax.Array) for column in columns) else np
-            table = xp.stack(xp.broadcast_arrays(*map(xp.asarray, columns)), axis=-1)
-            flat = self.shapes[use.map](table.reshape(-1, len(wanted)))
-            product = product * flat.reshape(table.shape[:-1])
-        return product
+        wanted = [use.column(feature) for feature in self.features[use.map]]
+        if not wanted:
+            raise InputError(f"{use.map!r} has no features; its values are in w.parameters.")
+        if missing := [column for column in wanted if column not in names]:
+            raise unknown_name("column", missing[0], names, "the events given to w")
+        columns = [events[column] for column in wanted]
+        xp: Any = jnp if any(isinstance(column, jax.Array) for column in columns) else np
+        table = xp.stack(xp.broadcast_arrays(*map(xp.asarray, columns)), axis=-1)
+        return self.shapes[use.map](table.reshape(-1, len(wanted))).reshape(table.shape[:-1])
 
     def uses(self, like: str | Sequence[Apply] | None = None) -> tuple[Apply, ...]:
         """The uses of maps that `like` stands for."""

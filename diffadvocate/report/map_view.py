@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffadvocate.advocate.result import Direction, Result
-from diffadvocate.errors import InputError
+from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shape
 from diffadvocate.report.population import Entries, Population, population
@@ -39,6 +39,7 @@ class Profile:
 @dataclass(frozen=True, eq=False)
 class MapView:
     name: str
+    assumed: Map
     shapes: dict[Direction, Shape]
     events: Population
 
@@ -52,9 +53,10 @@ class MapView:
 
     @property
     def reach(self) -> float:
-        """How far w strays from 1 where the events are, rather than in an empty corner."""
-        strays = np.abs(np.stack(list(self.pool_w.values()), axis=1) - 1)
-        return float(Entries(strays, self.pool.weights).quantiles(0.95).max(initial=1e-3))
+        """How far w strays where the events are, rather than in an empty corner."""
+        strays = np.abs(np.stack(list(self.pool_w.values()), axis=1) - self.assumed.unchanged)
+        least = 1e-3 * min(self.assumed.range[1] - self.assumed.range[0], 1)
+        return float(Entries(strays, self.pool.weights).quantiles(0.95).max(initial=least))
 
     @cached_property
     def profiles(self) -> list[dict[Direction, Profile]]:
@@ -102,19 +104,6 @@ class MapView:
         return Profile(*np.reshape(points, (-1, 5)).T)
 
 
-def map_views(result: Result, problem: Problem) -> list[MapView]:
-    stated = {name: tuple(each.features) for name, each in problem.maps.items()}
-    for side in result.sides.values():
-        if (found := {name: tuple(each) for name, each in side.w.features.items()}) != stated:
-            raise InputError(
-                f"The result has the maps and features {found}, but the problem has {stated}. "
-                "Pass the problem that gave this result."
-            )
-    return [
-        MapView(
-            name,
-            {direction: side.w.shapes[name] for direction, side in result.sides.items()},
-            population(problem, name),
-        )
-        for name in stated
-    ]
+def map_view(result: Result, problem: Problem, name: str) -> MapView:
+    shapes = {direction: side.w.shapes[name] for direction, side in result.sides.items()}
+    return MapView(name, problem.maps[name], shapes, population(problem, name))

@@ -17,7 +17,8 @@ from diffadvocate.problem.problem import Problem
 from diffadvocate.report import feature_axes
 from diffadvocate.report.canvas import COLOURS, INK, MARKERS, legend_above, new_figure, open_frame
 from diffadvocate.report.lettering import plain
-from diffadvocate.report.map_view import PLANE_CELLS, MapView, Profile, map_views
+from diffadvocate.report.map_view import PLANE_CELLS, MapView, Profile, map_view
+from diffadvocate.report.parameters import draw_parameters, height_of_parameters
 from diffadvocate.report.wording import WORST_CASES
 
 MOST_COLUMNS = 4
@@ -40,14 +41,20 @@ def plot_maps(result: Result, problem: Problem) -> Figure:
 
     With more than two features, the plane is a slice through the two that matter most.
     """
-    rows = [row for view in map_views(result, problem) for row in map_rows(view, problem)]
+    rows = [row for name in problem.maps for row in map_rows(result, problem, name)]
     figure = new_figure(height_of(rows, problem))
     draw_rows(figure, rows)
     return figure
 
 
-def map_rows(view: MapView, problem: Problem) -> list[Row]:
+def map_rows(result: Result, problem: Problem, name: str) -> list[Row]:
     """The most telling row comes first."""
+    for side in result.sides.values():
+        problem.require_own(side.w)
+    assumed = problem.maps[name]
+    if not assumed.features:
+        return [Row(height_of_parameters(assumed), partial(draw_parameters, result, name, assumed))]
+    view = map_view(result, problem, name)
     count = len(view.events.rulers)
     groups = np.array_split(np.arange(count), -(-count // MOST_COLUMNS))
     rows = [Row(2.9, partial(_draw_profiles, view, problem, each.tolist())) for each in groups]
@@ -78,6 +85,8 @@ def _channel_entries(view: MapView, problem: Problem) -> dict[str, Artist]:
 
 
 def _symbol(view: MapView, problem: Problem) -> str:
+    if view.assumed.kind != "w":
+        return plain(view.name, 20)
     return "w" if len(problem.maps) == 1 else plain(f"w of {view.name}", 20)
 
 
@@ -86,7 +95,7 @@ def _draw_planes(
 ) -> dict[str, Artist]:
     across, upwards = (view.events.rulers[index] for index in view.pair)
     planes = {direction: view.plane(direction) for direction in view.shapes}
-    reach = view.reach
+    centre, reach = view.assumed.unchanged, view.reach
     continuous = across.categories is None and upwards.categories is None
     grid = place.subgridspec(1, len(planes))
     panels = [figure.add_subplot(grid[column]) for column in range(len(planes))]
@@ -96,7 +105,7 @@ def _draw_planes(
             upwards.edges(PLANE_CELLS),
             plane,
             cmap=_W_COLOURS,
-            norm=Normalize(1 - reach, 1 + reach),
+            norm=Normalize(centre - reach, centre + reach),
             rasterized=True,
         )
         if continuous:
@@ -105,9 +114,9 @@ def _draw_planes(
         feature_axes.lay_out(axes, "y", upwards)
         sliced = ", other features at their medians" if len(view.events.rulers) > 2 else ""
         axes.set_title(WORST_CASES[direction] + sliced, fontsize="medium")
-    label = f"{_symbol(view, problem)} (true / simulated)"
+    label = f"{_symbol(view, problem)} ({plain(view.assumed.label, 40)})"
     bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25, extend="both")
-    bar.ax.set_ylim(max(1 - reach, 0), 1 + reach)
+    bar.ax.set_ylim(max(centre - reach, min(view.assumed.range[0], 0)), centre + reach)
     return _channel_entries(view, problem) if continuous else {}
 
 
@@ -121,7 +130,7 @@ def _draw_profiles(
         ruler = view.events.rulers[feature]
         above = figure.add_subplot(grid[0, column], sharey=first)
         below = figure.add_subplot(grid[1, column], sharex=above)
-        above.axhline(1, color=INK, linewidth=0.6)
+        above.axhline(view.assumed.unchanged, color=INK, linewidth=0.6)
         for direction, profile in view.profiles[feature].items():
             discrete = ruler.categories is not None
             lines[WORST_CASES[direction]] = _draw_profile(above, direction, profile, discrete)

@@ -94,7 +94,10 @@ def population(problem: Problem, map_name: str) -> Population:
                 for feature in features
             ]
             weights = np.tile(np.concatenate([run.weights for run in runs]), len(uses))
-            channels[name] = Entries(np.stack(columns, axis=1), weights)
+            passed = np.tile(np.concatenate([run.passed for run in runs]), len(uses))
+            # A very tight cut may leave none of these few, and the picture then shows all.
+            shown = passed if passed.any() else ~passed
+            channels[name] = Entries(np.stack(columns, axis=1)[shown], weights[shown])
     values = np.concatenate([entries.values for entries in channels.values()])
     quantiles = np.stack([e.unsigned(RULED_ENTRIES).quantiles(_LEVELS) for e in channels.values()])
     rulers = list(map(_ruler, features, values.T, quantiles.T))

@@ -6,12 +6,11 @@ from diffadvocate.advocate.result import Result
 from diffadvocate.problem.problem import Problem
 from diffadvocate.report import bracket, maps
 from diffadvocate.report.canvas import new_figure
-from diffadvocate.report.map_view import map_views
 
 
 def plot_summary(result: Result, problem: Problem) -> Figure:
     """The worst-case maps, above the bracket."""
-    rows = [maps.map_rows(view, problem)[0] for view in map_views(result, problem)]
+    rows = [maps.map_rows(result, problem, name)[0] for name in problem.maps]
     heights = [maps.height_of(rows, problem), bracket.HEIGHT]
     figure = new_figure(sum(heights))
     above, below = figure.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]

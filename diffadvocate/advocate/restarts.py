@@ -1,0 +1,73 @@
+"""Other places from which to climb, for mismodellings that move events.
+
+Their effect may have no slope at the simulation's own values: a window about a peak loses events
+to a shift either way, and a coupling that does not interfere enters squared.
+"""
+
+import itertools
+
+import numpy as np
+
+from diffadvocate.advocate.ascent import Summit, clearly_fails
+from diffadvocate.advocate.ladder import Ladder
+from diffadvocate.problem.sums import weighted_sums
+from diffadvocate.problem.weighting import Shapes
+
+MOST_CORNERS = 32
+INNER_POINTS_FOR_EACH_NUMBER, MOST_INNER_POINTS = 6, 32
+RESTARTS = 3
+# A place is worth a climb if it promises this share more than the best so far.
+PROMISE = 0.02
+PRECISION = 3e-3
+
+
+def best_start(ladder: Ladder, sign: int) -> Shapes:
+    """The best summit on the coarsest grid, from no mismodelling and from a scan of constants."""
+    sample, terrain, family = ladder.sample, ladder.terrain("all", 0), ladder.family(0)
+    first = terrain.climb(sign, sample.intervals, family.unchanged, PRECISION)
+    ends = np.where(np.isfinite(sample.intervals), sample.intervals, 0)
+
+    def promise(x: np.ndarray) -> float:
+        """The Lagrangian. Were the problem linear, no place would pass the first summit in it."""
+        sums = weighted_sums(sample, "all", family.shapes(x))
+        shifts = sample.read_shifts("all", sums).shifts
+        room = np.array([[1], [-1]]) * (shifts[sample.check_rows] - ends)
+        return float(
+            np.nan_to_num(sign * shifts[0] + np.sum(first.multipliers * room), nan=-np.inf)
+        )
+
+    def standing(summit: Summit) -> tuple[bool, float]:
+        passes = not clearly_fails(sample, summit.point, sample.intervals)
+        return passes, sign * summit.point.reading.shifts[0]
+
+    places = _scan(ladder, first.point.x)
+    promises = np.array(list(map(promise, places)))
+    passes, reached = standing(first)
+    bar = reached + PROMISE * abs(reached) if passes else -np.inf
+    worthy = [index for index in np.argsort(-promises)[:RESTARTS] if promises[index] > bar]
+    others = (terrain.climb(sign, sample.intervals, places[i], PRECISION) for i in worthy)
+    return family.shapes(max([first, *others], key=standing).point.x)
+
+
+def _scan(ladder: Ladder, x: np.ndarray) -> np.ndarray:
+    """x with the moving maps set to constants: corners of their ranges, and a Latin hypercube."""
+    family, maps = ladder.family(0), ladder.sample.problem.maps.values()
+    groups = [
+        entries
+        for assumed, own in zip(maps, family.by_map(np.arange(len(x))), strict=True)
+        if assumed.moves
+        for entries in ([own] if assumed.features else own[:, None])
+    ]
+    count, rng = len(groups), np.random.default_rng(0)
+    if 2**count <= MOST_CORNERS:
+        corners = np.array(list(itertools.product((0, 1), repeat=count)))
+    else:
+        corners = rng.integers(2, size=(MOST_CORNERS, count))
+    inner = min(INNER_POINTS_FOR_EACH_NUMBER * count, MOST_INNER_POINTS)
+    strata = rng.permuted(np.tile(np.arange(inner), (count, 1)), axis=1).T
+    units = np.vstack([corners, (strata + 0.5) / inner])
+    places, lattice = np.tile(x, (len(units), 1)), family.lattice
+    for entries, unit in zip(groups, units.T, strict=True):
+        span = (lattice.high - lattice.low)[entries]
+        places[:, entries] = lattice.low[entries] + np.outer(unit, span)
+    return places

@@ -1,0 +1,86 @@
+"""A binned maximum-likelihood fit, and its derivatives in the bins' contents. All in float64."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+MOST_STEPS = 300
+FIRST_DAMPING = 1e-3
+# The deviance that a further step would gain, for contents that sum to 1: where the search stops,
+# and what still counts as converged if it runs out of steps.
+SETTLED, CONVERGED = 1e-22, 1e-15
+ROUNDING = 2e-15
+# Parameters whose correlation is nearer to 1 than this cannot be told apart.
+DEGENERATE = 1e-12
+
+Model = Callable[[Array], Array]
+"""From a vector of parameters to the contents expected in each bin."""
+
+
+class _Place(NamedTuple):
+    parameters: Array
+    deviance: Array
+    pulls: Array
+    """(parameters, bins): how each bin's content pulls on each parameter."""
+    slope: Array
+    fisher: Array
+
+
+def most_likely(model: Model, start: Array, contents: Array) -> tuple[Array, Array]:
+    """The parameters that maximise the Poisson likelihood, and their (parameters, bins) slopes.
+
+    The likelihood's gradient stays zero as the contents change, which gives the slopes. Both are
+    NaN if the fit fails.
+    """
+    best, distance = _search(model, start, contents)
+    curvature = jax.hessian(lambda at: _deviance(model(at), contents))(best.parameters)
+    unit = lax.rsqrt(curvature.diagonal())
+    scales, axes = jnp.linalg.eigh(unit[:, None] * curvature * unit)
+    slopes = (unit[:, None] * axes / scales) @ (axes.T * unit) @ best.pulls
+    is_sound = (distance < CONVERGED) & (scales[0] > DEGENERATE)
+    return jnp.where(is_sound, best.parameters, jnp.nan), jnp.where(is_sound, slopes, jnp.nan)
+
+
+def _deviance(expected: Array, contents: Array) -> Array:
+    # An empty bin may expect nothing at all, where a peak's tail underflows.
+    is_void = (contents == 0) & (expected >= 0)
+    ratio = jnp.where(is_void, 1, expected / jnp.where(contents == 0, 1, jnp.abs(contents)))
+    return jnp.sum(expected - contents - contents * jnp.log(ratio))
+
+
+def _search(model: Model, start: Array, contents: Array) -> tuple[_Place, Array]:
+    """Fisher's scoring, with Marquardt's damping."""
+
+    def place(parameters: Array) -> _Place:
+        slopes, expected = jax.jacfwd(lambda at: (model(at),) * 2, has_aux=True)(parameters)
+        pulls = slopes.T / jnp.maximum(expected, 1e-300)
+        slope = slopes.sum(axis=0) - pulls @ contents
+        return _Place(parameters, _deviance(expected, contents), pulls, slope, pulls @ slopes)
+
+    def step(state: tuple) -> tuple:
+        best, proposal, damping, _, count = state
+        trial = place(proposal)
+        is_better = trial.deviance <= best.deviance + ROUNDING
+        best = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), trial, best)
+        damping = jnp.maximum(damping * jnp.where(is_better, 0.2, 8.0), DEGENERATE)
+        # In units of each parameter's own error, since a mass and a yield differ vastly.
+        unit = lax.rsqrt(jnp.maximum(best.fisher.diagonal(), 1e-300))
+        damped = unit[:, None] * best.fisher * unit + damping * jnp.eye(len(unit))
+        move = unit * jnp.linalg.solve(damped, unit * best.slope)
+        # Damping shortens the step, and must not pass for convergence.
+        distance = jnp.where(
+            jnp.isfinite(best.deviance), (1 + damping) * move @ best.slope, jnp.inf
+        )
+        return best, best.parameters - move, damping, distance, count + 1
+
+    far = jnp.array(jnp.inf)
+    nowhere = _Place(start, far, jnp.outer(start, contents), start, jnp.eye(len(start)))
+    best, _, _, distance, _ = lax.while_loop(
+        lambda state: (state[3] > SETTLED) & (state[4] < MOST_STEPS),
+        step,
+        (nowhere, start, jnp.array(FIRST_DAMPING), far, 0),
+    )
+    return best, distance

@@ -1,0 +1,59 @@
+"""A channel's events as they would be in data, under a worst case of any kind."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diffadvocate.errors import unknown_name
+from diffadvocate.problem.channel import Channel
+from diffadvocate.problem.moving import Move, changed
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.weighting import Weighting
+
+
+def mismodelled(
+    problem: Problem, w: Weighting, channel: str, columns: Sequence[str] | None = None
+) -> Channel:
+    """The selected events of a channel, moved, reweighted and joined by any hidden background.
+
+    Run your own analysis on its `columns` and `weights` to confirm a worst case.
+
+    Args:
+        w: a worst case of this problem, such as `result.up.w`.
+        columns: by default all that the channel shares with its backgrounds.
+    """
+    if channel not in problem.channels:
+        raise unknown_name("channel", channel, problem.channels)
+    problem.require_own(w)
+    names = [channel, *(name for name, host in problem.backgrounds.items() if host == channel)]
+    if columns is None:
+        owned = [problem.channels[name].names for name in names]
+        columns = [column for column in owned[0] if all(column in each for each in owned)]
+    parts = [_selected(problem, w, name, columns) for name in names]
+    return Channel(
+        {column: np.concatenate([part[0][column] for part in parts]) for column in columns},
+        np.concatenate([weights * parts[0][2] / total for _, weights, total in parts]),
+    )
+
+
+def _selected(
+    problem: Problem, w: Weighting, name: str, columns: Sequence[str]
+) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
+    """The columns and weights under w, and Σu without it."""
+    maps: dict[str, Any] = problem.maps
+    tables, total = [], 0.0
+    for events in problem.channels[name].slices(name):
+        weights, changes = events.weights, []
+        total += weights @ events.passed
+        for use in problem.applications(name):
+            if maps[use.map].moves:
+                move = Move(use, maps[use.map], events)
+                changes.append(move.change(w.shapes[use.map](move.inputs)))
+                weights = weights * changes[-1].factor
+            else:
+                weights = weights * w.value(use, events)
+        moved = changed(events, changes)
+        tables.append(np.stack([weights, *(moved[column] for column in columns)])[:, moved.passed])
+    weights, *values = np.concatenate(tables, axis=1)
+    return dict(zip(columns, values, strict=True)), weights, total

@@ -1,0 +1,63 @@
+"""A mismodelled spectrum of one channel's generator-level variables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
+
+from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.problem.channel import Channel
+from diffadvocate.problem.measurement import Condition, efficiency
+from diffadvocate.problem.mismodelling import Companion, Map
+
+# The total rate may change by this share of the range. That errs towards a larger bias.
+SLACK = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class PhysicsModel(Map):
+    """In nature, `channel` has the simulated spectrum times m(features), at the same total rate.
+
+    Range and slopes bound m, which averages to 1 over the generated events.
+
+    Args:
+        generated: the events before any selection, as a `Channel` or its columns. By default they
+            are the channel's own before its `cut`.
+    """
+
+    _: KW_ONLY
+    channel: str
+    generated: Any = None
+
+    kind: ClassVar[str] = "model"
+
+    @property
+    def own_channels(self) -> Sequence[str]:
+        return (self.channel,)
+
+    @property
+    def subject(self) -> str:
+        return f"the spectrum of {self.channel}"
+
+    def meaning(self, name: str) -> str:
+        return f"In nature, {self.channel} is reweighted by {name}, at the same total rate."
+
+    def companion(self, name: str, channels: Mapping[str, Channel]) -> Companion:
+        if self.channel not in channels:
+            raise unknown_name("channel", self.channel, channels, "a PhysicsModel")
+        selected, generated = channels[self.channel], self.generated
+        if generated is None and selected.cut is None:
+            raise InputError(
+                f"A PhysicsModel needs the events of {self.channel!r} before their selection, to "
+                "keep the total rate. Pass them as `generated`, or give the channel all events and "
+                "its `cut`."
+            )
+        if generated is None:
+            uses = [use for use in selected.apply or () if use.map == name]
+            generated = replace(selected, cut=None, apply=uses or None)
+        own = f"{self.channel} as generated" + f" for {name}" * (name != self.kind)
+        rate = efficiency(own, name=f"total rate of {self.channel}")
+        return Companion(
+            own,
+            generated if isinstance(generated, Channel) else Channel(generated),
+            Condition(rate, SLACK * (self.range[1] - self.range[0])),
+        )
