@@ -117,11 +117,9 @@ class Hypothesis:
         """Refuse a function with its own state or random numbers, which tracing would freeze."""
         # Off the centre, where parameters of zero might hide the noise.
         point = self.low + 0.618 * (self.high - self.low)
-        first, second = (
-            # A new function each time, or JAX would reuse the first trace.
-            jax.jit(lambda claim, at: claim.pulls(claim.predictions(at)))(self, point)
-            for _ in range(2)
-        )
+        # Tracing names any other fault. To compile twice would cost a simulation seconds.
+        jax.eval_shape(self.predictions, point)
+        first, second = (self.pulls(self.predictions(point)) for _ in range(2))
         if not np.allclose(first, second, rtol=1e-4, atol=1e-3, equal_nan=True):
             raise InputError(f"predict gives two answers for the same parameters. {_PLAIN_PYTHON}")
 

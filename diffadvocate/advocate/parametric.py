@@ -14,6 +14,8 @@ from diffadvocate.keys import as_key
 
 # BFGS starts again, with a fresh scale, until a round gains less than SETTLED in χ².
 MOST_ROUNDS, STEPS, SETTLED = 60, 8, 1e-4
+# Where a line search ends this little uphill, more would only chase the noise of large sums.
+ROUNDING = 1e-2
 STRIDES = (3.0, 1.0, 0.3, 0.03, 0.0)
 # In the natural scale a full step is about right, so a longer line search only wastes predictions.
 _SOLVER = {
@@ -105,7 +107,8 @@ def _descend(hypothesis: Hypothesis, start: Array) -> tuple[Array, Array]:
         angles, chi2, _, count = state
         scale, downhill = _natural_scale(hypothesis, angles)
         solver = jaxopt().BFGS(_chi2, maxiter=STEPS, tol=3e-3, **_SOLVER)
-        by_gradients = solver.run(jnp.zeros_like(angles), hypothesis, angles, scale).params
+        solver.run_ls = partial(_run, solver.linesearch_solver, 0.0)
+        by_gradients, _ = _run(solver, ROUNDING, jnp.zeros_like(angles), hypothesis, angles, scale)
         # Differences still lead downhill where a gradient is NaN, or blind to a hard cut.
         moves = jnp.vstack([by_gradients, jnp.outer(jnp.array(STRIDES), downhill)])
         values = lax.map(lambda move: _chi2(move, hypothesis, angles, scale), moves)
@@ -121,6 +124,25 @@ def _descend(hypothesis: Hypothesis, start: Array) -> tuple[Array, Array]:
         (start, far, far, jnp.zeros((), int)),
     )
     return angles, chi2
+
+
+def _run(solver: Any, rounding: float, start: Any, *args: Any, **kwargs: Any) -> Any:
+    """jaxopt's `run`, less its unrolled first step, with which a gradient compiles five times.
+
+    It also stops at a step that goes uphill by less than `rounding`.
+    """
+
+    def unfinished(carry: tuple[Any, Any, Array]) -> Array:
+        _, state, stalled = carry
+        return (state.error > solver.tol) & (state.iter_num < solver.maxiter) & ~stalled
+
+    def step(carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+        point, state = solver.update(*carry[:2], *args, **kwargs)
+        rise = state.value - carry[1].value
+        return point, state, (rise >= 0) & (rise < rounding)
+
+    first = start, solver.init_state(start, *args, **kwargs), jnp.array(False)
+    return lax.while_loop(unfinished, step, first)[:2]
 
 
 def _natural_scale(hypothesis: Hypothesis, angles: Array) -> tuple[Array, Array]:
