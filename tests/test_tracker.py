@@ -231,6 +231,7 @@ def test_an_inefficient_plane_loses_hits_and_cuts_refuse_gradients():
         (lambda: measure(x3=np.ones(2)), "one number"),
         (lambda: measure(inefficiency=0.1), "TrackCuts"),
         (lambda: measure(NOISE), "shape"),
+        (lambda: measure(SILENT + np.nan), "noise holds NaN"),
         (lambda: measure(tracks=FourVector(MUONS.px, MUONS.py, -MUONS.pz, MUONS.mass)), "pz above"),
         (lambda: fit_tracks(0, np.zeros(3), MUONS, 1), "dict"),
         (lambda: fit_tracks(0, {}, MUONS, np.ones(7)), "shapes"),

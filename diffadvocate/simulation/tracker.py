@@ -116,13 +116,13 @@ class Tracker:
     @property
     def deflection(self) -> np.ndarray:
         """What the field adds to dx/dz at each plane, for q/pz = 1/GeV."""
-        inside = np.clip(self.planes, *self.magnet) - self.magnet[0]
+        inside = np.clip(self.planes, self.magnet[0], self.magnet[1]) - self.magnet[0]
         return _GEV_PER_TESLA_MM * self.field * inside
 
     @property
     def displacement(self) -> np.ndarray:
         """What the field adds to x at each plane, for q/pz = 1/GeV."""
-        middle = (self.magnet[0] + np.clip(self.planes, *self.magnet)) / 2
+        middle = (self.magnet[0] + np.clip(self.planes, self.magnet[0], self.magnet[1])) / 2
         return self.deflection * (self.planes - middle)
 
     @property
