@@ -20,6 +20,7 @@ from .decorrelation import train_double_disco as train_double_disco
 from .decorrelation import train_single_disco as train_single_disco
 from .disco import disco_loss as disco_loss
 from .disco import distance_correlation as distance_correlation
+from .double_autoencoder import train_double_autoencoder as train_double_autoencoder
 from .edge_conv import EdgeConv as EdgeConv
 from .edge_conv import LundNet as LundNet
 from .fitting import Context as Context
@@ -38,6 +39,9 @@ from .metrics import cut_at_efficiency as cut_at_efficiency
 from .metrics import jensen_shannon as jensen_shannon
 from .metrics import rejection as rejection
 from .model import Model as Model
+from .nae_settings import NAESettings as NAESettings
+from .normalized_autoencoder import NormalizedAutoencoder as NormalizedAutoencoder
+from .normalized_autoencoder import train_normalized_autoencoder as train_normalized_autoencoder
 from .parametric_network import Hypotheses as Hypotheses
 from .parametric_network import ParametricNetwork as ParametricNetwork
 from .parametric_network import parametric_network_loss as parametric_network_loss

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from diffadvocate.errors import InputError
-from diffadvocate.inputs import column_names
-from diffadvocate.ml.features import event_weights, feature_array
+from diffadvocate.inputs import column_names, event_weights
+from diffadvocate.ml.features import feature_array
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import Model, mode_arguments, run_network
 from diffadvocate.nn.networks import MLP

@@ -145,9 +145,9 @@ def fit(
     sweep = _arrays(dict(sweep or {}))
     key = as_keys(key)
     lanes = _lane_count(key, sweep)
-    seed = np.asarray(jax.random.key_data(key)).reshape(key.size, -1)[0].tolist()
+    seed = _seed(key)
     count = len(jax.tree.leaves(events)[0])
-    held_out = _split(count, seed, settings.validation, held_out, strata)
+    held_out = split_events(count, key, settings.validation, held_out, strata)
     rows = np.flatnonzero(~held_out).astype(np.int32)
     size = min(settings.batch_size or int(np.clip(len(rows) // 32, 128, 4096)), len(rows))
     material = Material(
@@ -246,9 +246,16 @@ def _lane_count(key: Array, sweep: Mapping[str, Any]) -> int | None:
     return lengths.pop()[0] if lengths else None
 
 
-def _split(count: int, seed: list[int], share: float, held_out: Any, strata: Any) -> np.ndarray:
+def _seed(key: Array) -> list[int]:
+    return np.asarray(jax.random.key_data(key)).reshape(key.size, -1)[0].tolist()
+
+
+def split_events(
+    count: int, key: Array, share: float, held_out: Any = None, strata: Any = None
+) -> np.ndarray:
+    """True for the events that `fit` validates on."""
     if held_out is None:
-        order = np.random.default_rng([0, *seed]).permutation(count)
+        order = np.random.default_rng([0, *_seed(key)]).permutation(count)
         if strata is not None:
             order = order[np.argsort(event_values(strata, count, "strata")[order], kind="stable")]
         held_out = np.zeros(count, bool)
@@ -265,6 +272,6 @@ def _validation_batches(events: Any, held_out: np.ndarray, size: int | None) -> 
     rows = np.random.default_rng(0).permutation(np.flatnonzero(held_out))
     if not len(rows):
         return None
-    count = math.ceil(len(rows) / (size or len(rows)))
-    rows = rows[: len(rows) // count * count].reshape(count, -1)
+    size = len(rows) // math.ceil(len(rows) / (size or len(rows)))
+    rows = rows[: len(rows) // size * size].reshape(-1, size)
     return jax.tree.map(lambda leaf: leaf[rows], events)

@@ -3,6 +3,7 @@ from .checks import plot_checks as plot_checks
 from .history import plot_history as plot_history
 from .lund_plane import plot_lund_plane as plot_lund_plane
 from .maps import plot_maps as plot_maps
+from .negative_samples import plot_negative_samples as plot_negative_samples
 from .page import report_html as report_html
 from .scenarios import plot_advice as plot_advice
 from .scenarios import plot_sensitivity as plot_sensitivity

@@ -1,0 +1,68 @@
+"""Jets as pictures of where their transverse momentum goes."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from diffadvocate.errors import InputError
+from diffadvocate.jets.particles import read_particles
+from diffadvocate.jets.substructure import azimuth_difference
+
+_JETS_AT_ONCE = 512
+
+
+def jet_images(
+    constituents: Any, pixels: int = 16, *, reach: float = 0.8, blur: float = 0.5
+) -> np.ndarray:
+    """Each pixel's share of its jet's summed pT, as (jets, pixels, pixels) in float32.
+
+    A jet is centred on its pT-weighted mean, turned so that it is widest along the first axis,
+    and mirrored so that the upper half of each axis holds more pT. What falls outside is lost.
+
+    Args:
+        constituents: as `lund_trees` takes them.
+        reach: the distance in rapidity and φ from the centre to each edge.
+        blur: the standard deviation, in pixels, of a Gaussian that spreads each constituent.
+
+    >>> jet_images([[[30, 0.0, 0.0], [10, 0.4, 0.0]]], 3, reach=0.6, blur=0)[0, :, 1].tolist()
+    [0.25, 0.75, 0.0]
+    """
+    if not (isinstance(pixels, Integral) and pixels >= 1):
+        raise InputError(f"pixels must be a whole number from 1 up, not {pixels!r}.")
+    if not (0 < reach < math.inf and 0 <= blur < math.inf):
+        raise InputError(f"reach must be positive and blur not negative, not {reach} and {blur}.")
+    particles = read_particles(constituents)
+    counts = particles.counts
+    starts = np.cumsum(counts) - counts
+    images = np.zeros((len(counts), pixels, pixels), np.float32)
+    edges = np.linspace(-reach, reach, pixels + 1)
+    width = max(blur, 1e-9) * 2 * reach / pixels
+    # Jets of like size go together, so that little is padding.
+    order = np.argsort(counts)[(counts == 0).sum() :]
+    for first in range(0, len(order), _JETS_AT_ONCE):
+        jets = order[first : first + _JETS_AT_ONCE]
+        place = np.arange(counts[jets].max())
+        real = place < counts[jets, None]
+        rows = starts[jets, None] + place * real
+        shares = particles.pt[rows] * real
+        shares /= shares.sum(1, keepdims=True)
+        positions = _aligned(shares, particles.rapidity[rows], particles.phi[rows])
+        along, across = np.diff(ndtr((edges - positions[..., None]) / width))
+        images[jets] = (along * shares[..., None]).swapaxes(1, 2) @ across
+    return images
+
+
+def _aligned(shares: np.ndarray, rapidity: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    """The two coordinates in the image, as (2, jets, particles)."""
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return (shares * values).sum(-1, keepdims=True)
+
+    points = rapidity + 1j * azimuth_difference(phi, np.angle(mean(np.exp(1j * phi))))
+    points -= mean(points)
+    points *= np.exp(-0.5j * np.angle(mean(points**2)))
+    positions = np.stack([points.real, points.imag])
+    return np.where(mean(np.sign(positions)) < 0, -positions, positions)
