@@ -19,6 +19,8 @@ from .advocate.linear_muons import linear_muons as linear_muons
 from .advocate.lp import LPSolution as LPSolution
 from .advocate.lp import LPStatus as LPStatus
 from .advocate.lp import solve_lp as solve_lp
+from .advocate.misalignment import misalignment as misalignment
+from .advocate.misalignment import track_means as track_means
 from .advocate.neural import NeuralSettings as NeuralSettings
 from .advocate.paper import PaperRecipe as PaperRecipe
 from .advocate.paper import sweep_paper as sweep_paper

@@ -81,17 +81,17 @@ def w_mass_problem(w, z, fit, kind):
     probes = da.Channel(z, apply=muons[:1], cut=is_z)
     by_pt = da.Bins("pt_plus", [25, 32, 36, 40, 44, 48, np.inf])
     by_eta = da.Bins("eta_plus", np.linspace(0, 2.4, 7))
-    if kind == "efficiency":
-        candidates = [
-            da.Check(da.efficiency("probes", "probes", bins=by_pt, name="tag and probe in pT"), 5e-4),
-            da.Check(da.efficiency("probes", "probes", bins=by_eta, name="tag and probe in |η|"), 5e-4),
-        ]  # fmt: skip
-    else:
-        candidates = [
-            da.Check(da.mean("Z", z_mass, bins=by_pt, name="Z mass in pT"), 0.004),
-            da.Check(da.mean("Z", z_mass, bins=by_eta, name="Z mass in |η|"), 0.004),
-        ]
-    shape = da.efficiency("Z", "Z", bins=by_pt, name="Z pT spectrum")
+    candidates = [da.Check(da.efficiency("Z", "Z", bins=by_pt, name="Z pT spectrum"), 0.005)]
+    for label, bins in {"pT": by_pt, "|η|": by_eta, "pT and |η|": [by_pt, by_eta]}.items():
+        if kind == "efficiency":
+            probed = da.efficiency("probes", "probes", bins=bins, name=f"tag and probe in {label}")
+            candidates.append(da.Check(probed, 5e-4))
+        else:
+            peak = da.mean("Z", z_mass, bins=bins, name=f"Z mass in {label}")
+            candidates.append(da.Check(peak, 0.004))
+    if kind == "scale":
+        spectrum = da.mean("Z", "pt_plus", bins=by_eta, name="mean pT of Z muons in |η|")
+        candidates.append(da.Check(spectrum, 0.002))
     return da.Problem(
         {"W": w, "Z": da.Channel(z, apply=muons, cut=is_z), "probes": probes},
         target=fit.parameter("mass", name="W mass in GeV"),
@@ -100,7 +100,7 @@ def w_mass_problem(w, z, fit, kind):
             da.Check(da.efficiency("Z", name="Z rate"), 0.02),
         ],
         mismodelling={kind: MISMODELLINGS[kind]},
-        candidates=[*candidates, da.Check(shape, 0.005)],
+        candidates=candidates,
     )
 
 
@@ -115,9 +115,7 @@ def refitted(problem, fit, side):
 def summary_figure(record):
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     for axes, (kind, part) in zip(figure.subplots(1, 2, sharex=True), record.items(), strict=True):
-        rows = {"Z mass and rate": part["linearised"]} | {
-            f"+ {k}": v for k, v in part["with"].items()
-        }
+        rows = part["advice"]
         down, up = np.array(list(rows.values())).T
         axes.barh(list(rows), up - down, left=down, height=0.6, color="#7aa6c2")
         axes.axvline(0, color="k", linewidth=0.6)
@@ -143,7 +141,10 @@ def main():
             "found_error": [1e3 * side.found_error for side in sides],
             "refitted": [1e3 * refitted(problem, fit, side) for side in sides],
             "linearised": [1e3 * side.linearised for side in sides],
-            "with": {each.name: [1e3 * each.down, 1e3 * each.up] for each in advice.ranking},
+            "advice": {
+                each.name: [1e3 * each.down, 1e3 * each.up]
+                for each in (advice.current, *advice.ranking)
+            },
         }
         figures[f"w_mass_{kind}"] = da.report.plot_summary(result, problem)
         print(result, f"In MeV: {record[kind]}", sep="\n\n", flush=True)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 TOPICS = [
     *("angular", "parametric", "rl", "disco", "abcd", "models", "disco-training"),
     *("transfer-factors", "tagging", "parametric-networks", "adversarial"),
+    *("mismodellings", "fits", "tracker"),
 ]
 
 

@@ -4,7 +4,8 @@ One program settles linear sums under a linear target. A ratio takes a few (Dink
 Anything else is linearised again at each step, within a trust region.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -60,7 +61,12 @@ class Point(NamedTuple):
 
     x: np.ndarray
     reading: Reading
-    sum_slope: np.ndarray
+    slopes: Callable[[], np.ndarray]
+    """Gives `sum_slope`, which may cost passes that a rejected or a last point never needs."""
+
+    @property
+    def sum_slope(self) -> np.ndarray:
+        return self.slopes()
 
     @property
     def is_defined(self) -> bool:
@@ -110,6 +116,11 @@ def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -
     return Program(slopes[0], float(offsets[0]), slopes[1:], -offsets[1:])
 
 
+def _slopes(sample: Sample, part: Part, family: Family, at: Shapes | None) -> np.ndarray:
+    """The (sums, entries of x) derivative."""
+    return np.concatenate(list(sum_slopes(sample, part, at, family.along).values()), axis=1)
+
+
 class Terrain:
     """A family of maps on one part of a sample."""
 
@@ -117,22 +128,21 @@ class Terrain:
         self.sample, self.part, self.family = sample, part, family
         self.is_exact = sample.is_fractional
         """Whether one linear program, or a few for a ratio, finds the very top."""
-        self._sum_slope: np.ndarray | None = None
+        self.first_slopes = cache(partial(_slopes, sample, part, family, None))
+        """Those of no mismodelling."""
 
-    def slopes(self, at: Shapes | None) -> np.ndarray:
-        """The (sums, entries of x) derivative."""
-        slopes = sum_slopes(self.sample, self.part, at, self.family.along)
-        return np.concatenate(list(slopes.values()), axis=1)
+    def slopes_at(self, x: np.ndarray) -> Callable[[], np.ndarray]:
+        return cache(partial(_slopes, self.sample, self.part, self.family, self.family.shapes(x)))
 
     def at(self, x: np.ndarray) -> Point:
         sample, part = self.sample, self.part
-        if self._sum_slope is None or not (sample.has_linear_sums or self.is_exact):
-            self._sum_slope = self.slopes(self.family.shapes(x))
         if sample.has_linear_sums:
-            sums = sums_at_zero(sample, part) + self._sum_slope @ x
+            sums = sums_at_zero(sample, part) + self.first_slopes() @ x
         else:
             sums = weighted_sums(sample, part, self.family.shapes(x))
-        return Point(x, sample.read_shifts(part, sums), self._sum_slope)
+        is_flat = sample.has_linear_sums or self.is_exact
+        slopes = self.first_slopes if is_flat else self.slopes_at(x)
+        return Point(x, sample.read_shifts(part, sums), slopes)
 
     def climb(
         self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float

@@ -32,9 +32,8 @@ class _Tangent(Terrain):
         )
 
     def at(self, x: np.ndarray) -> Point:
-        slope = self.origin.sum_slope
-        sums = self.sums + slope @ (x - self.origin.x)
-        return Point(x, self.sample.read_shifts(self.part, sums), slope)
+        sums = self.sums + self.origin.sum_slope @ (x - self.origin.x)
+        return Point(x, self.sample.read_shifts(self.part, sums), self.origin.slopes)
 
 
 class SteppedTerrain(Terrain):
@@ -68,7 +67,7 @@ class SteppedTerrain(Terrain):
             before, after = (self.merit(p, sign, intervals, prices) for p in (here, trial.origin))
             if after > before:
                 tangent, stride = self._refreshed(trial), min(2 * stride, 1.0)
-            elif here.sum_slope is self._sum_slope and np.any(here.x != self.family.unchanged):
+            elif here.slopes is self.first_slopes and np.any(here.x != self.family.unchanged):
                 tangent = self._refreshed(tangent)
             else:
                 stride /= 2
@@ -82,12 +81,10 @@ class SteppedTerrain(Terrain):
 
     def _refreshed(self, tangent: _Tangent) -> _Tangent:
         """With the slopes at its own point, which cost several passes."""
-        slopes = self.slopes(self.family.shapes(tangent.origin.x))
-        return _Tangent(self, tangent.origin._replace(sum_slope=slopes), tangent.sums)
+        origin = tangent.origin._replace(slopes=self.slopes_at(tangent.origin.x))
+        return _Tangent(self, origin, tangent.sums)
 
     def _tangent(self, x: np.ndarray) -> _Tangent:
-        if self._sum_slope is None:
-            self._sum_slope = self.slopes(None)
         sums = weighted_sums(self.sample, self.part, self.family.shapes(x))
-        point = Point(x, self.sample.read_shifts(self.part, sums), self._sum_slope)
+        point = Point(x, self.sample.read_shifts(self.part, sums), self.first_slopes)
         return _Tangent(self, point, sums)

@@ -56,7 +56,9 @@ def paper_side(
     if reading.denominator_slope[0].any():
         raise InputError("The paper's recipe takes no ratio as its target. Use another method.")
     # Here the sums are the channels' efficiencies, and the program is linear in them.
-    program = linearised(sample, Point(sums, reading, np.eye(len(sums))), sign, sample.intervals)
+    program = linearised(
+        sample, Point(sums, reading, lambda: np.eye(len(sums))), sign, sample.intervals
+    )
     chunks = [list(sample.map_chunks("training", lambda c: c, name)) for name in sample.channels]
     solution = train_paper(
         key,

@@ -116,6 +116,16 @@ class Chunk:
                     total += filled.reshape(total.shape)
         return total
 
+    def sums(self, w: np.ndarray | float = 1.0) -> np.ndarray:
+        """Σ u·w·f."""
+        total, weights = np.zeros(self.sum_count), self.weights * w
+        for positions, amounts in zip(self.positions.T, self.amounts.T, strict=True):
+            if positions.min() == positions.max():
+                total[positions[0]] += amounts @ weights
+            else:
+                total += np.bincount(positions, amounts * weights, self.sum_count)
+        return total
+
     def terms(self, factor: np.ndarray | float = 1.0) -> scipy.sparse.csc_array:
         """u·f·factor as a (sums, events) matrix."""
         entries = self.amounts * (self.weights * factor)[:, None]

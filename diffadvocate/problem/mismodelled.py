@@ -7,7 +7,7 @@ import numpy as np
 
 from diffadvocate.errors import unknown_name
 from diffadvocate.problem.channel import Channel
-from diffadvocate.problem.moving import Move, changed
+from diffadvocate.problem.moves import Move, changed
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Weighting
 

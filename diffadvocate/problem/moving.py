@@ -1,6 +1,6 @@
 """Chunks whose events a mismodelling changes by more than a map's factor on their weights."""
 
-from collections import ChainMap
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,113 +9,21 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from diffadvocate.errors import InputError
-from diffadvocate.problem.channel import Apply, Channel, Events
+from diffadvocate.problem.channel import Events
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.measurement import Sum
-from diffadvocate.problem.parameters import Parameters
+from diffadvocate.problem.moves import Change, Move, changed, some_rows
 from diffadvocate.problem.shifts import Shift
 from diffadvocate.problem.weighting import Basis, Shapes
 
 
-class _Rows(Mapping[str, np.ndarray]):
-    """Some rows of some events, under other names. A column is read once, when it is needed."""
-
-    def __init__(self, events: Events, rows: Any, renamed: Mapping[str, str]) -> None:
-        self.events, self.rows, self.renamed = events, rows, renamed
-        self.read: dict[str, np.ndarray] = {}
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self.read:
-            self.read[name] = self.events[self.renamed.get(name, name)][self.rows]
-            # It serves again and again, so a user's function must not change it in place.
-            self.read[name].flags.writeable = False
-        return self.read[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self.events, *self.renamed]))
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
-
-
-def some_rows(events: Events, rows: np.ndarray) -> Events:
-    source = events.channel.columns
-    # Straight from the source, so that a few rows do not keep all that the many have read.
-    if isinstance(source, _Rows):
-        events, rows = source.events, source.rows[rows]
-    channel = Channel(_Rows(events, rows, {}), cut=events.channel.cut)
-    return Events(events.name, channel, slice(0, len(rows)))
-
-
-class Change(NamedTuple):
-    """What is added to each column, and the factor on the weights."""
-
-    columns: Mapping[str, np.ndarray]
-    factor: np.ndarray | float = 1.0
-
-
-@dataclass(frozen=True, eq=False)
-class Move:
-    """One use of a `Shift` or of `Parameters` on some events."""
-
-    use: Apply
-    assumed: Shift | Parameters
-    events: Events
-
-    @cached_property
-    def seen(self) -> Events:
-        """The events, with their columns named as the mismodelling names them."""
-        columns = _Rows(self.events, slice(None), dict(self.use.columns))
-        return Events(self.events.name, Channel(columns), slice(0, self.events.size))
-
-    @cached_property
-    def inputs(self) -> np.ndarray:
-        """Where its shape is read: at each event or, without features, at each number's index."""
-        if not self.assumed.features:
-            return self.assumed.indices[:, None]
-        return np.stack([self.seen[feature] for feature in self.assumed.features]).T
-
-    @cached_property
-    def levers(self) -> Mapping[str, np.ndarray]:
-        assert isinstance(self.assumed, Shift)
-        return self.assumed.levers(self.seen)
-
-    @cached_property
-    def as_simulated(self) -> Mapping[str, np.ndarray]:
-        assumed, name = self.assumed, self.events.name
-        assert isinstance(assumed, Parameters)
-        if not np.allclose(assumed.factors(assumed.nominal, self.seen), 1, rtol=0, atol=1e-5):
-            raise InputError(
-                f"In channel {name!r}, the `weights` of {assumed!r} are not 1 at the nominal "
-                "values. Divide by the model that was simulated, or correct `nominal`."
-            )
-        return assumed.recomputed(assumed.nominal, self.seen)
-
-    def change(self, values: np.ndarray) -> Change:
-        if isinstance(self.assumed, Shift):
-            return Change({self.use.column(c): values * each for c, each in self.levers.items()})
-        before, after = self.as_simulated, self.assumed.recomputed(values, self.seen)
-        columns = {self.use.column(name): after[name] - before[name] for name in before}
-        return Change(columns, self.assumed.factors(values, self.seen))
-
-
-def changed(events: Events, changes: Sequence[Change]) -> Events:
-    """Every change is worked out on the simulated columns, so their order does not matter."""
-    moved: dict[str, Any] = {}
-    for change in changes:
-        for column, step in change.columns.items():
-            moved[column] = (moved[column] if column in moved else events[column]) + step
-    columns = ChainMap(moved, _Rows(events, slice(None), {}))  # type: ignore[arg-type]
-    return Events(events.name, Channel(columns, cut=events.channel.cut), slice(0, events.size))
-
-
 class Response(NamedTuple):
-    """The slopes of the sums by one move's value: at each event, or by one of its numbers."""
+    """The slopes of the sums by one move's value."""
 
     move: int
     number: int
-    terms: Chunk
+    slopes: Chunk | np.ndarray
+    """By its value at each event, as the terms of a chunk; or by that one of its numbers."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -154,10 +62,8 @@ class MovingChunk(Chunk):
         positions, amounts = self.positions, self.amounts
         if any(change.columns for change in changes):
             positions, amounts = contributions(changed(self.events, changes), self.starts)
-        for change in changes:
-            if np.ndim(change.factor):
-                amounts = amounts * np.asarray(change.factor)[:, None]
-        return self._with(positions=positions, amounts=amounts)
+        weights = math.prod((c.factor for c in changes if np.ndim(c.factor)), start=self.weights)
+        return self._with(positions=positions, amounts=amounts, weights=weights)
 
     def under(self, shapes: Shapes) -> Chunk:
         return self.after(list(map(Move.change, self.moves, self.values(shapes))))
@@ -177,42 +83,47 @@ class MovingChunk(Chunk):
 
     def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
         values = self.values(at)
-        changes = list(map(Move.change, self.moves, values)) if at is not None else None
-        here = self if changes is None else self.after(changes)
+        # One move alone needs no change at the point itself: its secant has its own two.
+        is_needed = at is not None and len(self.moves) + len(self.maps) > 1
+        changes = list(map(Move.change, self.moves, values)) if is_needed else []
+        here = self.after(changes) if self.maps else self
         responses = self._outset if at is None else []
         if not responses:
             responses[:] = list(self._responses(values, changes, 1.0 if at is None else self.w(at)))
         totals = []
         for name, basis in pairs:
             total = here.shares(name, basis, at)
-            for index, number, terms in responses:
-                move = self.moves[index]
-                if move.use.map == name and move.assumed.features:
-                    total += terms.shares(name, basis)
-                elif move.use.map == name:
-                    picked = np.eye(len(move.inputs))[number]
-                    functions = picked @ self.matrix(basis, len(self.maps) + index)
-                    total += np.outer(terms.plain_terms.sum(axis=1), functions)
+            for index, number, slopes in responses:
+                if self.moves[index].use.map != name:
+                    continue
+                if isinstance(slopes, Chunk):
+                    total += slopes.shares(name, basis)
+                else:
+                    picked = np.eye(len(self.moves[index].inputs))[number]
+                    total += np.outer(slopes, picked @ self.matrix(basis, len(self.maps) + index))
             totals.append(total)
         return totals
 
     def _responses(
-        self, values: list[np.ndarray], changes: list[Change] | None, w: np.ndarray | float
+        self, values: list[np.ndarray], changes: list[Change], w: np.ndarray | float
     ) -> Iterator[Response]:
         """By secants, since an event's derivative does not see the cuts that it crosses."""
         for (index, number), stride in self.strides.items():
             move = self.moves[index]
-            others = [change for i, change in enumerate(changes or ()) if i != index]
+            others = [change for i, change in enumerate(changes) if i != index]
             ends = self.ends(index, number, values[index], stride)
             lower, upper = (self.after([*others, move.change(end)]) for end in ends)
             span = ends[1] - ends[0]
-            weights = self.weights * w / (span if move.assumed.features else span[number])
+            if not move.assumed.features:
+                yield Response(index, number, (upper.sums(w) - lower.sums(w)) / span[number])
+                continue
+            # A map with features is a shift, which leaves the weights alone.
             differs = (lower.positions != upper.positions) | (lower.amounts != upper.amounts)
             rows = np.flatnonzero(differs.any(axis=1))
             terms = self._with(
                 maps=[move.use.map],
-                features=[move.inputs[rows]] if move.assumed.features else [],
-                weights=weights[rows],
+                features=[move.inputs[rows]],
+                weights=(upper.weights * w / span)[rows],
                 positions=np.hstack([upper.positions[rows], lower.positions[rows]]),
                 amounts=np.hstack([upper.amounts[rows], -lower.amounts[rows]]),
                 _matrices=WeakKeyDictionary(),

@@ -10,7 +10,8 @@ from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Events, Quantity
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.layout import counted_quantities, lay_out_sums, with_edges
-from diffadvocate.problem.moving import Move, MovingChunk, some_rows
+from diffadvocate.problem.moves import Move, some_rows
+from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.split import event_keys, is_held_out
 from diffadvocate.problem.survey import Distribution, pooled_feature, survey

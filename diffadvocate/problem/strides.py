@@ -6,7 +6,8 @@ import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.moving import Change, Move, MovingChunk
+from diffadvocate.problem.moves import Change, Move
+from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.shifts import Shift
 from diffadvocate.problem.survey import MOST_CATEGORIES
 
@@ -46,6 +47,7 @@ def moved_sums(chunk: MovingChunk) -> Iterator[tuple[str, set[int]]]:
             there = move.assumed.unchanged + shares * (end - move.assumed.unchanged)
             moved = chunk.after([move.change(there)])
             same &= ((moved.positions == chunk.positions) & (moved.amounts == chunk.amounts)).all(0)
+            same &= ~chunk.amounts[moved.weights != chunk.weights].any(axis=0)
         yield move.use.map, set(starts[~same].tolist())
 
 

@@ -18,7 +18,7 @@ FEW_SUMS = 16
 
 def weighted_sums(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     if not sample.has_linear_sums:
-        total = sample.reduce(part, lambda chunk: chunk.under(shapes).plain_terms @ chunk.w(shapes))
+        total = sample.reduce(part, lambda chunk: chunk.under(shapes).sums(chunk.w(shapes)))
         return total / sample.total_weights[part]
     slopes = sum_slopes(sample, part, shapes, {name: [shape] for name, shape in shapes.items()})
     return sums_at_zero(sample, part) + np.sum(list(slopes.values()), axis=0)[:, 0]
