@@ -35,6 +35,9 @@ from .advocate.rl.settings import DQNSettings as DQNSettings
 from .advocate.scenarios import Scenario as Scenario
 from .advocate.scenarios import required_slope as required_slope
 from .advocate.scenarios import sensitivity as sensitivity
+from .cluster import Cluster as Cluster
+from .cluster import join_cluster as join_cluster
+from .errors import ClusterError as ClusterError
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
 from .io.analysis import load_analysis as load_analysis

@@ -12,6 +12,10 @@ class InfeasibleError(InputError):
     """No mismodelling of the stated kind passes every check."""
 
 
+class ClusterError(RuntimeError):
+    """Another process of the job has failed, or has gone another way."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

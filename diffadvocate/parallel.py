@@ -59,13 +59,14 @@ def in_parallel(
     jobs: Sequence[Job],
     progress: Progress | None = None,
     label: str = "",
+    spread: Callable[..., Iterator[Answer]] = threaded_map,
 ) -> list[Answer]:
     """`work` on each job, in order. A single job is left free to spread its own work."""
     answers: list[Answer] = []
     report = progress or (lambda *_: None)
     with single_threaded_blas():
         report(label, 0, len(jobs))
-        for answer in (threaded_map if len(jobs) > 1 else map)(work, jobs):
+        for answer in (spread if len(jobs) > 1 else map)(work, jobs):
             answers.append(answer)
             report(label, len(answers), len(jobs))
     return answers

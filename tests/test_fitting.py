@@ -15,9 +15,9 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from diffadvocate import MLP, InputError, load_model, save_model
-from diffadvocate.io.stored_arrays import pack
 from diffadvocate.ml import FitSettings, Model, classification_loss, fit, train_classifier
 from diffadvocate.ml.fitting import Evaluation
+from diffadvocate.stored_arrays import pack
 
 KEY = jax.random.key(0)
 ROWS = np.arange(100.0)

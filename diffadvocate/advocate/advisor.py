@@ -88,7 +88,8 @@ def advise(
             # The earlier figure still holds, whatever the new margin is.
             return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
 
-        tried = zip(in_parallel(attempt, options, progress, label), options, strict=True)
+        scenarios = in_parallel(attempt, options, progress, label, problem.cluster.spread)
+        tried = zip(scenarios, options, strict=True)
         return sorted(
             ((s, check) for s, check in tried if s),
             key=lambda pair: (pair[0].kind == "found", pair[0].width),
@@ -113,6 +114,7 @@ def advise(
         list(further_features.items()),
         progress,
         "Trying features",
+        problem.cluster.spread,
     )
     return Advice(
         current,

@@ -17,7 +17,7 @@ def subjects(problem: Problem) -> tuple[str, ...]:
 
 def assumptions(problem: Problem, bounded: bool = True) -> tuple[str, ...]:
     """Without `bounded`, for an advocate that does not keep to the range and the slopes."""
-    sentences = []
+    sentences: list[str] = []
     channels = [name for name in problem.channels if not problem.is_companion(name)]
     for name, assumed in problem.maps.items():
         subject = "w" if problem.mismodelling is assumed and name == Map.kind else f"The map {name}"

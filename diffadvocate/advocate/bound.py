@@ -14,9 +14,10 @@ from diffadvocate.advocate.assumptions import assumptions, subjects
 from diffadvocate.advocate.exact import exact_side, no_limit
 from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
+from diffadvocate.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.keys import as_key
-from diffadvocate.parallel import in_parallel, single_threaded_blas, threaded_map
+from diffadvocate.parallel import in_parallel, single_threaded_blas
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample
 from diffadvocate.progress import Progress
@@ -65,12 +66,13 @@ def bound(
     >>> round(da.bound(problem).up.limit, 2)
     0.13
     """
+    require_problem(problem)
     options: dict[str, Any] = {"progress": progress, "checkpoint": checkpoint}
     return sweep([problem], method, key, directions=directions, settings=settings, **options)[0]
 
 
 def sweep(
-    problems: Sequence[Problem],
+    problems: Sequence[Problem | Callable[[], Problem]],
     method: Method = "auto",
     key: jax.Array | int | None = None,
     *,
@@ -78,17 +80,35 @@ def sweep(
     settings: "Settings" = None,
     progress: Progress | None = None,
     checkpoint: str | PathLike[str] | None = None,
+    cluster: Cluster = ALONE,
 ) -> list[Result]:
     """`bound` for each of several problems, such as one for each mass, but faster.
 
-    Networks for problems of one structure train as a single `vmap`; programs share the cores.
+    Networks for problems of one structure train as a single `vmap`, spread over the local devices.
+    Programs share the cores.
+
+    Args:
+        problems: each a `Problem`, or a function that makes one.
+        cluster: each of its processes makes and bounds a share of them. All get all the results.
     """
-    for problem in problems:
-        require_problem(problem)
-    method = _checked_method(method, settings)
-    preparations = [partial(_prepared, problem, method, settings) for problem in problems]
-    asked = checked_directions(directions)
-    return _solved(preparations, method, as_key(key), asked, settings, progress, checkpoint)
+    require_cluster(cluster)
+    method, asked = _checked_method(method, settings), checked_directions(directions)
+    if checkpoint is not None and not cluster.is_alone:
+        checkpoint = Path(checkpoint, f"process-{cluster.rank}-of-{cluster.processes}")
+
+    def solved(share: Sequence[Any]) -> list[Result]:
+        own = [each() if callable(each) else each for each in share]
+        for problem in own:
+            require_problem(problem)
+        split = next((each.cluster for each in own if not each.cluster.is_alone), ALONE)
+        if not split.is_alone and not cluster.is_alone:
+            raise InputError("Split by point or by event: give the cluster to sweep or to Problem.")
+        if not split.is_alone and checkpoint is not None:
+            raise InputError("A problem that is split over a cluster takes no checkpoint.")
+        preparations = [partial(_prepared, problem, method, settings) for problem in own]
+        return _solved(preparations, method, key, asked, settings, progress, checkpoint, split)
+
+    return cluster.by_shares(solved, list(problems))
 
 
 def sweep_slopes(
@@ -117,7 +137,7 @@ def sweep_slopes(
         return restated.sample, restated
 
     preparations = [partial(steepened, factor) for factor in factors]
-    return _solved(preparations, method, as_key(key), asked, settings, progress, None)
+    return _solved(preparations, method, key, asked, settings, progress, None, problem.cluster)
 
 
 def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
@@ -127,6 +147,8 @@ def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
                 f"The {method} method only reweights by maps. For shifts and parameters, leave "
                 "the method out."
             )
+        if method == "paper" and not problem.cluster.is_alone:
+            raise InputError("The paper method needs all the events in one process.")
         return Sample(problem), None
     return prepare(problem, settings, forced=method == "exact")
 
@@ -134,12 +156,14 @@ def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
 def _solved(
     preparations: Sequence[Callable[[], _Prepared]],
     method: str,
-    key: jax.Array,
+    key: jax.Array | int | None,
     asked: list[Direction],
     settings: Any,
     progress: Progress | None,
     checkpoint: str | PathLike[str] | None,
+    cluster: Cluster,
 ) -> list[Result]:
+    key = as_key(key)
     signs = [SIGNS[direction] for direction in asked]
     results: dict[int, Result] = {}
     for_networks: dict[int, Sample] = {}
@@ -149,11 +173,11 @@ def _solved(
         if ladder is None:
             for_networks[index] = sample
         else:
-            sides = list(threaded_map(partial(exact_side, ladder), signs))
+            sides = list(cluster.spread(partial(exact_side, ladder), signs))
             results[index] = _result(sample, "exact", asked, sides)
 
     label = "Solving" if method in ("auto", "exact") else "Preparing"
-    in_parallel(begin, range(len(preparations)), progress, label)
+    in_parallel(begin, range(len(preparations)), progress, label, cluster.spread)
     if for_networks:
         indices = sorted(for_networks)
         samples = [for_networks[index] for index in indices]

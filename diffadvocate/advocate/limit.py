@@ -82,7 +82,7 @@ def find_limit(ladder: Ladder, sign: int, first: Shapes | None = None) -> Limit:
     bound = _grid_bound(ladder, level - 1, summit, sign)
     proved = bound.shift()
     is_large = margin > LARGE_MARGIN * abs(proved)
-    is_worth_passes = margin and (is_large or all(map(sample.is_in_memory, sample.channels)))
+    is_worth_passes = margin and (is_large or all(map(sample.is_small, sample.channels)))
     if is_worth_passes and not _knots_alone_gain(ladder, level - 1, sign, summit) > margin:
         margin = min(margin, max(sign * (_without_slopes_or_checks(sample, sign) - proved), 0))
     if margin > (abs(proved) + margin) / 5:
@@ -143,7 +143,7 @@ def _without_slopes_or_checks(sample: Sample, sign: int) -> float:
             low, high = sample.problem.maps[chunk.maps[0]].range if chunk.maps else (1.0, 1.0)
             return chunk.plain_terms @ np.where(pull @ chunk.plain_terms > 0, high, low)
 
-        sums = sample.reduce("all", at_the_ends) / sample.total_weights["all"]
+        sums = sample.reduce("extremes", "all", at_the_ends) / sample.total_weights["all"]
         reading = sample.read("all", sums)
         if not reading.denominator[0] > 0:
             break

@@ -104,6 +104,7 @@ class _Trainee:
         return untrained_basis(rng, assumed, distributions, events, network)
 
     def snapshot(self, parameters: tuple[dict, ...], done: int) -> dict[str, NetworkBasis]:
+        parameters = self.sample.cluster.leaders("training", parameters)
         sharpness = np.float32(self.step.sharpness(np.float32(done)))
         return {
             name: replace(basis, parameters=each, sharpness=sharpness)

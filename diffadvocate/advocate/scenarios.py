@@ -15,7 +15,7 @@ from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, pr
 from diffadvocate.advocate.limit import CHEAP_OPERATIONS
 from diffadvocate.advocate.result import Target
 from diffadvocate.errors import InfeasibleError, InputError
-from diffadvocate.parallel import in_parallel, single_threaded_blas, threaded_map
+from diffadvocate.parallel import in_parallel, single_threaded_blas
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample, UnfixedScaleError
 from diffadvocate.progress import Progress
@@ -52,7 +52,7 @@ def on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
     if ladder is not None:
         with single_threaded_blas():
             # A relaxed limit hardly feels the checks that it leaves out, so it cannot rank them.
-            down, up = threaded_map(partial(limits, ladder, relax=False), (-1, 1))
+            down, up = problem.cluster.spread(partial(limits, ladder, relax=False), (-1, 1))
         if down.proved and up.proved:
             return Scenario(name, down.proved.value, up.proved.value, "limit")
         if down.linearised and up.linearised:
@@ -110,7 +110,11 @@ def sensitivity(problem: Problem, progress: Progress | None = None) -> Sensitivi
         dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in TOLERANCE_FACTORS])
     )
     answers = in_parallel(
-        lambda pair: _scaled(sample, ladder, *pair), variants, progress, "Scanning"
+        lambda pair: _scaled(sample, ladder, *pair),
+        variants,
+        progress,
+        "Scanning",
+        problem.cluster.spread,
     )
     solved = dict(zip(variants, answers, strict=True))
     return Sensitivity(

@@ -6,6 +6,7 @@ again, and each time a χ² says whether the channels part further than noise wo
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +19,25 @@ SIGNIFICANCE = 4.0
 
 def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> float:
     """A generous estimate of it. `pull` is the derivative of the Lagrangian by the sums."""
-    total = 0.0
-    for name, grid in grids.items():
+    per_weight = pull / sample.total_weights["all"]
+
+    def in_map(name: str) -> float:
         chunks = [chunk for chunk in sample.sketch if list(chunk.maps) == [name]]
-        if chunks:
-            per_weight = pull / sample.total_weights["all"]
-            pulls = [(per_weight @ chunk.plain_terms) / np.sqrt(chunk.chances) for chunk in chunks]
-            features = np.concatenate([chunk.features[0] for chunk in chunks])
-            total += _in_one_map(sample, name, grid, features, np.concatenate(pulls))
-    return total
+
+        def own() -> list[tuple[np.ndarray, np.ndarray]]:
+            return [
+                (c.features[0], per_weight @ c.plain_terms / np.sqrt(c.chances)) for c in chunks
+            ]
+
+        def gain(parts: list[Any]) -> float:
+            if not parts:
+                return 0.0
+            features, pulls = map(np.concatenate, zip(*parts, strict=True))
+            return _in_one_map(sample, name, grids[name], features, pulls)
+
+        return sample.cluster.pooled("the margin", own, gain)
+
+    return float(sum(map(in_map, grids)))
 
 
 def _in_one_map(

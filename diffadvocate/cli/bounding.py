@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from diffadvocate.advocate.result import Result, Target
 from diffadvocate.advocate.scenarios import Scenario, Steepness, required_slope, sensitivity
 from diffadvocate.cli.compilation import keep_compiled_programs
 from diffadvocate.cli.terminal import say, say_table, shown_progress
+from diffadvocate.cluster import ALONE, Cluster, join_cluster
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import Analysis, read_analysis
 from diffadvocate.io.atomic import atomic_path, require_writable_folder
@@ -36,6 +38,20 @@ class Questions(NamedTuple):
     tolerance: float
 
 
+class Place(NamedTuple):
+    """Where this process stands among others, if it was told of any."""
+
+    coordinator: str | None
+    processes: int | None
+    rank: int | None
+    slurm: bool
+
+    def joined(self) -> AbstractContextManager[Cluster]:
+        if self == (None, None, None, False):
+            return nullcontext(ALONE)
+        return join_cluster(self.coordinator, self.processes, self.rank, slurm=self.slurm)
+
+
 def run_demo(out: Path, seed: int) -> None:
     from diffadvocate.demo import demo_problem
 
@@ -49,22 +65,29 @@ def run_demo(out: Path, seed: int) -> None:
         progress("Simulating", 0, 1)
         problem = demo_problem(seed)
         result = bound(problem, key=seed, progress=progress)
-        _finish(result, problem, out, {"seed": seed}, True, progress)
+        save_result(result, out, *_write_up(result, problem, {"seed": seed}, True, progress))
         with atomic_path(out / "demo.png") as picture:
             plot_summary(result, problem).savefig(picture, dpi=130)
     say(f"{result}\n\nDrawn in {out / 'demo.png'}; the whole report is {out / 'report.html'}.")
 
 
 def run_analysis(
-    path: Path, out: Path, method: Any, seed: int, scan: bool, questions: Questions | None = None
+    path: Path,
+    out: Path,
+    method: Any,
+    seed: int,
+    scan: bool,
+    place: Place,
+    questions: Questions | None = None,
 ) -> None:
     keep_compiled_programs()
     advice = steepness = None
-    with shown_progress() as progress:
+    with place.joined() as cluster, shown_progress(cluster.is_leader) as progress:
         asked = _with_slopes(questions.features or []) if questions else {}
-        analysis = read_analysis(path, progress, list(asked))
+        analysis = read_analysis(path, progress, list(asked), cluster)
         problem = analysis.problem
-        require_writable_folder(out)
+        if cluster.is_leader:
+            require_writable_folder(out)
         provenance = {
             "analysis_file": path.name,
             "analysis": analysis.text,
@@ -76,7 +99,8 @@ def run_analysis(
             out / f".checkpoint-{hashlib.sha256(json.dumps(provenance).encode()).hexdigest()[:16]}"
         )
         with located(path):
-            result = bound(problem, method, seed, progress=progress, checkpoint=checkpoint)
+            resumed = checkpoint if cluster.is_alone else None
+            result = bound(problem, method, seed, progress=progress, checkpoint=resumed)
             if questions is not None:
                 if questions.anomaly is not None:
                     progress("Searching for the slope", 0, 1)
@@ -90,8 +114,12 @@ def run_analysis(
                     tolerance=questions.tolerance,
                     progress=progress,
                 )
-            _finish(result, problem, out, provenance, scan, progress, advice, steepness)
-        shutil.rmtree(checkpoint, ignore_errors=True)
+            extras, page = _write_up(result, problem, provenance, scan, progress, advice, steepness)
+    # Only now is it certain that every process has done its part.
+    if not cluster.is_leader:
+        return
+    save_result(result, out, extras, page)
+    shutil.rmtree(checkpoint, ignore_errors=True)
     say(str(result))
     if advice is not None:
         _say_advice(result.target, advice)
@@ -100,16 +128,16 @@ def run_analysis(
     say(f"\nWrote {out / 'result.json'} and {out / 'report.html'}.")
 
 
-def _finish(
+def _write_up(
     result: Result,
     problem: Problem,
-    out: Path,
     provenance: dict[str, Any],
     scan: bool,
     progress: Progress,
     advice: Advice | None = None,
     steepness: Steepness | None = None,
-) -> None:
+) -> tuple[dict[str, Any], str]:
+    """The further keys of result.json, and the report."""
     extras: dict[str, Any] = {"provenance": provenance}
     scans = None
     ends = [(side.limit, side.linearised) for side in result.sides.values()]
@@ -121,8 +149,7 @@ def _finish(
     if steepness is not None:
         extras["required_slope"] = vars(steepness)
     progress("Drawing the report", 0, 1)
-    page = report_html(result, problem, scans, advice, steepness, provenance)
-    save_result(result, out, extras, page)
+    return extras, report_html(result, problem, scans, advice, steepness, provenance)
 
 
 def _with_slopes(asked: list[str]) -> dict[str, float | None]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from diffadvocate.errors import InputError
+from diffadvocate.errors import ClusterError, InputError
 
 app = typer.Typer(
     help="Find, and bound, the bias that can hide behind an analysis's cross-checks.",
@@ -34,6 +34,15 @@ Seed = Annotated[
     int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same numbers.")
 ]
 Tree = Annotated[str | None, typer.Option(help="The tree to read, where a file has several.")]
+Coordinator = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", help="Split the files over processes, of which 0 listens here."
+    ),
+]
+Processes = Annotated[int | None, typer.Option(min=1, help="How many meet at the coordinator.")]
+Rank = Annotated[int | None, typer.Option(min=0, help="This process's number, from 0.")]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Split the files over the tasks of srun.")]
 
 
 @app.command()
@@ -55,11 +64,17 @@ def bound(
     scan: Annotated[
         bool, typer.Option(help="Report the limit at other slopes and tolerances.")
     ] = True,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
+    slurm: Slurm = False,
 ) -> None:
     """Find the largest bias that passes every check, and prove that no larger one can."""
-    from diffadvocate.cli.bounding import run_analysis
+    from diffadvocate.cli.bounding import Place, run_analysis
 
-    run_analysis(analysis, out, method.value, seed, scan)
+    run_analysis(
+        analysis, out, method.value, seed, scan, Place(coordinator, processes, rank, slurm)
+    )
 
 
 @app.command()
@@ -80,12 +95,17 @@ def advise(
     bins: Annotated[int, typer.Option(min=2, help="For the checks that are proposed.")] = 8,
     tolerance: Annotated[float, typer.Option(help="For the checks that are proposed.")] = 0.02,
     seed: Seed = 0,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
+    slurm: Slurm = False,
 ) -> None:
     """Rank the checks not yet done by the limit that each would leave."""
-    from diffadvocate.cli.bounding import Questions, run_analysis
+    from diffadvocate.cli.bounding import Place, Questions, run_analysis
 
     questions = Questions(together, feature, anomaly, bins, tolerance)
-    run_analysis(analysis, out, "auto", seed, True, questions)
+    place = Place(coordinator, processes, rank, slurm)
+    run_analysis(analysis, out, "auto", seed, True, place, questions)
 
 
 @app.command()
@@ -169,3 +189,6 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except ClusterError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

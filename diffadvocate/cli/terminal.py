@@ -16,8 +16,11 @@ SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def shown_progress() -> Iterator[Progress]:
+def shown_progress(is_shown: bool = True) -> Iterator[Progress]:
     """Progress on standard error."""
+    if not is_shown:
+        yield lambda label, done, total: None
+        return
     if not sys.stderr.isatty():
         last = time.monotonic()
 

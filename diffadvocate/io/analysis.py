@@ -1,20 +1,23 @@
 """Loading an analysis file."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from diffadvocate.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.assembly import assemble, definitions, map_inputs, measured_columns
 from diffadvocate.io.columns import FileColumns
 from diffadvocate.io.context import located
 from diffadvocate.io.events.opening import open_table
-from diffadvocate.io.events.paths import find_files, fingerprint
+from diffadvocate.io.events.paths import dealt_files, file_size, find_files, fingerprint
 from diffadvocate.io.events.table import SeveralTreesError
 from diffadvocate.io.schema import AnalysisFile, parse_analysis
 from diffadvocate.io.selection import Pass, Source
@@ -40,35 +43,73 @@ class Analysis:
     def fingerprints(self) -> dict[str, dict[str, int | str]]:
         """The `fingerprint` of each event file, by its path from the analysis file's folder."""
         paths = dict.fromkeys(path for files in self.files.values() for path in files)
-        return {os.path.relpath(path, self.path.parent): fingerprint(path) for path in paths}
+        names = (os.path.relpath(path, self.path.parent) for path in paths)
+        return dict(zip(names, self.problem.cluster.map(fingerprint, paths), strict=True))
 
 
-def load_analysis(path: str | os.PathLike[str], progress: Progress | None = None) -> Problem:
+def load_analysis(
+    path: str | os.PathLike[str], progress: Progress | None = None, *, cluster: Cluster = ALONE
+) -> Problem:
     """The problem that an analysis file states, with its events read and selected.
 
     Args:
         progress: called as `progress(label, done, total)` while each channel is read.
+        cluster: each of its processes reads only a share of the files.
     """
-    return read_analysis(path, progress).problem
+    return read_analysis(path, progress, cluster=cluster).problem
 
 
 def read_analysis(
-    path: str | os.PathLike[str], progress: Progress | None = None, offered: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    progress: Progress | None = None,
+    offered: Sequence[str] = (),
+    cluster: Cluster = ALONE,
 ) -> Analysis:
     """As `load_analysis`, with the file's text and the event files beside the problem.
 
     Args:
         offered: further expressions that every channel is to have as columns, read on demand.
     """
+    require_cluster(cluster)
     path, text = _read_text(path)
     with located(path):
         file = parse_analysis(text)
-        columns = {}
+        files = {}
         for name, section in file.channels.items():
             with located(f"channels.{name}.files"):
-                files = find_files(section.files, path.parent.absolute())
-            columns[name] = FileColumns(_source(file, name, files), f"{path}: channels.{name}")
-        problem = assemble(file, columns)
+                files[name] = find_files(section.files, path.parent.absolute())
+        columns = {
+            name: FileColumns(
+                replace(_source(file, name, share), is_share=True), f"{path}: channels.{name}"
+            )
+            for name, share in dealt_files(files, cluster.processes)[cluster.rank].items()
+        }
+        problem = assemble(file, columns).replace(cluster=cluster)
+    # Processes that see other files would deal them differently.
+    listing = [(each.name, file_size(each)) for paths in files.values() for each in paths]
+    digest = hashlib.sha256(ascii((text, listing)).encode()).hexdigest()[:8]
+    shares = cluster.combined(
+        f"reading an analysis and {len(listing)} files with the digest {digest}",
+        lambda: _load(problem, columns, offered, progress),
+        list,
+    )
+    rows_read = {}
+    for name, own in columns.items():
+        read, kept, names = zip(*(share[name] for share in shares), strict=True)
+        with located(f"{path}: channels.{name}"):
+            _source(file, name, files[name]).require_events(sum(read), sum(kept))
+        own.offer_only(set.intersection(*map(set, names)))
+        rows_read[name] = sum(read)
+    return Analysis(path, text, problem, files, rows_read)
+
+
+def _load(
+    problem: Problem,
+    columns: Mapping[str, FileColumns],
+    offered: Sequence[str],
+    progress: Progress | None,
+) -> dict[str, Any]:
+    """Read this process's files. Returns each channel's rows read and kept, and its columns."""
     candidates = [check.measurement for check in problem.candidates]
     bytes_read: dict[str, tuple[int, int]] = {}
     reporting = threading.Lock()
@@ -79,20 +120,15 @@ def read_analysis(
             if progress is not None:
                 progress("Reading", *np.sum(list(bytes_read.values()), axis=0).tolist())
 
-    def load(name: str) -> None:
+    def load(name: str) -> tuple[int, int, list[str]]:
         used = map_inputs(problem, name) + measured_columns(problem.measurements, name)
         used += [weights] if (weights := problem.channels[name].weights) else []
+        own = columns[name]
         # A channel without any column would have no length, so it gets a constant one.
-        columns[name].load(used or ["1"], [*measured_columns(candidates, name), *offered], report)
+        own.load(used or ["1"], [*measured_columns(candidates, name), *offered], report)
+        return own.rows_read, own.size, list(own)
 
-    list(threaded_map(load, problem.channels))
-    return Analysis(
-        path,
-        text,
-        problem,
-        {name: each.source.files for name, each in columns.items()},
-        {name: each.rows_read for name, each in columns.items()},
-    )
+    return dict(zip(columns, threaded_map(load, columns), strict=True))
 
 
 def read_map_inputs(

@@ -1,7 +1,7 @@
 """A channel's columns, computed from its files when they are first needed."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,10 @@ class FileColumns(Mapping[str, "FileColumn"]):
                 "%s: %d of %d rows fail the cut because a value in it is NaN or missing.",
                 *(self._place, done.rows_undecided, done.rows_read),
             )
+
+    def offer_only(self, names: Collection[str]) -> None:
+        """Drop the defined names that other processes' files lack the columns for."""
+        self._offered = dict.fromkeys(name for name in self._offered if name in names)
 
     def preload(self, names: Iterable[str]) -> None:
         """Read several further columns in one pass."""

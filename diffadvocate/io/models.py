@@ -15,9 +15,9 @@ import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.io.atomic import atomic_path
-from diffadvocate.io.stored_arrays import pack, unpack
 from diffadvocate.ml.model import Model, initial_variables
 from diffadvocate.nn.networks import softplus
+from diffadvocate.stored_arrays import pack, unpack
 
 FORMAT = 1
 # A file can name only the dataclasses and named tuples that these packages define. Their

@@ -16,7 +16,7 @@ import numpy as np
 from diffadvocate.advocate.result import DIRECTIONS, Outcome, Proof, Result, Side, Target
 from diffadvocate.errors import InputError
 from diffadvocate.io.atomic import atomic_path, write_text
-from diffadvocate.io.stored_arrays import pack, unpack
+from diffadvocate.stored_arrays import pack, unpack
 
 if TYPE_CHECKING:
     from diffadvocate.advocate.advisor import Advice

@@ -13,6 +13,7 @@ import numpy as np
 from diffadvocate.errors import InputError
 from diffadvocate.io.context import located
 from diffadvocate.io.events.opening import open_table, read_batches
+from diffadvocate.io.events.paths import file_size
 from diffadvocate.io.events.table import Batch, Table
 from diffadvocate.io.expressions.jagged import Jagged
 from diffadvocate.io.expressions.operations import is_condition, is_text
@@ -32,6 +33,19 @@ class Source:
     cut: str | None = None
     tree: str | None = None
     csv: CsvDialect | None = None
+    is_share: bool = False
+    """Whether other processes read further files, so that these may hold no event."""
+
+    def require_events(self, rows_read: int, rows_kept: int) -> None:
+        first, *others = self.files
+        files = f"{first} and {len(others)} more files" if others else first
+        if not rows_read:
+            raise InputError(f"There are no events in {files}. Check the file, and its tree.")
+        if not rows_kept:
+            raise InputError(
+                f"The cut {quoted(self.cut or '')} leaves none of the {rows_read} "
+                f"events of {files}. Loosen it, and check its units."
+            )
 
 
 class Selected(NamedTuple):
@@ -117,20 +131,13 @@ class Pass:
     @cached_property
     def _extents(self) -> dict[Path, tuple[int, int]]:
         """The bytes before each file, and in it."""
-        lengths = [path.stat().st_size if path.exists() else 0 for path in self.source.files]
+        lengths = list(map(file_size, self.source.files))
         starts = itertools.accumulate(lengths, initial=0)
         return dict(zip(self.source.files, zip(starts, lengths, strict=False), strict=True))
 
     def _require_sound(self) -> None:
-        first, *others = self.source.files
-        files = f"{first} and {len(others)} more files" if others else first
-        if not self.rows_read:
-            raise InputError(f"There are no events in {files}. Check the file, and its tree.")
-        if not self.rows_kept:
-            raise InputError(
-                f"The cut {quoted(self.source.cut or '')} leaves none of the {self.rows_read} "
-                f"events of {files}. Loosen it, and check its units."
-            )
+        if not self.source.is_share:
+            self.source.require_events(self.rows_read, self.rows_kept)
         for text, count in self._faulty_rows.items():
             raise InputError(
                 f"{quoted(text)} is NaN, infinite or missing in {count} of {self.rows_kept} rows"

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import flax.serialization
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from diffadvocate.errors import InputError
 from diffadvocate.progress import Progress
@@ -31,13 +32,54 @@ class Training(NamedTuple, Generic[State]):
     """The states after the last `keep` blocks, oldest first."""
 
 
-@partial(jax.jit, static_argnames=("step", "length", "batched"))
 def run_block(
     step: Step[State], state: State, data: Any, length: int, batched: bool = False
 ) -> tuple[State, Any]:
-    """Scan `step(state, data) -> (state, metrics)`; with `batched`, over a leading axis of both."""
+    """Scan `step(state, data) -> (state, metrics)`; with `batched`, over a leading axis of both.
+
+    That axis is spread over this process's devices, unless `jax.default_device` names one.
+    """
+    devices = ()
+    if batched and jax.config.jax_default_device is None:  # type: ignore[attr-defined]
+        devices = tuple(jax.local_devices()[: len(jax.tree.leaves(state)[0])])
+    if len(devices) > 1:
+        return _run_on_devices(step, state, data, length, devices)
+    return _scan(step, state, data, length, batched)
+
+
+@partial(jax.jit, static_argnames=("step", "length", "batched"))
+def _scan(step: Step[State], state: State, data: Any, length: int, batched: bool) -> Any:
     apply = jax.vmap(step) if batched else step
     return jax.lax.scan(lambda carry, _: apply(carry, data), state, length=length)
+
+
+def _run_on_devices(
+    step: Step[State], state: State, data: Any, length: int, devices: tuple[Any, ...]
+) -> tuple[State, Any]:
+    lanes = len(jax.tree.leaves(state)[0])
+    # Copies of the first lanes fill the last device.
+    padded = np.arange(lanes + -lanes % len(devices)) % lanes
+    by_lane = NamedSharding(Mesh(devices, "lanes"), PartitionSpec("lanes"))
+    placed = jax.tree.map(lambda leaf: jax.device_put(leaf[padded], by_lane), (state, data))
+    state, metrics = jax.device_put(_scan_shards(step, *placed, length, by_lane), devices[0])
+    return (
+        jax.tree.map(lambda leaf: leaf[:lanes], state),
+        jax.tree.map(lambda leaf: leaf[:, :lanes], metrics),
+    )
+
+
+@partial(jax.jit, static_argnames=("step", "length", "by_lane"))
+def _scan_shards(
+    step: Step[State], state: State, data: Any, length: int, by_lane: NamedSharding
+) -> tuple[State, Any]:
+    """Each device runs its lanes by itself, so none waits for another's inner loops."""
+    return jax.shard_map(
+        partial(_scan, step, length=length, batched=True),
+        mesh=by_lane.mesh,
+        in_specs=by_lane.spec,
+        out_specs=(by_lane.spec, PartitionSpec(None, "lanes")),
+        check_vma=False,
+    )(state, data)
 
 
 def train(
@@ -63,7 +105,7 @@ def train(
             their compiled code.
         state: a pytree of arrays. To checkpoint a random key, hold it as `jax.random.key_data`.
         data: a pytree that every step is given.
-        batched: `vmap` the step over the first axis of `state` and `data`.
+        batched: `vmap` the step over the first axis of `state` and `data`, on all local devices.
         refresh: gives each block its `data`, from the state and the number of steps done.
         validate: scores the state after each block; lower is better.
         patience: stop after this many blocks without a better score.
@@ -85,9 +127,7 @@ def train(
         checkpoint = Path(checkpoint)
         run = _fingerprint((state, data, steps, block, keep))
         if checkpoint.exists():
-            metrics = jax.eval_shape(
-                partial(run_block, step, length=1, batched=batched), state, data
-            )
+            metrics = jax.eval_shape(partial(_scan, step, length=1, batched=batched), state, data)
             template = (state, best, recent, metrics[1])
             done, scores, (state, best, recent, past) = _restore(checkpoint, run, template)
             history = [past]

@@ -83,7 +83,7 @@ class Background(Map):
         own = f"hidden {name}"
         size = share(own, name=f"size of the {own}")
         condition = Condition(size, self.max_fraction) if self.max_fraction else None
-        return Companion(own, self._template, condition, adds_to=self.hides_in)
+        return Companion(own, self._template, condition, self.hides_in, is_whole=self.like is None)
 
     @cached_property
     def _template(self) -> Channel:

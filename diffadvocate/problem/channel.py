@@ -78,8 +78,6 @@ class Channel:
         if self.weights is not None and not isinstance(self.weights, str):
             lengths["weights"] = len(self.weights)
         size = max(lengths.values(), default=0)
-        if size == 0:
-            raise InputError(f"Channel {name!r} is empty.")
         if short := [column for column, length in lengths.items() if length != size]:
             longest = max(lengths, key=lengths.__getitem__)
             raise InputError(
@@ -93,7 +91,7 @@ class Channel:
                 f"In channel {name!r}, the columns and weights have different pandas indices, so "
                 "their rows may not match. Put them in one frame, or pass NumPy arrays."
             )
-        stride = size if size <= IN_MEMORY_EVENTS else CHUNK_EVENTS
+        stride = IN_MEMORY_EVENTS if size <= IN_MEMORY_EVENTS else CHUNK_EVENTS
         for start in range(0, size, stride):
             yield Events(name, self, slice(start, min(start + stride, size)))
 

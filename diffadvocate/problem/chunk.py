@@ -88,6 +88,24 @@ class Chunk:
         weights = self.weights[rows] / np.sqrt(chance[rows])
         return replace(self.taken(rows), weights=weights, chances=chance[rows])
 
+    def joined(self, others: Sequence[Self]) -> Self:
+        """With further chunks of the same channel and half."""
+        chunks = [self, *others]
+        names = ("weights", "positions", "amounts", "keys")
+        columns: dict[str, Any] = {
+            n: np.concatenate([getattr(c, n) for c in chunks]) for n in names
+        }
+        features = list(map(np.concatenate, zip(*(c.features for c in chunks), strict=True)))
+        chances = np.concatenate([np.broadcast_to(c.chances, c.weights.shape) for c in chunks])
+        return replace(
+            self, features=features, chances=chances, **columns, _matrices=WeakKeyDictionary()
+        )
+
+    def sizes(self) -> np.ndarray:
+        """Σ|u·f|, also if the chunk is thinned."""
+        entries = np.abs(self.amounts.T * (self.weights / np.sqrt(self.chances))).T
+        return np.bincount(self.positions.ravel(), entries.ravel(), self.sum_count)
+
     def under(self, shapes: Shapes) -> "Chunk":
         """The chunk with its events where these maps move them. It does not apply w."""
         return self
@@ -156,13 +174,3 @@ class Chunk:
             if application != without:
                 product *= self.factor(shapes[name], application)
         return product
-
-
-def joined(thinned: Sequence[Chunk]) -> Sequence[Chunk]:
-    """Thinned chunks of one channel and half, as one unless they keep their events' columns."""
-    if len(thinned) == 1 or type(thinned[0]) is not Chunk:
-        return thinned
-    names = ("weights", "positions", "amounts", "keys", "chances")
-    columns: dict[str, Any] = {n: np.concatenate([getattr(c, n) for c in thinned]) for n in names}
-    features = list(map(np.concatenate, zip(*(chunk.features for chunk in thinned), strict=True)))
-    return [replace(thinned[0], features=features, **columns, _matrices=WeakKeyDictionary())]

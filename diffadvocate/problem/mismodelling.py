@@ -29,6 +29,8 @@ class Companion(NamedTuple):
     condition: Condition | None
     adds_to: str | None = None
     """The channel to whose sums its own are added."""
+    is_whole: bool = False
+    """Whether every process of a cluster has made all of its events."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,8 +44,22 @@ def _whole(events: Events, **options: Any) -> _View:
 def some_rows(events: Events, rows: np.ndarray) -> Events:
     # Straight from the source, so that a few rows do not keep all that the many have read.
     if isinstance(events, _View):
-        events, rows = events.source, events.picked[rows]
+        rows, events = events.picked[rows], events.source
     return _View(events.name, events.channel, slice(0, len(rows)), source=events, picked=rows)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _EndToEnd(Events):
+    parts: Sequence[Events]
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return np.concatenate([part[column] for part in self.parts])
+
+
+def end_to_end(parts: Sequence[Events]) -> Events:
+    size = sum(part.size for part in parts)
+    joined = _EndToEnd(parts[0].name, parts[0].channel, slice(0, size), parts=parts)
+    return some_rows(joined, np.arange(size))
 
 
 class Change(NamedTuple):

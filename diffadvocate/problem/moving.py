@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from diffadvocate.problem.channel import Events
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.measurement import Sum
-from diffadvocate.problem.moves import Change, Move, changed, some_rows
+from diffadvocate.problem.moves import Change, Move, changed, end_to_end, some_rows
 from diffadvocate.problem.shifts import Shift
 from diffadvocate.problem.weighting import Basis, Shapes
 
@@ -41,10 +41,14 @@ class MovingChunk(Chunk):
     def counted(self) -> np.ndarray:
         return self.weights * self.events.passed
 
-    def taken(self, rows: np.ndarray) -> "MovingChunk":
-        events = some_rows(self.events, rows)
-        moves = [replace(move, events=events) for move in self.moves]
-        return replace(super().taken(rows), events=events, moves=moves)
+    def taken(self, rows: np.ndarray) -> Self:
+        return super().taken(rows)._on(some_rows(self.events, rows))
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        return super().joined(others)._on(end_to_end([each.events for each in (self, *others)]))
+
+    def _on(self, events: Events) -> Self:
+        return replace(self, events=events, moves=[replace(m, events=events) for m in self.moves])
 
     def values(self, shapes: Shapes | None) -> list[np.ndarray]:
         """Of each move, at its inputs."""

@@ -1,8 +1,11 @@
 """How much two channels have in common, as the maps see them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.stream import total
 
 # Cells are kept this full, since noise in nearly empty ones reads as a lack of overlap.
 EVENTS_IN_A_CELL = 400
@@ -28,15 +31,17 @@ def overlap(sample: Sample, first: str, second: str) -> float | None:
 
 
 def _shares(sample: Sample, channel: str, name: str, edges: list[np.ndarray]) -> np.ndarray:
-    problem = sample.problem
-    filled = np.zeros(4 * MOST_CELLS)
-    for events in problem.channels[channel].slices(channel):
-        for use in problem.applications(channel):
-            if use.map == name:
+    problem, cells = sample.problem, 4 * MOST_CELLS
+
+    def histograms() -> Iterator[np.ndarray]:
+        for events in problem.channels[channel].slices(channel):
+            for use in (use for use in problem.applications(channel) if use.map == name):
                 cell = np.zeros(events.size, np.int64)
                 for feature, inner in zip(problem.maps[name].features, edges, strict=True):
                     index = np.searchsorted(inner, events[use.column(feature)])
                     # With very many features, cells wrap around and so merge.
-                    cell = (cell * (len(inner) + 1) + index) % (len(filled) - 3)
-                filled += np.bincount(cell, events.weights * events.passed, len(filled))
+                    cell = (cell * (len(inner) + 1) + index) % (cells - 3)
+                yield np.bincount(cell, events.weights * events.passed, cells)
+
+    filled = sample.cluster.combined("overlaps", lambda: total(histograms()), total)
     return filled / filled.sum()

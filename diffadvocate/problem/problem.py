@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from diffadvocate.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Apply, Channel
 from diffadvocate.problem.measurement import Check, Condition, Measurement
@@ -30,6 +31,8 @@ class Problem:
             `PhysicsModel` or `Parameters`; or several of them by name.
         spectators: measurements that are only reported, under each worst case.
         candidates: checks not yet done, for `advise` to rank.
+        cluster: if the events are split over its processes. Each channel then holds this
+            process's share, which may be empty.
     """
 
     channels: Mapping[str, Any]
@@ -38,6 +41,7 @@ class Problem:
     mismodelling: Map | Mapping[str, Map]
     spectators: Sequence[Measurement] = ()
     candidates: Sequence[Check] = ()
+    cluster: Cluster = ALONE
 
     def __post_init__(self) -> None:
         given = {
@@ -47,6 +51,7 @@ class Problem:
         }
         if not all(isinstance(each, Map) for each in self.maps.values()) or not self.maps:
             raise InputError("The mismodelling must be a Map or another kind, or a dict of them.")
+        require_cluster(self.cluster)
         self._require("target", [self.target], Measurement, "efficiency('signal')")
         self._require("spectators", self.spectators, Measurement, "efficiency('other')")
         for role in ("checks", "candidates"):
@@ -149,8 +154,11 @@ class Problem:
                     raise InputError(f"{name!r} needs the channel name {companion.name!r} itself.")
                 own = companion.channel
                 uses = [use for use in own.apply or () if use.map == name] or [Apply(name)]
+                columns = own.columns
+                if companion.is_whole:
+                    columns = {key: self.cluster.share(each) for key, each in columns.items()}
                 channels[companion.name] = _Brought(
-                    own.columns, own.weights, uses, own.cut, companion.adds_to
+                    columns, own.weights, uses, own.cut, companion.adds_to
                 )
                 conditions += filter(None, [companion.condition])
             for channel in assumed.own_channels or ():

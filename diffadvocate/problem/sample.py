@@ -11,14 +11,13 @@ import numpy as np
 import scipy.optimize
 
 from diffadvocate.errors import InputError
-from diffadvocate.problem.chunk import Chunk, joined
+from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.measurement import Check, Measurement
-from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout, nominal_values
-from diffadvocate.problem.stream import HALVES, Part, Stream, add
-from diffadvocate.problem.strides import moved_sums, set_strides
+from diffadvocate.problem.stream import HALVES, Part, Stream, add, total
+from diffadvocate.problem.strides import probe_moves
 from diffadvocate.problem.weighting import Basis, Shapes, Weighting
 
 # Of a channel that is not in memory, about this many events are kept to work out errors from.
@@ -43,11 +42,9 @@ class Sample(Stream):
         self._total_up(bases if self.has_linear_sums else {})
         self._lay_out_rows()
         self._set_intervals()
-        moving = {c.channel: c for c in reversed(self.sketch) if isinstance(c, MovingChunk)}
-        self.migrates = any(list(map(set_strides, moving.values())))
-        """Whether events cross cuts or bin edges, so that the sums change in steps."""
-        self.unmoved = self._unmoved_measurements(list(moving.values()))
-        """Each map that moves events, with the measurements of its channels that it never moves."""
+        self.migrates, self.unmoved = probe_moves(self, self.sketch, self._strides)
+        """Whether events cross cuts or bin edges, so that the sums change in steps; and each map
+        that moves events, with the measurements of its channels that it never moves."""
 
     def restated(self, problem: Problem) -> "Sample":
         """The same events and measurements, for a problem with other slopes or intervals."""
@@ -129,69 +126,52 @@ class Sample(Stream):
     def _total_up(self, bases: Bases) -> None:
         """The second pass: in each half Σu, the sums at w = 1, and the shares of the bases."""
         owners = np.array(self.sum_channels)
+        self.sketch: list[Chunk] = []
+        """This process's chunks that give sums of u², though not of u, without a pass."""
 
         def tally(chunk: Chunk) -> tuple[bool, Any, Chunk]:
-            total = (owners == chunk.channel) * chunk.counted.sum()
+            weight = (owners == chunk.channel) * chunk.counted.sum()
             sums = chunk.plain_terms @ np.ones(len(chunk.weights))
             shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
-            if self.is_in_memory(chunk.channel):
-                return chunk.held_out, (total, sums, shares), chunk
+            if self.is_small(chunk.channel):
+                return chunk.held_out, (weight, sums, shares), chunk
             typical = self.surveys[chunk.channel].absolute_weight / SKETCH_EVENTS
-            return chunk.held_out, (total, sums, shares), chunk.thinned(typical)
+            return chunk.held_out, (weight, sums, shares), chunk.thinned(typical)
 
-        tallies: dict[Part, Any] = dict.fromkeys(HALVES)
-        sketches: dict[tuple[str, bool], list[Chunk]] = defaultdict(list)
-        for held_out, addend, sketched in self.map_chunks("all", tally):
-            tallies[HALVES[held_out]] = add(tallies[HALVES[held_out]], addend)
-            sketches[sketched.channel, held_out].append(sketched)
-        self.sketch = [chunk for each in sketches.values() for chunk in joined(each)]
-        """Chunks that give sums of u², though not of u, without a pass over all the events."""
+        def own() -> tuple[Any, np.ndarray]:
+            zeros = np.zeros(len(owners))
+            shares = {name: np.zeros((len(owners), basis.size)) for name, basis in bases.items()}
+            halves = dict.fromkeys(HALVES, (zeros, zeros, shares))
+            sketches: dict[tuple[str, bool], list[Chunk]] = defaultdict(list)
+            for held_out, addend, sketched in self.map_chunks("all", tally):
+                halves[HALVES[held_out]] = add(halves[HALVES[held_out]], addend)
+                sketches[sketched.channel, held_out].append(sketched)
+            self.sketch += [
+                first.joined(rest) if rest else first for first, *rest in sketches.values()
+            ]
+            return halves, sum((chunk.sizes() for chunk in self.sketch), zeros)
+
+        tallies, sizes = self.cluster.combined("adding up", own, total)
         self.total_weights: dict[Part, np.ndarray] = {}
         self.unit_sums: dict[Part, np.ndarray] = {}
         """With every w at 1, which for a hidden background is not its nominal value."""
         self.nominal_sums: dict[Part, np.ndarray] = {}
         present = np.array(list(map(self.unchanged_w, self.sum_channels)))
         self._nominal_readings: dict[Part, Reading] = {}
-        tallies = {"all": add(*tallies.values()), **tallies}
-        for part, (total, sums, shares) in tallies.items():
-            self._require_filled(part, total, sums)
-            self.total_weights[part], self.unit_sums[part] = total, sums / total
-            self.nominal_sums[part] = present * sums / total
+        for part in ("all", *HALVES):
+            weight, sums, shares = add(*tallies.values()) if part == "all" else tallies[part]
+            self._require_filled(part, weight, sums)
+            self.total_weights[part], self.unit_sums[part] = weight, sums / weight
+            self.nominal_sums[part] = present * sums / weight
             for name, basis in bases.items():
-                self.shares.setdefault(basis, {})[part] = shares[name] / total[:, None]
-        sizes = sum(
-            np.bincount(
-                chunk.positions.ravel(),
-                np.abs(chunk.amounts.T * (chunk.weights / np.sqrt(chunk.chances))).T.ravel(),
-                chunk.sum_count,
-            )
-            for chunk in self.sketch
-        )
+                self.shares.setdefault(basis, {})[part] = shares[name] / weight[:, None]
         self._sum_sizes = sizes / self.total_weights["all"]
         """Σ|u·f|/Σu: a sum that cancels to zero, as an asymmetry does, can still move this far."""
 
-    def _unmoved_measurements(self, chunks: Sequence[MovingChunk]) -> dict[str, list[str]]:
-        moved: dict[str, set[int]] = defaultdict(set)
-        for chunk in chunks:
-            for name, starts in moved_sums(chunk):
-                moved[name] |= starts
-        unmoved = {}
-        for name, starts in moved.items():
-            if not starts:
-                raise InputError(
-                    f"{name!r} changes no measurement. A column that was worked out beforehand "
-                    "does not move with its inputs: give cuts, bins and means as functions of the "
-                    "columns that move. Or too few events lie near the cuts."
-                )
-            applies = self.uses(name)
-            terms = [(m.name, [self.starts[term] for term in m.sums]) for m in self.measurements]
-            unmoved[name] = [n for n, at in terms if applies[at].any() and starts.isdisjoint(at)]
-        return unmoved
-
-    def _require_filled(self, part: Part, total: np.ndarray, sums: np.ndarray) -> None:
+    def _require_filled(self, part: Part, weight: np.ndarray, sums: np.ndarray) -> None:
         half = "" if part == "all" else f" in the {part.replace('_', '-')} half of the events"
         for term, start in self.starts.items():
-            if not total[start] > 0:
+            if not weight[start] > 0:
                 raise InputError(
                     f"The weights of channel {term.channel!r} sum to zero or less{half}. "
                     "It needs more events."

@@ -1,13 +1,14 @@
 """A problem's events after the first pass: binned, split in two, and served as chunks."""
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from diffadvocate.parallel import threaded_map
-from diffadvocate.problem.channel import Events, Quantity
+from diffadvocate.problem.channel import IN_MEMORY_EVENTS, Events, Quantity
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.layout import counted_quantities, lay_out_sums, with_edges
 from diffadvocate.problem.moves import Move, some_rows
@@ -15,6 +16,7 @@ from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.split import event_keys, is_held_out
 from diffadvocate.problem.survey import Distribution, pooled_feature, survey
+from diffadvocate.problem.weighting import Shape, Shapes
 
 Part = Literal["training", "held_out", "all"]
 HALVES: tuple[Part, Part] = ("training", "held_out")
@@ -27,11 +29,15 @@ def add(first: Any, second: Any) -> Any:
     return jax.tree.map(np.add, first, second)
 
 
+def total(addends: Iterable[Any]) -> Any:
+    return functools.reduce(add, addends, None)
+
+
 class Stream:
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, self.cluster = problem, problem.cluster
         self.surveys = {
-            name: survey(name, channel, self._surveyed_quantities(name))
+            name: survey(name, channel, self._surveyed_quantities(name), self.cluster)
             for name, channel in problem.channels.items()
         }
         self.features = {name: self._pooled_features(name) for name in problem.maps}
@@ -43,18 +49,17 @@ class Stream:
         self._strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
         # Channels of several slices are read again on every pass, so memory does not grow.
         self._kept: dict[str, list[Chunk]] = {}
-        for name in self.channels:
-            first, *others = problem.channels[name].slices(name)
-            if not others:
-                self._kept[name] = list(self._split(first, "all"))
+        names = [each.name for each in self.measurements]
+        self.cluster.combined(f"binning for {names}", self._keep_small_channels, lambda _: None)
 
-    def is_in_memory(self, channel: str) -> bool:
-        return channel in self._kept
+    def is_small(self, channel: str) -> bool:
+        """Whether one process would hold all of it in memory."""
+        return self.surveys[channel].rows <= IN_MEMORY_EVENTS
 
     def map_chunks(
         self, part: Part, function: Callable[[Chunk], Any], channel: str | None = None
     ) -> Iterator[Any]:
-        """`function` of each chunk, in a fixed order. Every pass over the events is this one."""
+        """`function` of each of this process's chunks, in a fixed order. Every pass is this one."""
         for name in self.channels if channel is None else [channel]:
             if name in self._kept:
                 yield from (function(chunk) for chunk in self._kept[name] if chunk.is_in(part))
@@ -63,17 +68,33 @@ class Stream:
             for both in threaded_map(lambda s: list(map(function, self._split(s, part))), slices):
                 yield from both
 
-    def reduce(self, part: Part, function: Callable[[Chunk], Any]) -> Any:
-        """The sum over chunks of a pytree of arrays."""
-        total = None
-        for addend in self.map_chunks(part, function):
-            total = add(total, addend)
-        return total
+    def reduce(self, what: str, part: Part, function: Callable[[Chunk], Any]) -> Any:
+        """The sum over all processes' chunks of a pytree of arrays."""
+        return self.cluster.combined(
+            f"{what} ({part})", lambda: total(self.map_chunks(part, function)), total
+        )
+
+    def agreed(self, shapes: Shapes) -> Shapes:
+        """With the leader's numbers, so that sums over the processes are those of one map."""
+        if self.cluster.is_alone:
+            return shapes
+        own = [(each.constant, [c for _, c in each.terms]) for each in shapes.values()]
+        pairs = zip(shapes.items(), self.cluster.leaders("choosing a map", own), strict=True)
+        return {
+            name: Shape(constant, tuple(zip((b for b, _ in each.terms), numbers, strict=True)))
+            for (name, each), (constant, numbers) in pairs
+        }
 
     def uses(self, name: str) -> np.ndarray:
         """For each sum, how often its channel applies that map."""
         applied = {c: [use.map for use in self.problem.applications(c)] for c in self.channels}
         return np.array([applied[channel].count(name) for channel in self.sum_channels])
+
+    def _keep_small_channels(self) -> None:
+        for name in self.channels:
+            slices = list(self.problem.channels[name].slices(name))
+            if len(slices) <= 1:
+                self._kept[name] = [chunk for each in slices for chunk in self._split(each, "all")]
 
     def _surveyed_quantities(self, channel: str) -> list[Quantity]:
         problem = self.problem

@@ -1,14 +1,21 @@
 """How wide a moving chunk's secants are, and whether its events can be moved as stated."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffadvocate.cluster import Cluster
 from diffadvocate.errors import InputError
+from diffadvocate.problem.channel import Apply
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.moves import Change, Move
 from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.shifts import Shift
+from diffadvocate.problem.stream import Stream
 from diffadvocate.problem.survey import MOST_CATEGORIES
 
 # Where no event crosses an edge, a secant over this share of the range is as good as a derivative.
@@ -22,42 +29,98 @@ MOST_HALVINGS, MOST_DOUBLINGS = 12, 5
 STRETCH, DENSE = 0.02, 0.05
 
 
-def set_strides(chunk: MovingChunk) -> bool:
-    """Fill in the strides of the chunk's channel. Returns whether events cross any edge."""
-    migrates = False
-    for index, move in enumerate(chunk.moves):
-        _require_repeatable(move)
-        if isinstance(move.assumed, Shift) and not move.assumed.natural_edges:
-            _require_room(chunk, move)
-        for number, width in enumerate(np.atleast_1d(np.subtract(*move.assumed.range[::-1]))):
-            stride = _stride(chunk, index, number, width)
-            migrates |= stride is not None
-            chunk.strides[index, number] = stride or SMOOTH * width
-    return migrates
+def probe_moves(
+    stream: Stream, sketch: Sequence[Chunk], strides: Mapping[str, dict[tuple[int, int], float]]
+) -> tuple[bool, dict[str, list[str]]]:
+    """Fill in each channel's strides.
+
+    Returns:
+        Whether events cross any edge; and each map that moves events, with the measurements of its
+        channels that it never moves.
+    """
+    problem, migrates = stream.problem, False
+    moved: dict[str, set[int]] = defaultdict(set)
+    for channel in stream.channels:
+        uses = [use for use in problem.applications(channel) if problem.maps[use.map].moves]
+        own = [c for c in sketch if c.channel == channel and isinstance(c, MovingChunk)]
+        for index, use in enumerate(uses):
+            probe = _Probe(stream.cluster, [c for c in own if not c.held_out], index)
+            assumed = problem.maps[use.map]
+            probe.require_sound(channel, use, assumed)
+            for number, width in enumerate(np.atleast_1d(np.subtract(*assumed.range[::-1]))):
+                stride = _stride(
+                    partial(probe.crossings, number), width, isinstance(assumed, Shift)
+                )
+                migrates |= stride is not None
+                strides[channel][index, number] = stride or SMOOTH * width
+            moved[use.map] |= probe.moved_sums()
+    return migrates, {name: _unmoved(stream, name, starts) for name, starts in moved.items()}
 
 
-def moved_sums(chunk: MovingChunk) -> Iterator[tuple[str, set[int]]]:
-    """For each move, where those of the channel's sums begin that it changes."""
+def _unmoved(stream: Stream, name: str, moved: set[int]) -> list[str]:
+    if not moved:
+        raise InputError(
+            f"{name!r} changes no measurement. A column that was worked out beforehand does not "
+            "move with its inputs: give cuts, bins and means as functions of the columns that "
+            "move. Or too few events lie near the cuts."
+        )
+    applies = stream.uses(name)
+    terms = [(m.name, [stream.starts[term] for term in m.sums]) for m in stream.measurements]
+    return [label for label, at in terms if applies[at].any() and moved.isdisjoint(at)]
+
+
+class _Probe(NamedTuple):
+    """One move of one channel, tried on the training events of every process's sketch."""
+
+    cluster: Cluster
+    chunks: Sequence[MovingChunk]
+    move: int
+
+    def over_chunks(
+        self, what: str, look: Callable[[MovingChunk, Move], Any], merge: Callable[[list], Any]
+    ) -> Any:
+        return self.cluster.pooled(
+            what, lambda: [look(chunk, chunk.moves[self.move]) for chunk in self.chunks], merge
+        )
+
+    def require_sound(self, channel: str, use: Apply, assumed: Map) -> None:
+        if not isinstance(assumed, Shift):
+            self.over_chunks("trying parameters", lambda _, move: _require_repeatable(move), len)
+        elif not assumed.natural_edges:
+            merge = partial(_require_room, channel, use, assumed)
+            self.over_chunks("looking for edges", _reaches, merge)
+
+    def crossings(self, number: int, stride: float) -> tuple[int, float]:
+        """How many events cross an edge within the secant, and their largest share in any `Sum`."""
+
+        def count(chunk: MovingChunk, move: Move) -> np.ndarray:
+            ends = chunk.ends(self.move, number, chunk.values(None)[self.move], stride)
+            return _crossed(*(chunk.after([Change(move.change(end).columns)]) for end in ends))
+
+        crossed, counted = self.over_chunks(f"a stride of {stride:g}", count, sum)
+        return int(crossed.max()), float(np.max(crossed / np.maximum(counted, 1)))
+
+    def moved_sums(self) -> set[int]:
+        """Where those of the channel's sums begin that the move changes."""
+        return set(self.over_chunks("trying the ends", _moved_sums, np.concatenate).tolist())
+
+
+def _moved_sums(chunk: MovingChunk, move: Move) -> np.ndarray:
     starts = np.array([at for term, at in chunk.starts.items() if term.channel == chunk.channel])
-    for move in chunk.moves:
-        same = np.ones(len(starts), bool)
-        # Unequal steps, so that the parameters' effects cannot cancel.
-        shares = np.linspace(1, 0.6, len(move.assumed.indices))
-        for end in move.assumed.range:
-            there = move.assumed.unchanged + shares * (end - move.assumed.unchanged)
-            moved = chunk.after([move.change(there)])
-            same &= ((moved.positions == chunk.positions) & (moved.amounts == chunk.amounts)).all(0)
-            same &= ~chunk.amounts[moved.weights != chunk.weights].any(axis=0)
-        yield move.use.map, set(starts[~same].tolist())
+    same = np.ones(len(starts), bool)
+    # Unequal steps, so that the parameters' effects cannot cancel.
+    shares = np.linspace(1, 0.6, len(move.assumed.indices))
+    for end in move.assumed.range:
+        there = move.assumed.unchanged + shares * (end - move.assumed.unchanged)
+        moved = chunk.after([move.change(there)])
+        same &= ((moved.positions == chunk.positions) & (moved.amounts == chunk.amounts)).all(0)
+        same &= ~chunk.amounts[moved.weights != chunk.weights].any(axis=0)
+    return starts[~same]
 
 
-def _stride(chunk: MovingChunk, index: int, number: int, width: float) -> float | None:
-    move, values = chunk.moves[index], chunk.values(None)[index]
-
-    def crossings(stride: float) -> tuple[int, float]:
-        ends = chunk.ends(index, number, values, stride)
-        return _crossings(*(chunk.after([Change(move.change(end).columns)]) for end in ends))
-
+def _stride(
+    crossings: Callable[[float], tuple[int, float]], width: float, may_widen: bool
+) -> float | None:
     stride = width / 2
     count, share = crossings(stride)
     if not count and not crossings(width)[0]:
@@ -67,7 +130,7 @@ def _stride(chunk: MovingChunk, index: int, number: int, width: float) -> float 
             break
         stride /= 2
         count, share = crossings(stride)
-    for _ in range(MOST_DOUBLINGS * (isinstance(move.assumed, Shift) and stride == width / 2)):
+    for _ in range(MOST_DOUBLINGS * (may_widen and stride == width / 2)):
         if count >= PLENTY or share > STRAIGHT:
             break
         more, share = crossings(2 * stride)
@@ -78,23 +141,20 @@ def _stride(chunk: MovingChunk, index: int, number: int, width: float) -> float 
     return stride
 
 
-def _crossings(lower: Chunk, upper: Chunk) -> tuple[int, float]:
-    """How many events cross an edge between the two, and their largest share in any `Sum`."""
-    counts, shares = [], []
+def _crossed(lower: Chunk, upper: Chunk) -> np.ndarray:
+    """For each `Sum`, how many events cross an edge between the two, and how many count in it."""
+    counts = []
     for term, (before, after) in enumerate(zip(lower.amounts.T, upper.amounts.T, strict=True)):
         counted = (before != 0) | (after != 0)
         is_stepped = len(np.unique(before[counted][:4096])) <= MOST_CATEGORIES
         jumps = before != after if is_stepped else (before == 0) != (after == 0)
         crossed = counted & (jumps | (lower.positions[:, term] != upper.positions[:, term]))
-        counts.append(int(crossed.sum()))
-        shares.append(counts[-1] / max(int(counted.sum()), 1))
-    return max(counts), max(shares)
+        counts.append((crossed.sum(), counted.sum()))
+    return np.transpose(counts)
 
 
 def _require_repeatable(move: Move) -> None:
     """A function with random numbers of its own would drown every secant in noise."""
-    if isinstance(move.assumed, Shift):
-        return
     low, high = np.array(move.assumed.range)
     first, second = (move.change(low + 0.618 * (high - low)) for _ in range(2))
     pairs = [
@@ -108,23 +168,28 @@ def _require_repeatable(move: Move) -> None:
         )
 
 
-def _require_room(chunk: MovingChunk, move: Move) -> None:
-    """Events that an earlier cut removed cannot migrate in, and the bias would be wrong."""
+def _reaches(chunk: MovingChunk, move: Move) -> np.ndarray:
+    """For each moved column: its values, their levers, and which events are measured."""
     measured = (chunk.amounts != 0).any(axis=1)
-    for name, lever in move.levers.items():
-        values = move.seen[name]
+    return np.array([(move.seen[name], lever, measured) for name, lever in move.levers.items()])
+
+
+def _require_room(channel: str, use: Apply, assumed: Shift, reaches: list[np.ndarray]) -> None:
+    """Events that an earlier cut removed cannot migrate in, and the bias would be wrong."""
+    columns = zip(dict.fromkeys(assumed.of), np.concatenate(reaches, axis=2), strict=True)
+    for name, (values, lever, measured) in columns:
         low, high = np.quantile(values, [0.16, 0.84])
-        reach = np.abs(lever) * max(np.abs(move.assumed.range))
+        reach = np.abs(lever) * max(np.abs(assumed.range))
         for edge in (values.min(), values.max()):
             distances = np.abs(values - edge)
             stretch = STRETCH * (high - low)
             is_abrupt = np.count_nonzero(distances <= stretch) > DENSE * STRETCH * len(values) + 10
             # A scale leaves an edge at zero where it is.
             moves_edge = np.median(reach[distances <= stretch]) > 0.1 * np.median(reach)
-            if is_abrupt and moves_edge and (measured & (distances <= reach)).any():
+            if is_abrupt and moves_edge and measured[distances <= reach].any():
                 raise InputError(
-                    f"In channel {chunk.channel!r}, {move.use.column(name)!r} ends abruptly at "
+                    f"In channel {channel!r}, {use.column(name)!r} ends abruptly at "
                     f"{edge:.6g}, so no event could migrate in from beyond. Pass events from a "
                     "looser selection, with the real one as the channel's `cut`. If the edge is "
-                    f"not from a cut, give {move.use.map!r} natural_edges=True."
+                    f"not from a cut, give {use.map!r} natural_edges=True."
                 )

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.sample import Sample
-from diffadvocate.problem.stream import Part
+from diffadvocate.problem.stream import Part, total
 from diffadvocate.problem.weighting import Basis, Constant, Shape, Shapes
 
 _CONSTANT = Constant()
@@ -18,8 +18,9 @@ FEW_SUMS = 16
 
 def weighted_sums(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     if not sample.has_linear_sums:
-        total = sample.reduce(part, lambda chunk: chunk.under(shapes).sums(chunk.w(shapes)))
-        return total / sample.total_weights[part]
+        at = sample.agreed(shapes)
+        sums = sample.reduce("summing", part, lambda chunk: chunk.under(at).sums(chunk.w(at)))
+        return sums / sample.total_weights[part]
     slopes = sum_slopes(sample, part, shapes, {name: [shape] for name, shape in shapes.items()})
     return sums_at_zero(sample, part) + np.sum(list(slopes.values()), axis=0)[:, 0]
 
@@ -64,11 +65,12 @@ def _shares(
     """In one pass at most. Linear sums' shares do not depend on `at`, so the sample keeps them."""
 
     def from_events(pairs: list[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
-        totals = sample.reduce(part, lambda chunk: chunk.all_shares(pairs, at))
-        return [total / sample.total_weights[part][:, None] for total in totals]
+        what = f"slopes along {[basis.size for _, basis in pairs]} functions"
+        totals = sample.reduce(what, part, lambda chunk: chunk.all_shares(pairs, at))
+        return [each / sample.total_weights[part][:, None] for each in totals]
 
     if not sample.has_linear_sums:
-        return from_events(wanted, at)
+        return from_events(wanted, at and sample.agreed(at))
     varying = [(name, basis) for name, basis in wanted if basis is not _CONSTANT]
     if new := [pair for pair in varying if part not in sample.shares.get(pair[1], {})]:
         for (_, basis), shares in zip(new, from_events(new, None), strict=True):
@@ -87,11 +89,11 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     The sums with and without w fluctuate together, so a constant w has no error. Channels are
     taken to be independent.
     """
-    sums = weighted_sums(sample, part, shapes)
+    sums, shapes = weighted_sums(sample, part, shapes), sample.agreed(shapes)
     means, owners = np.r_[sums, sample.nominal_sums[part]], np.tile(sample.sum_channels, 2)
-    covariance = np.zeros((len(means), len(means)))
-    for chunk in (chunk for chunk in sample.sketch if chunk.is_in(part)):
-        # Σ u²(z − mean)(z − mean)ᵀ, where z holds each sum's f·w and then its f.
+
+    def scatter(chunk: Chunk) -> np.ndarray:
+        """Σ u²(z − mean)(z − mean)ᵀ, where z holds each sum's f·w and then its f."""
         nominal = chunk.plain_terms if sample.unchanged_w(chunk.channel) else chunk.terms(0.0)
         pair = [chunk.under(shapes).terms(chunk.w(shapes)), nominal]
         if len(sums) <= FEW_SUMS:
@@ -102,7 +104,12 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
             second = (both @ both.T).toarray()
         own = means * (owners == chunk.channel)
         cross = np.outer(both @ chunk.counted, own)
-        covariance += second - cross - cross.T + chunk.counted @ chunk.counted * np.outer(own, own)
+        return second - cross - cross.T + chunk.counted @ chunk.counted * np.outer(own, own)
+
+    chunks = [chunk for chunk in sample.sketch if chunk.is_in(part)]
+    covariance = sample.cluster.combined(
+        f"errors ({part})", lambda: total(map(scatter, chunks)), total
+    )
     norm = np.tile(sample.total_weights[part], 2)
     reading = sample.read(part, sums)
     slopes = np.concatenate([reading.shift_slope, reading.nominal_slope], axis=1) / norm
@@ -116,7 +123,7 @@ def pull_spread(sample: Sample) -> np.ndarray:
         rooted = replace(chunk, weights=np.sqrt(np.abs(chunk.weights))).plain_terms.tocsr()
         return len(chunk.maps) ** 2 * (rooted @ rooted.T).toarray()
 
-    products = sample.reduce("training", squares) / sample.total_weights["training"]
+    products = sample.reduce("spreads", "training", squares) / sample.total_weights["training"]
     slope = sample.read("training", sample.nominal_sums["training"]).shift_slope
     spread = np.sqrt(np.abs(((slope @ products) * slope).sum(axis=1)))
     return np.where(spread > 0, spread, 1.0)

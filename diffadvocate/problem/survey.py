@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffadvocate.cluster import ALONE, Cluster
 from diffadvocate.errors import InputError
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Channel, Events, Quantity, quantity_name
@@ -104,7 +105,9 @@ def _categories(parts: Sequence[np.ndarray | None]) -> np.ndarray | None:
 class Survey:
     """What the first pass learns of one channel."""
 
+    rows: int
     size: int
+    """The rows that pass its cut."""
     total_weight: float
     absolute_weight: float
     """Σ|u|."""
@@ -113,32 +116,74 @@ class Survey:
     distributions: dict[Quantity, Distribution]
 
 
-def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Survey:
-    slices = list(channel.slices(name))
-    size = slices[-1].rows.stop
-    if channel.cut is not None:
-        size = sum(threaded_map(lambda events: np.count_nonzero(events.passed), slices))
-        if not size:
-            raise InputError(f"No event of channel {name!r} passes its cut.")
+class _Look(NamedTuple):
+    """What some of a channel's events show."""
 
-    def look_at(events: Events) -> tuple[Any, ...]:
+    totals: np.ndarray
+    """Σu, Σ|u| and Σu²."""
+    extents: np.ndarray
+    categories: Sequence[np.ndarray | None]
+    kept: np.ndarray
+    """The quantities and then the weights of a random share."""
+
+
+def survey(
+    name: str, channel: Channel, quantities: Sequence[Quantity], cluster: Cluster = ALONE
+) -> Survey:
+    def count(events: Events) -> tuple[int, Any]:
+        return events.size, events.size if channel.cut is None else np.count_nonzero(events.passed)
+
+    def look_at(events: Events) -> _Look | None:
         columns, weights = [values_of(each, events) for each in quantities], events.weights
         if channel.cut is not None:
             passed = events.passed
             columns, weights = [column[passed] for column in columns], weights[passed]
         if not len(weights):
-            return ()
+            return None
         totals = weights.sum(), np.abs(weights).sum(), np.square(weights).sum()
         extents = [[column.min() for column in columns], [column.max() for column in columns]]
         rows: Any = slice(None)
         if size > KEPT_EVENTS:
             rows = np.flatnonzero(below(event_keys(columns, [weights]), KEPT_EVENTS / size))
         kept = np.stack([column[rows] for column in (*columns, weights)])
-        return totals, extents, [_categories([column]) for column in columns], kept
+        categories = [_categories([column]) for column in columns]
+        return _Look(np.array(totals), np.array(extents), categories, kept)
 
-    looks = filter(None, threaded_map(look_at, slices))
-    totals, extents, categories, parts = zip(*looks, strict=True)
-    total, absolute, squares = np.sum(totals, axis=0)
+    rows, size = cluster.combined(
+        f"counting {name!r}",
+        lambda: np.sum([(0, 0), *threaded_map(count, channel.slices(name))], axis=0),
+        lambda counts: np.sum(counts, axis=0),
+    ).tolist()
+    if not rows:
+        raise InputError(f"Channel {name!r} is empty.")
+    if not size:
+        raise InputError(f"No event of channel {name!r} passes its cut.")
+    *totals, distributions = cluster.combined(
+        f"surveying {list(map(quantity_name, quantities))} in {name!r}",
+        lambda: _joined(list(threaded_map(look_at, channel.slices(name)))),
+        lambda looks: _summary(name, size, [look and _Look(*look) for look in looks]),
+    )
+    total, absolute, effective_size = map(float, totals)
+    by_quantity = dict(zip(quantities, distributions, strict=True))
+    return Survey(rows, size, total, absolute, effective_size, by_quantity)
+
+
+def _joined(looks: Sequence[_Look | None]) -> _Look | None:
+    if not any(looks):
+        return None
+    totals, extents, categories, kept = zip(*filter(None, looks), strict=True)
+    return _Look(
+        np.sum(totals, axis=0),
+        np.stack([np.min(extents, axis=(0, 1)), np.max(extents, axis=(0, 1))]),
+        [_categories(parts) for parts in zip(*categories, strict=True)],
+        np.concatenate(kept, axis=1),
+    )
+
+
+def _summary(name: str, size: int, looks: Sequence[_Look | None]) -> tuple[Any, ...]:
+    """Σu, Σ|u|, the effective size and the distributions, from each process's look."""
+    _require_distinct(name, looks)
+    (total, absolute, squares), extents, categories, kept = _joined(looks)  # type: ignore[misc]
     if not total > 0:
         raise InputError(
             f"The weights of channel {name!r} sum to {total:g}; that must be above 0. "
@@ -150,17 +195,30 @@ def survey(name: str, channel: Channel, quantities: Sequence[Quantity]) -> Surve
             f"Channel {name!r} has too few events for a meaningful answer: {size} rows, with an "
             f"effective size (Σu)²/Σu² of {effective_size:.3g}. It needs {FEWEST_EFFECTIVE_EVENTS}."
         )
-    kept = np.concatenate(parts, axis=1)
     weights = np.abs(kept[-1]) / np.abs(kept[-1]).sum()
-    distributions = {}
-    for row, quantity in enumerate(quantities):
-        ends = np.array(extents)[:, :, row]
-        order = np.argsort(kept[row])
-        distinct = _categories([each[row] for each in categories])
-        distributions[quantity] = Distribution(
-            float(ends.min()), float(ends.max()), distinct, size, kept[row, order], weights[order]
-        )
-    return Survey(size, float(total), float(absolute), float(effective_size), distributions)
+    distributions = []
+    for values, (low, high), distinct in zip(
+        kept[:-1], extents.T.tolist(), categories, strict=True
+    ):
+        order = np.argsort(values)
+        distributions.append(Distribution(low, high, distinct, size, values[order], weights[order]))
+    return total, absolute, effective_size, distributions
+
+
+def _require_distinct(name: str, looks: Sequence[_Look | None]) -> None:
+    """Events that count twice would make every error too small."""
+    if len(looks) == 1:
+        return
+    holders: dict[bytes, int] = {}
+    for rank, look in enumerate(looks):
+        if not (look and look.kept.shape[1] >= FEWEST_EFFECTIVE_EVENTS):
+            continue
+        other = holders.setdefault(look.kept.tobytes(), rank)
+        if other != rank and np.ptp(look.kept, axis=1).any():
+            raise InputError(
+                f"Processes {other} and {rank} hold the same events of channel {name!r}. Give "
+                "each only its own, as cluster.share does, or leave the problem's cluster out."
+            )
 
 
 def pooled_feature(feature: str, by_channel: Sequence[tuple[str, Distribution]]) -> Distribution:

@@ -1,12 +1,14 @@
 """A bounded share of the events to which a map applies, and axes that suit them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffadvocate.problem.channel import Channel, Events
+from diffadvocate.problem.channel import Apply, Channel, Events
 from diffadvocate.problem.problem import Problem
 
 # Short runs spread over the channel, since its files often come in order of year or energy.
@@ -88,28 +90,42 @@ def population(problem: Problem, map_name: str) -> Population:
     channels = {}
     for name, channel in problem.channels.items():
         if uses := [use for use in problem.applications(name) if use.map == map_name]:
-            runs = _runs(name, channel)
-            columns = [
-                np.concatenate([run[use.column(feature)] for use in uses for run in runs])
-                for feature in features
-            ]
-            weights = np.tile(np.concatenate([run.weights for run in runs]), len(uses))
-            passed = np.tile(np.concatenate([run.passed for run in runs]), len(uses))
+            own = partial(_entries, name, channel, uses, features, problem.cluster.processes)
+            table, weights, passed = problem.cluster.pooled("drawing a picture", own, _joined)
             # A very tight cut may leave none of these few, and the picture then shows all.
             shown = passed if passed.any() else ~passed
-            channels[name] = Entries(np.stack(columns, axis=1)[shown], weights[shown])
+            channels[name] = Entries(table[shown], weights[shown])
     values = np.concatenate([entries.values for entries in channels.values()])
     quantiles = np.stack([e.unsigned(RULED_ENTRIES).quantiles(_LEVELS) for e in channels.values()])
     rulers = list(map(_ruler, features, values.T, quantiles.T))
     return Population(channels, rulers)
 
 
-def _runs(name: str, channel: Channel) -> list[Events]:
-    size = len(channel.columns[channel.names[0]])
-    if size <= RUNS * RUN_LENGTH:
-        return [Events(name, channel, slice(0, size))]
-    starts = np.linspace(0, size - RUN_LENGTH, RUNS).astype(int).tolist()
-    return [Events(name, channel, slice(start, start + RUN_LENGTH)) for start in starts]
+def _entries(
+    name: str, channel: Channel, uses: Sequence[Apply], features: Sequence[str], processes: int
+) -> list[tuple[np.ndarray, ...]]:
+    """For each use and run: the features, the weights, and which events pass the cut."""
+    size, count = len(channel.columns[channel.names[0]]), max(RUNS // processes, 1)
+    if size <= count * RUN_LENGTH:
+        runs = [Events(name, channel, slice(0, size))] * (size > 0)
+    else:
+        starts = np.linspace(0, size - RUN_LENGTH, count).astype(int).tolist()
+        runs = [Events(name, channel, slice(start, start + RUN_LENGTH)) for start in starts]
+    # A process with more events counts for more.
+    factor = max(size / (count * RUN_LENGTH), 1)
+    return [
+        (
+            np.stack([run[use.column(each)] for each in features], 1),
+            run.weights * factor,
+            run.passed,
+        )
+        for use in uses
+        for run in runs
+    ]
+
+
+def _joined(parts: list[Any]) -> list[np.ndarray]:
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _ruler(name: str, values: np.ndarray, quantiles: np.ndarray) -> Ruler:

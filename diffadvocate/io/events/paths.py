@@ -2,9 +2,10 @@
 
 import glob
 import hashlib
+import heapq
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from diffadvocate.errors import InputError, unknown_name
@@ -48,6 +49,24 @@ def _matches(pattern: str, folder: Path) -> list[Path]:
     if files := [each for each in found if not each.is_dir()]:
         return files
     raise InputError(f"No file matches {pattern!r} from {folder.absolute()}. Check the pattern.")
+
+
+def dealt_files(files: Mapping[str, Sequence[Path]], hands: int) -> list[dict[str, list[Path]]]:
+    """Each channel's files in shares of about equal bytes, the largest dealt first."""
+    loads, owners = [(0, hand) for hand in range(hands)], {}
+    sizes = {(name, path): file_size(path) for name, paths in files.items() for path in paths}
+    for entry in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        load, owners[entry] = loads[0]
+        heapq.heapreplace(loads, (load + sizes[entry], owners[entry]))
+    shares: list[dict[str, list[Path]]] = [{name: [] for name in files} for _ in range(hands)]
+    for name, path in sizes:
+        shares[owners[name, path]][name].append(path)
+    return shares
+
+
+def file_size(path: Path) -> int:
+    """It is 0 for a broken link, which is reported when it is opened."""
+    return path.stat().st_size if path.exists() else 0
 
 
 def fingerprint(path: Path) -> dict[str, int | str]:

@@ -1,4 +1,4 @@
-"""Maps and certificates as one NPZ file: plain arrays, and a JSON outline of how they nest."""
+"""Nested data as NPZ, for files and messages: plain arrays, and a JSON outline of how they nest."""
 
 import dataclasses
 import importlib
@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from diffadvocate.errors import InputError
@@ -25,15 +26,18 @@ _MODULES = {
     "SoftmaxBasis": "advocate.preset",
     "SlopeLimitedNetwork": "nn.slope_limited",
     "TwoClassNetwork": "nn.two_class",
+    # These only travel between the processes of a job.
+    "Distribution": "problem.survey",
+    **dict.fromkeys(("Result", "Target", "Side", "Outcome", "Proof"), "advocate.result"),
 }
 
 
-def pack(tree: Mapping[str, Any]) -> bytes:
+def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
     """Each array is stored under its path, such as `down/bounds/0/excess/cost`."""
     arrays: dict[str, Any] = {}
 
     def outline(node: Any, path: str) -> Any:
-        if isinstance(node, np.ndarray | np.generic | float):
+        if isinstance(node, np.ndarray | np.generic | jax.Array | float):
             arrays[path] = node
             return {"array": path}
         if isinstance(node, tuple | list):
@@ -42,7 +46,7 @@ def pack(tree: Mapping[str, Any]) -> bytes:
             # Users' names stay out of the paths.
             pairs = enumerate(node.items())
             return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
-        if dataclasses.is_dataclass(node):
+        if type(node).__name__ in _MODULES:
             names = [field.name for field in dataclasses.fields(node)]
             fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
             return {"type": type(node).__name__, "fields": fields}
@@ -50,7 +54,7 @@ def pack(tree: Mapping[str, Any]) -> bytes:
 
     arrays[OUTLINE] = json.dumps({path: outline(node, path) for path, node in tree.items()})
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, **arrays)
+    (np.savez_compressed if compressed else np.savez)(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
 
 

@@ -1,0 +1,148 @@
+"""Jobs that give the same figures in one process and in several. test_cluster.py launches them."""
+
+import json
+import os
+import signal
+import sys
+from functools import partial
+
+import numpy as np
+import toys
+
+import diffadvocate as da
+
+NEURAL = da.NeuralSettings(blocks=4, block_steps=50)
+
+
+def shared(cluster, channels):
+    """Unequal shares of sorted rows; the second control lies with one process."""
+    if cluster.is_alone:
+        return channels
+    ends = {"signal": 0.3, "control": 0.8, "second": 0.0}
+    shares = {}
+    for name, columns in channels.items():
+        order = np.argsort(columns["x0"])
+        rows = np.split(order, [int(ends[name] * len(order))])[cluster.rank]
+        shares[name] = {column: values[rows] for column, values in columns.items()}
+    return shares
+
+
+def figures(result):
+    names = ("found", "found_error", "limit", "limit_error", "linearised")
+    return [getattr(side, name) or 0 for side in result.sides.values() for name in names]
+
+
+def weighted_problem(cluster, events=20_000, dimensions=2):
+    channels = toys.gaussians(events=events, dimensions=dimensions)
+    channels["control"]["u"] = np.random.default_rng(1).normal(1, 0.7, events)
+    own = shared(cluster, channels)
+    own["control"] = da.Channel(own["control"], "u", cut=lambda events: events["x0"] < 2)
+    shape = da.Check(da.efficiency("control", "control", bins=da.Bins("x0", count=4)), 0.1)
+    return toys.problem(own, checks=[*toys.CHECKS, shape]).replace(cluster=cluster)
+
+
+def exact(cluster):
+    return figures(da.bound(weighted_problem(cluster)))
+
+
+def large(cluster):
+    return figures(da.bound(weighted_problem(cluster, 1_200_000, 1), directions="up"))
+
+
+def neural(cluster):
+    return figures(da.bound(weighted_problem(cluster), settings=NEURAL))
+
+
+def advice(cluster):
+    problem = weighted_problem(cluster, 8000, 1)
+    scenarios = [*da.advise(problem).ranking, *da.sensitivity(problem).slope.values()]
+    return [end for each in scenarios for end in (each.down, each.up)]
+
+
+def shift_and_background(cluster):
+    own = shared(cluster, toys.gaussians(events=30_000, dimensions=1))
+    own["signal"] = da.Channel(own["signal"], cut=lambda events: events["x0"] > 1)
+    mismodelling = {
+        "offset": da.Shift(["x0"], (-0.05, 0.05), {"x0": 0.02}, of="x0"),
+        "extra": da.Background(
+            ["x0"], (0, 0.02), {"x0": 0.01}, hides_in="signal", flat_over={"x0": (1, 3)}
+        ),
+    }
+    checks = [da.Check(da.mean("control", "x0"), 0.01)]
+    problem = da.Problem(own, da.efficiency("signal"), checks, mismodelling, cluster=cluster)
+    return figures(da.bound(problem, directions="up", settings=da.ExactSettings(level=2)))
+
+
+def sweep(cluster):
+    made = []
+
+    def problem(distance):
+        made.append(distance)
+        return toys.problem(toys.gaussians(events=5000, dimensions=1, distance=distance))
+
+    distances = [0.5, 1.0, 1.5]
+    results = da.sweep([partial(problem, each) for each in distances], cluster=cluster)
+    assert made == cluster.share(distances)
+    assert all(result.up.proof.verify() is not False for result in results)
+    at_zero = [float(result.up.w({"x0": np.zeros(1)})[0]) for result in results]
+    squares = cluster.map(lambda n: {"square": n**2}, range(5))
+    return [*np.ravel(list(map(figures, results))), *at_zero, *(s["square"] for s in squares)]
+
+
+def refusals(cluster):
+    """Each is raised in every process, and the job goes on."""
+    messages = []
+    spoilt = weighted_problem(cluster)
+    if cluster.rank == 1:
+        spoilt.channels["signal"].columns["x1"][7] = np.nan
+    whole = toys.problem(toys.gaussians()).replace(cluster=cluster)
+    sound = weighted_problem(cluster)
+    for attempt in (
+        partial(da.bound, spoilt),
+        partial(da.bound, whole),
+        partial(da.bound, sound, "paper"),
+        partial(da.bound, sound, checkpoint="unused"),
+        partial(da.sweep, [sound, sound], cluster=cluster),
+    ):
+        try:
+            attempt()
+        except da.InputError as error:
+            messages.append(str(error))
+    return messages
+
+
+def crash(cluster):
+    return cluster.map(lambda n: 1 / (n - 1), range(2))
+
+
+def early_exit(cluster):
+    if cluster.rank == 1:
+        raise KeyError("lost")
+    return exact(cluster)
+
+
+def other_way(cluster):
+    problem = weighted_problem(cluster)
+    return figures(da.bound(problem if cluster.is_leader else problem.replace(checks=toys.CHECKS)))
+
+
+def killed(cluster):
+    def die(label, done, total):
+        if cluster.rank == 1 and done:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    problem = weighted_problem(cluster, dimensions=1)
+    return figures(da.sweep([problem, problem], progress=die)[1])
+
+
+def devices(_):
+    """Three problems in one direction are three lanes, which fill no even number of devices."""
+    problems = [toys.problem(toys.gaussians(events=5000, distance=d)) for d in (0.5, 1.0, 1.5)]
+    return [each.up.found for each in da.sweep(problems, directions="up", settings=NEURAL)]
+
+
+if __name__ == "__main__":
+    port, rank, *jobs = sys.argv[1:]
+    with da.join_cluster(f"127.0.0.1:{port}", 2, int(rank), patience=12) as cluster:
+        answers = {job: globals()[job](cluster) for job in jobs}
+    print(json.dumps(answers))
