@@ -1,4 +1,4 @@
-"""An epoch of the tagging sweep, the parametric network and the adversarial pair, against PyTorch.
+"""An epoch of the tagging sweep and of the other decorrelated models, against PyTorch.
 
 python benchmarks/decorrelated.py --out out/decorrelated
 """
@@ -24,6 +24,8 @@ from torch_training import (
 )
 
 from diffadvocate import ml
+from diffadvocate.ml.autoencoder import dense_autoencoder
+from diffadvocate.ml.double_autoencoder import train_double_autoencoder
 from diffadvocate.ml.model import HIDDEN
 
 EVENTS, FEATURES = 67_000, 12
@@ -114,6 +116,26 @@ def adversarial(features, labels, weights, rng):
     return ours, loss, nn.ModuleList([classifier, adversary]), processes
 
 
+def autoencoders(features, labels, weights, rng):
+    """Both have the authors' loss, without a closure term."""
+    size = dense_autoencoder(FEATURES)
+    networks = nn.ModuleList(
+        nn.Sequential(
+            mlp(FEATURES, size.encoder.widths), mlp(size.encoder.widths[-1], size.decoder.widths)
+        )
+        for _ in range(2)
+    )
+
+    def loss(x, y, w, _):
+        first, second = ((network(x) - x).square().mean(1) for network in networks)
+        return (w * (first + second)).mean() + 10 * disco(first, second, w)
+
+    def ours(settings):
+        train_double_autoencoder(features, weights, key=KEY, strength=10, settings=settings)
+
+    return ours, loss, networks, labels
+
+
 def main():
     use_fast_allocator()
     parser = argparse.ArgumentParser(description=__doc__)
@@ -127,7 +149,7 @@ def main():
     print(f"ms for an epoch of {TRAINED:,} events; 2,048 is the default batch for so many")
     print("               batch      ours   PyTorch   ratio")
     rows = []
-    for case, epochs in ((tagging, 2), (parametric, 9), (adversarial, 9)):
+    for case, epochs in ((tagging, 2), (parametric, 9), (adversarial, 9), (autoencoders, 2)):
         ours, loss, networks, column = case(features, labels, weights, rng)
         arrays = [array[:TRAINED] for array in (features, labels, weights, column)]
         for batch in (256, 2048):

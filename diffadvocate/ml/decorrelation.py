@@ -1,7 +1,7 @@
 """Classifiers whose score on background is independent of a variable, or of each other's."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -26,6 +26,7 @@ from diffadvocate.ml.disco_objective import (
     DiscoState,
     adjust_strength,
 )
+from diffadvocate.ml.epoch import Loss
 from diffadvocate.ml.features import effective_count
 from diffadvocate.ml.fitting import FitSettings, History, fit
 from diffadvocate.ml.model import Model
@@ -134,13 +135,18 @@ def train_double_disco(
 
     The arguments and the result are those of `train_single_disco`. `network` may be a pair.
     """
-    networks = network if isinstance(network, tuple | list) else (network, network)
-    if len(networks) != 2:
-        raise InputError(f"Give one network or two, not {len(networks)}.")
+    networks = network_pair(network)
     first, events = labelled_events(features, labels, weights, networks[0], key)
     other_key = jax.random.fold_in(as_key(key), 2)
     second, _ = labelled_events(features, labels, weights, networks[1], other_key)
     return _train((first, second), events, key, strength, target, closure, settings)
+
+
+def network_pair(network: Any) -> Sequence[Any]:
+    networks = network if isinstance(network, tuple | list) else (network, network)
+    if len(networks) != 2:
+        raise InputError(f"Give one network or two, not {len(networks)}.")
+    return networks
 
 
 def _train(
@@ -152,14 +158,48 @@ def _train(
     closure: float | None,
     settings: FitSettings | None,
 ) -> Any:
-    settings = settings or FitSettings()
     if events["labels"].max() > 1:
         raise InputError("DisCo training takes two classes: 0 for background and 1 for signal.")
+    closure = closure_factor(closure, strength, target, DEFAULT_CLOSURE)
+    # In eighths, so that like samples share their compiled code.
+    share = max(round(8 * np.mean(events["labels"] == 0)), 1) / 8
+    objective = DiscoObjective(tuple(model.network for model in models), closure > 0, share)
+    results = fit_decorrelated(objective, models, events, key, strength, target, closure, settings)
+    for result in results:
+        for doubt in doubts(result):
+            warnings.warn(doubt, stacklevel=3)
+        if result.history.best["cross_entropy"] > 0.99 * np.log(2) * len(models):
+            warnings.warn(
+                f"At λ = {result.strength:.3g} the classifier does no better than chance on the "
+                "validation events. Ask for less decorrelation, or give more events.",
+                stacklevel=3,
+            )
+    return results if np.ndim(strength) or np.ndim(target) else results[0]
+
+
+def closure_factor(closure: float | None, strength: Any, target: Any, default: float) -> float:
     if closure is None:
-        closure = DEFAULT_CLOSURE if strength is None and target is None else 0.0
+        return default if strength is None and target is None else 0.0
     if not 0 <= closure < np.inf:
         raise InputError(f"closure must be 0 or more, not {closure}.")
-    count = settings.validation * effective_count(events["weights"][events["labels"] == 0])
+    return closure
+
+
+def fit_decorrelated(
+    objective: Loss,
+    models: tuple[Model, ...],
+    events: dict[str, np.ndarray],
+    key: Array,
+    strength: Any,
+    target: Any,
+    closure: float,
+    settings: FitSettings | None,
+) -> list[Decorrelated]:
+    """A `penalised` objective's result for each strength or target. Unlabelled is background."""
+    settings = settings or FitSettings()
+    labels = events.get("labels")
+    background = events["weights"] if labels is None else events["weights"][labels == 0]
+    count = settings.validation * effective_count(background)
     if count < FEWEST_VALIDATION_EVENTS:
         raise InputError(
             f"About {count:.0f} effective background events are held out, too few to measure "
@@ -167,10 +207,8 @@ def _train(
         )
     goal = _goal(strength, target, count)
     swept = goal["strength"].ndim > 0
-    # In eighths, so that like samples share their compiled code.
-    background_share = max(round(8 * np.mean(events["labels"] == 0)), 1) / 8
     fitted = fit(
-        DiscoObjective(tuple(model.network for model in models), closure > 0, background_share),
+        objective,
         tuple(model.parameters for model in models),
         events,
         key=key,
@@ -179,7 +217,7 @@ def _train(
         adjust=adjust_strength,
         hyper={"closure": np.float32(closure), **({} if swept else goal)},
         sweep=goal if swept else None,
-        strata=events["labels"],
+        strata=labels,
         average=True,
     )
     results = []
@@ -193,13 +231,11 @@ def _train(
             NOISE / count,
             lane.history,
         )
-        for doubt in _doubts(result):
-            warnings.warn(doubt, stacklevel=3)
         results.append(result)
-    return results if swept else results[0]
+    return results
 
 
-def _doubts(result: Decorrelated) -> Iterator[str]:
+def doubts(result: Decorrelated) -> Iterator[str]:
     if result.target is not None and result.disco > result.target:
         yield (
             f"dCor² on the validation background got down to {result.disco:.2g}, not to "
@@ -210,11 +246,6 @@ def _doubts(result: Decorrelated) -> Iterator[str]:
         yield (
             f"The validation background resolves a dCor² of about {result.resolution:.1g}, so it "
             f"cannot show that {result.target:.2g} is met. Closure may be far off. Add events."
-        )
-    if result.history.best["cross_entropy"] > 0.99 * np.log(2) * len(result.models):
-        yield (
-            f"At λ = {result.strength:.3g} the classifier does no better than chance on the "
-            "validation events. Ask for less decorrelation, or give more events."
         )
 
 

@@ -32,41 +32,25 @@ class DiscoState(NamedTuple):
 
 @dataclass(frozen=True)
 class DiscoObjective:
-    """Reads `strength`, `target` (infinite for a fixed λ), λ's `limits` and `closure`."""
+    """The classifiers' cross-entropies, `penalised` on the background."""
 
     networks: tuple[nn.Module, ...]
     closure: bool
     background_share: float
 
     def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
-        state, hyper = context.state, context.hyper
         logits, states = run_networks(
-            self.networks, parameters, state.networks, batch["inputs"], context
+            self.networks, parameters, context.state.networks, batch["inputs"], context
         )
-        state = state._replace(networks=states)
+        state = context.state._replace(networks=states)
         loss = jnp.asarray(sum(batch_cross_entropy(each, batch) for each in logits))
 
         rows, weights = self._background(batch, context.training)
         single = len(logits) == 1
         x, y = logits[0][rows], (batch["variable"] if single else logits[1])[rows]
         disco = disco_loss(score(x), y if single else score(y), weights, unbiased=True)
-        strength = hyper["strength"] * state.factor
-        metrics = {"cross_entropy": loss, "disco": disco, "strength": strength}
-
-        if self.closure:
-            misses, mean = soft_non_closure(x, y, weights), state.non_closure
-            metrics["closure"] = jnp.mean(misses**2)
-            loss += hyper["closure"] * _PROMPT_SHARE * metrics["closure"]
-            if context.training:
-                pull = jnp.mean(mean * (2 * misses - mean))
-                loss += hyper["closure"] * (1 - _PROMPT_SHARE) * pull
-                state = state._replace(non_closure=mean + (misses - mean) / _MEMORY)
-
-        if context.training:
-            return Evaluation(loss + strength * disco, state, metrics)
-        # An estimate below 0 is luck, and must not choose the epoch.
-        penalty = jnp.where(jnp.isinf(hyper["target"]), strength * jnp.maximum(disco, 0), 0)
-        return Evaluation(loss + penalty, None, metrics, jnp.maximum(disco - hyper["target"], 0))
+        misses = soft_non_closure(x, y, weights) if self.closure else None
+        return penalised(Evaluation(loss, state, {"cross_entropy": loss}), disco, misses, context)
 
     def _background(self, batch: Any, training: bool) -> tuple[Any, Array]:
         """Rows and their weights. Leaving out the signal's rows saves much of a step's time."""
@@ -77,6 +61,33 @@ class DiscoObjective:
         room = min(len(weights), max(64, int(self.background_share * len(weights))))
         (rows,) = jnp.nonzero(weights, size=room, fill_value=-1)
         return rows, jnp.where(rows < 0, 0, weights[rows])
+
+
+def penalised(
+    plain: Evaluation, disco: Array, misses: Array | None, context: Context
+) -> Evaluation:
+    """`plain`, whose state is a `DiscoState`, with λ·dCor² and the closure term of `misses`.
+
+    It reads `strength`, `target` (infinite for a fixed λ) and `closure` from the context.
+    """
+    loss, state, hyper = plain.loss, plain.state, context.hyper
+    strength = hyper["strength"] * state.factor
+    metrics = {**(plain.metrics or {}), "disco": disco, "strength": strength}
+
+    if misses is not None:
+        metrics["closure"] = jnp.mean(misses**2)
+        loss += hyper["closure"] * _PROMPT_SHARE * metrics["closure"]
+        if context.training:
+            mean = state.non_closure
+            pull = jnp.mean(mean * (2 * misses - mean))
+            loss += hyper["closure"] * (1 - _PROMPT_SHARE) * pull
+            state = state._replace(non_closure=mean + (misses - mean) / _MEMORY)
+
+    if context.training:
+        return Evaluation(loss + strength * disco, state, metrics)
+    # An estimate below 0 is luck, and must not choose the epoch.
+    penalty = jnp.where(jnp.isinf(hyper["target"]), strength * jnp.maximum(disco, 0), 0)
+    return Evaluation(loss + penalty, None, metrics, jnp.maximum(disco - hyper["target"], 0))
 
 
 def adjust_strength(
