@@ -97,6 +97,8 @@ def dense_autoencoder(
 class AnomalyScore(Model):
     """A `Model` whose network is an `Autoencoder`. Calling it gives each event's error."""
 
+    network: Autoencoder = flax.struct.field(pytree_node=False)
+
     @classmethod
     def untrained(cls, features: Any, network: Autoencoder | None = None, *, key: Array) -> Self:
         """Each column is standardised by itself, but an image's pixels all alike."""
@@ -137,7 +139,7 @@ class AnomalyScore(Model):
 
     def restore(self, inputs: Any) -> Any:
         """The inverse of `standardise`."""
-        values = inputs if isinstance(inputs, jax.core.Tracer) else np.asarray(inputs, float)
+        values: Any = inputs if isinstance(inputs, jax.core.Tracer) else np.asarray(inputs, float)
         values = values.reshape(len(values), *self.centre.shape)
         if self.squash is not None:
             xp, (is_on, mean, spread) = values.__array_namespace__(), self.squash

@@ -65,7 +65,7 @@ def langevin(
         # A force that is not finite makes the energy NaN.
         return _Point(positions, energies + 0 * excess, drift * lax.rsqrt(jnp.maximum(excess, 1)))
 
-    def step(old: _Point, index: Array) -> tuple[_Point, tuple[Array, Array]]:
+    def step(old: _Point, index: Array) -> tuple[_Point, Any]:
         noise, chance = _draws(key, starts.shape, index)
         # Step 0 only surveys the start, so that the energy is compiled once.
         free = old.positions - old.drift + (index > 0) * width * noise

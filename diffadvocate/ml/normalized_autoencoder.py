@@ -142,9 +142,9 @@ def train_normalized_autoencoder(
     )
     _report_divergence(fitted)
     snapshots = _snapshots(fitted, inputs[held_out])
-    fields = {each.name: getattr(plain, each.name) for each in dataclasses.fields(AnomalyScore)}
+    trained = plain.with_fit(fitted.parameters, plain.state, fitted.history)
     return NormalizedAutoencoder(
-        **fields | {"parameters": fitted.parameters, "history": fitted.history},
+        **{each.name: getattr(trained, each.name) for each in dataclasses.fields(AnomalyScore)},
         temperature=sampler.temperature,
         autoencoder=plain,
         snapshots=snapshots,

@@ -28,7 +28,7 @@ def plot_negative_samples(model: NormalizedAutoencoder, *, seed: int = 0) -> Fig
     training, validation, best = model.history
     epochs = np.arange(len(validation["loss"])) + 1
     figure = canvas.new_figure(5.2)
-    above, below = figure.subfigures(2)
+    above, below = figure.subfigures(2, squeeze=False)[:, 0]
     energies, distance, diverged = above.subplots(1, 3, sharex=True)
     for kind, colour in (("positive", _POSITIVE), ("negative", _NEGATIVE)):
         energies.plot(epochs, validation[f"{kind}_energy"], color=colour)
