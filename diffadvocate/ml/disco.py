@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 from diffadvocate.float64 import with_float64
 from diffadvocate.ml.concordance import take, totals_by
 from diffadvocate.ml.distance_sums import Ranks, Wanted, by_variable, distance_sums, rank_events
-from diffadvocate.ml.paired_events import paired_events
+from diffadvocate.ml.paired_events import filled_up, paired_events
 
 # A sum that is this small beside its terms is only their rounding.
 _ROUNDING = 1e-13
@@ -46,7 +46,8 @@ def disco_loss(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -
         unbiased: estimate each dCov² from sets of four distinct events. For independent variables
             the result then scatters about 0, and not about 3/n.
     """
-    return _squared(unbiased, *paired_events(x, y, weights, fewest=4 if unbiased else 1))
+    events = paired_events(x, y, weights, fewest=4 if unbiased else 1)
+    return _squared(unbiased, *filled_up(*events))
 
 
 @jax.jit

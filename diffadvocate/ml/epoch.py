@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +72,9 @@ class Material(NamedTuple):
 
     events: Any
     batches: Any
-    """Row numbers, as (steps, batch size)."""
+    """Row numbers, as (room for steps, batch size)."""
+    steps: Any
+    """How many of the batches to take. It is no shape, so that changing it compiles nothing."""
     validation: Any
     """Events as (batches, batch size, …), or None."""
     hyper: Mapping[str, Any]
@@ -121,11 +124,15 @@ class Epoch:
         return result.loss, (state, metrics, jnp.float32(result.shortfall))
 
     def _descend(self, lane: Lane, material: Material) -> tuple[Lane, Any, Any]:
-        steps = len(material.batches)
-        key = jax.random.fold_in(jax.random.wrap_key_data(lane.key_data), lane.epoch + 1)
+        steps = material.steps
+        epoch_key = jax.random.fold_in(jax.random.wrap_key_data(lane.key_data), lane.epoch + 1)
+        keys = jax.random.split(epoch_key, len(material.batches))
 
-        def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
-            (parameters, state, moments, total), (rows, key, progress) = carry, inputs
+        @partial(jax.jit, inline=True)
+        def step(number: Array, carry: Any) -> tuple[Any, Any]:
+            parameters, state, moments, total = carry
+            rows, key = material.batches[number], keys[number]
+            progress = (lane.epoch + number / steps) / material.epochs
             batch = jax.tree.map(lambda leaf: leaf[rows], material.events)
             context = Context(key, state, material.hyper, True, progress)
             gradient, (state, metrics, _) = jax.grad(self._evaluate, has_aux=True)(
@@ -139,14 +146,18 @@ class Epoch:
             total = optax.tree.add(total, parameters) if self.average else None
             return (parameters, state, moments, total), metrics
 
-        progress = (lane.epoch + jnp.arange(steps) / steps) / material.epochs
+        def summing(number: Array, both: Any) -> Any:
+            carry, metrics = step(number, both[0])
+            return carry, optax.tree.add(both[1], metrics)
+
         total = optax.tree.zeros_like(lane.parameters) if self.average else None
-        (parameters, state, moments, total), metrics = lax.scan(
-            step,
-            (lane.parameters, lane.state, lane.moments, total),
-            (material.batches, jax.random.split(key, steps), progress),
+        start, first = (lane.parameters, lane.state, lane.moments, total), jnp.zeros_like(steps)
+        shapes = step.eval_shape(first, start)[1]
+        zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, float), shapes)
+        (parameters, state, moments, total), sums = lax.fori_loop(
+            first, steps, summing, (start, zeros)
         )
-        metrics = _means(metrics)
+        metrics = optax.tree.scale(1 / steps, sums)
         finite = jnp.isfinite(metrics["loss"] + optax.tree.norm(parameters))
         moved = lane._replace(parameters=parameters, state=state, moments=moments, finite=finite)
         candidate = optax.tree.scale(1 / steps, total) if self.average else parameters

@@ -19,6 +19,7 @@ from diffadvocate.ml.epoch import Adjust, Context, Epoch, Evaluation, Lane, Loss
 from diffadvocate.ml.features import event_values
 from diffadvocate.nn.training import train
 from diffadvocate.progress import Progress
+from diffadvocate.sizes import capacity, padded, standard_size
 
 __all__ = ["Context", "Evaluation", "FitSettings", "Fitted", "History", "fit"]
 
@@ -29,10 +30,10 @@ class FitSettings:
 
     Attributes:
         epochs: the most passes over the training events.
-        batch_size: by default 1/32 of the training events, but from 128 to 4,096.
+        batch_size: by default about 1/32 of the training events, but from 128 to 4,096.
         learning_rate: Adam's first rate. It falls along a cosine to 2% at the last epoch.
         optimiser: an optax optimiser, used as it is in place of Adam and its schedule.
-        validation: the share of the events held out to choose the epoch. With 0 it is the last.
+        validation: about this share is held out to choose the epoch. With 0 it is the last.
         validation_batch: about how many of those to evaluate at once. By default all.
         patience: stop after this many epochs without a better one. None never stops early.
         checkpoint: a file, replaced after each epoch. The same call resumes from it.
@@ -149,10 +150,13 @@ def fit(
     count = len(jax.tree.leaves(events)[0])
     held_out = split_events(count, key, settings.validation, held_out, strata)
     rows = np.flatnonzero(~held_out).astype(np.int32)
-    size = min(settings.batch_size or int(np.clip(len(rows) // 32, 128, 4096)), len(rows))
+    standard_rows = standard_size(count) - (count - len(rows))
+    size = min(settings.batch_size or int(np.clip(standard_rows // 32, 128, 4096)), len(rows))
+    steps, room = len(rows) // size, capacity(count)
     material = Material(
-        jax.device_put(events),
+        jax.tree.map(lambda leaf: jax.device_put(padded(leaf, room)), events),
         None,
+        np.int32(steps),
         jax.device_put(_validation_batches(events, held_out, settings.validation_batch)),
         *_arrays((dict(hyper or {}), sweep, settings.learning_rate, settings.epochs)),
     )
@@ -160,7 +164,8 @@ def fit(
     def shuffled(_: Lane, done: int) -> Material:
         # On the host, where a permutation is many times faster than XLA's on a CPU.
         order = np.random.default_rng([done + 1, *seed]).permutation(rows)
-        return material._replace(batches=order[: len(rows) // size * size].reshape(-1, size))
+        batches = order[: steps * size].reshape(steps, size)
+        return material._replace(batches=padded(batches, room // size))
 
     epoch = Epoch(loss, adjust, settings.optimiser, momentum, average, lanes is not None)
     if callable(parameters) and jax.tree_util.all_leaves([parameters]):
@@ -258,8 +263,10 @@ def split_events(
         order = np.random.default_rng([0, *_seed(key)]).permutation(count)
         if strata is not None:
             order = order[np.argsort(event_values(strata, count, "strata")[order], kind="stable")]
+        # Of the standard size, so that samples of about one size validate on equally many.
+        wanted = math.ceil(share * (standard_size(count) if share <= 0.5 else count))
         held_out = np.zeros(count, bool)
-        held_out[order] = np.diff(np.ceil(share * np.arange(count + 1))) > 0
+        held_out[order] = np.diff(-(-wanted * np.arange(count + 1) // count)) > 0
     held_out = np.asarray(held_out)
     if held_out.shape != (count,) or held_out.dtype != bool:
         raise InputError(f"held_out must be {count} booleans, one for each event.")

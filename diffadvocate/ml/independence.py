@@ -16,7 +16,7 @@ from diffadvocate.keys import as_key
 from diffadvocate.ml.concordance import stable_order
 from diffadvocate.ml.disco import arranged, inverse_roots, squared_correlation
 from diffadvocate.ml.distance_sums import Wanted, distance_sums
-from diffadvocate.ml.paired_events import paired_events
+from diffadvocate.ml.paired_events import filled_up, paired_events
 
 Method = Literal["permutation", "sign_flip"]
 
@@ -68,7 +68,7 @@ def independence_test(
         method = "permutation" if scaled is None else "sign_flip"
     if method not in _METHODS:
         raise unknown_name("method", str(method), _METHODS)
-    arrays = (x, y) if scaled is None else (x, y, scaled)
+    arrays = [each for each in filled_up(x, y, scaled) if each is not None]
     seed = jax.random.bits(as_key(key), (2,), jnp.uint32)
     return IndependenceTest(*with_float64(_Test(method, draws), seed, *lax.stop_gradient(arrays)))
 

@@ -20,6 +20,7 @@ from diffadvocate.ml.features import feature_array
 from diffadvocate.ml.fitting import Context, History
 from diffadvocate.ml.scaling import Squash, scaling
 from diffadvocate.nn.networks import MLP
+from diffadvocate.sizes import row_by_row
 
 HIDDEN = (32, 32, 32)
 # The arguments by which flax networks learn that they are training, and the value that says so.
@@ -30,7 +31,6 @@ _MODES = {
     "deterministic": False,
     "use_running_average": False,
 }
-_EVENTS_AT_ONCE = 2**16
 
 
 def default_network(outputs: int = 1) -> MLP:
@@ -128,15 +128,15 @@ class Model:
 
     def logits(self, features: Any) -> Array:
         """The network's output: (events,) if it has one, else (events, outputs)."""
-        inputs = self.standardise(features)
-        starts = range(0, max(len(inputs), 1), _EVENTS_AT_ONCE)
-        parts = [self.apply(inputs[start : start + _EVENTS_AT_ONCE]) for start in starts]
-        return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
+        return row_by_row(self.apply, self.standardise(features))
 
     def __call__(self, features: Any) -> Array:
         """The score from 0 to 1 or, with several outputs, each class's probability."""
-        logits = self.logits(features)
-        return jax.nn.sigmoid(logits) if logits.ndim == 1 else jax.nn.softmax(logits)
+        return row_by_row(probabilities, self.logits(features))
+
+
+def probabilities(logits: Any) -> Array:
+    return jax.nn.sigmoid(logits) if logits.ndim == 1 else jax.nn.softmax(logits)
 
 
 def run_network(

@@ -8,9 +8,10 @@ from jax import Array, lax
 
 from diffadvocate.errors import InputError
 from diffadvocate.inputs import as_numbers, event_weights, is_traced
+from diffadvocate.sizes import with_room
 
 
-def paired_events(x: Any, y: Any, weights: Any, fewest: int) -> tuple[Array, Array, Array | None]:
+def paired_events(x: Any, y: Any, weights: Any, fewest: int) -> tuple[Any, Any, Any]:
     """Floating-point x and y of shape (events, features), each up to a shift and a scale."""
     x, y = _rows(x, "x"), _rows(y, "y")
     if len(x) != len(y):
@@ -27,7 +28,15 @@ def paired_events(x: Any, y: Any, weights: Any, fewest: int) -> tuple[Array, Arr
         if concrete and abs(weights.sum()) <= 1e-12 * np.abs(weights).sum():
             raise InputError("The weights sum to zero, so they describe no distribution.")
     x, y = _floating(x, live, "x"), _floating(y, live, "y")
-    return x, y, None if weights is None else jnp.asarray(weights, _float_type(weights))
+    return x, y, None if weights is None else weights.astype(_float_type(weights))
+
+
+def filled_up(x: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """What `paired_events` gave, at a length that other samples share, unless it is traced."""
+    if is_traced(x, y, weights):
+        return x, y, weights
+    weights, x, y = with_room(np.ones(len(x), x.dtype) if weights is None else weights, x, y)
+    return x, y, weights
 
 
 def _rows(values: Any, name: str) -> Any:
@@ -45,7 +54,7 @@ def _float_type(values: Any) -> Any:
     return jnp.result_type(jnp.float32 if single else float)
 
 
-def _floating(values: Any, live: Any, name: str) -> Array:
+def _floating(values: Any, live: Any, name: str) -> Any:
     dtype = _float_type(values)
     if is_traced(values):
         exact = values.dtype.itemsize < 4 or values.dtype == dtype
@@ -53,14 +62,14 @@ def _floating(values: Any, live: Any, name: str) -> Array:
     if not is_traced(live) and not np.isfinite(values).all(axis=1)[live].all():
         raise InputError(f"{name} holds NaN or infinity. Drop such events, or weight them by zero.")
     if values.dtype.itemsize < 4 or values.dtype == dtype:
-        return jnp.asarray(values, dtype)
+        return values.astype(dtype, copy=False)
     # 10⁹ + (0, 1, 2, …) survives the rounding to float32 only once its offset is gone.
     usable = np.isfinite(values).all(axis=1) & (True if is_traced(live) else live)
     if usable.any():
         values = _difference(values, np.quantile(values[usable], 0.5, 0, method="lower"), np)
     with np.errstate(over="ignore"):
         exponent = np.frexp(np.abs(values[usable]).max(initial=0))[1]
-        return jnp.asarray(np.ldexp(values, -exponent).astype(dtype))
+        return np.ldexp(values, -exponent).astype(dtype)
 
 
 def _about_median(integers: Array, live: Any, dtype: Any) -> Array:

@@ -26,6 +26,7 @@ from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import HIDDEN, Model, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of
 from diffadvocate.nn.networks import MLP
+from diffadvocate.sizes import row_by_row
 
 # A smooth activation interpolates between the hypotheses better than ReLU does.
 NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
@@ -111,7 +112,7 @@ class ParametricNetwork:
         return self.model.logits(xp.hstack([values, xp.broadcast_to(rows, (count, *one))]))
 
     def __call__(self, features: Any, parameter: Any) -> Array:
-        return jax.nn.sigmoid(self.logits(features, parameter))
+        return row_by_row(jax.nn.sigmoid, self.logits(features, parameter))
 
 
 def parametric_network_loss(

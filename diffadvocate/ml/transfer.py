@@ -4,6 +4,7 @@
 in D are ratios of densities. The simulation holds the backgrounds that are not fakes.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from diffadvocate.ml.transfer_likelihood import (
     transfer_loss,
 )
 from diffadvocate.nn.networks import MLP
+from diffadvocate.sizes import row_by_row
 
 __all__ = ["Prediction", "TransferFactor", "train_transfer_factor", "transfer_loss"]
 
@@ -72,22 +74,23 @@ class TransferFactor:
     history: History
 
     def __call__(self, features: Any) -> Array:
-        return jnp.exp(jnp.minimum(self._output(0, features), self.ceiling))
+        return self._output(0, features, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
 
     def alpha(self, features: Any) -> Array:
-        gamma = self.gamma(features)
-        return self.beta(features) * gamma + (1 - gamma) * self(features)
+        parts = self.beta(features), self.gamma(features), self(features)
+        return row_by_row(lambda beta, gamma, own: gamma * beta + (1 - gamma) * own, *parts)
 
     def beta(self, features: Any) -> Array:
-        return jnp.exp(self._output(1, features))
+        return self._output(1, features, jnp.exp)
 
     def gamma(self, features: Any) -> Array:
-        return jax.nn.sigmoid(self._output(2, features))
+        return self._output(2, features, jax.nn.sigmoid)
 
-    def _output(self, index: int, features: Any) -> Array:
+    def _output(self, index: int, features: Any, link: Callable[[Any], Array]) -> Array:
         if index >= len(self.models):
-            return jnp.full_like(self(features), -jnp.inf)
-        return self.models[index].logits(features) + self.offsets[index]
+            return row_by_row(jnp.zeros_like, self(features))
+        logits = self.models[index].logits(features)
+        return row_by_row(lambda rows: link(jnp.add(rows, self.offsets[index])), logits)
 
     def predict(self, data_b: Any, simulation_b: Any = None) -> Prediction:
         """T·data − T·simulation of region B. Each is features, or a pair (features, weights)."""

@@ -18,6 +18,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
 from diffadvocate.physics.moments import unit_weights
+from diffadvocate.sizes import row_by_row, with_room
 
 # Each angular function has a degree of at most 2 in either polar angle.
 DEGREE = 4
@@ -35,7 +36,7 @@ class Acceptance(NamedTuple):
 
     def weights(self, angles: Angles | Mapping[str, ArrayLike]) -> Array:
         """1/acceptance for each event, with a mean of 1 in the sample that was fitted."""
-        return jnp.exp(jnp.minimum(_exponents(self.coefficients, Angles.of(angles)), self.largest))
+        return row_by_row(lambda *columns: _weights(self, Angles(*columns)), *Angles.of(angles))
 
 
 def fit_acceptance(
@@ -47,7 +48,7 @@ def fit_acceptance(
     A fit that fails raises an `InputError` or, under `jit`, gives NaN.
     """
     angles = Angles.of(angles)
-    acceptance = _fit(angles, unit_weights(weights, len(angles.phi)))
+    acceptance = _fit(*with_room(unit_weights(weights, len(angles.phi)), angles))
     if not isinstance(acceptance.largest, jax.core.Tracer) and jnp.isnan(acceptance.largest):
         raise InputError(
             f"No weights make these {len(angles.phi):,} events isotropic: part of the angles' "
@@ -88,6 +89,11 @@ def _in_chunks(values: Array) -> Array:
 
 
 @jax.jit
+def _weights(acceptance: Acceptance, angles: Angles) -> Array:
+    return jnp.exp(jnp.minimum(_exponents(acceptance.coefficients, angles), acceptance.largest))
+
+
+@jax.jit
 def _exponents(coefficients: Array, angles: Angles) -> Array:
     @jax.checkpoint
     def of_chunk(factors: Array) -> Array:
@@ -122,7 +128,7 @@ class _Descent(NamedTuple):
 
 
 @jax.jit
-def _fit(angles: Angles, weights: Array) -> Acceptance:
+def _fit(weights: Array, angles: Angles) -> Acceptance:
     chunks = _factors(angles), _in_chunks(weights / weights.sum())
 
     def advance(state: _Descent) -> _Descent:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -12,6 +13,7 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.inputs import event_weights, is_traced
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import AngularModel, Trigonometry, estimator
+from diffadvocate.sizes import with_room
 
 
 class Definition(NamedTuple):
@@ -77,7 +79,7 @@ class Moments(NamedTuple):
 def unit_weights(weights: ArrayLike | None, size: int) -> Any:
     """One weight for each event, with a mean size of 1 so that no square overflows."""
     if weights is None:
-        return jnp.ones(size)
+        return np.ones(size)
     values = event_weights(weights, size).astype(float)
     if not is_traced(values) and not values.sum() > 0:
         raise InputError(f"The weights must sum to above 0, not {values.sum():g}.")
@@ -92,11 +94,11 @@ def angular_moments(
     The weights may be negative. After cuts they must hold 1/acceptance: see `fit_acceptance`.
     """
     angles = Angles.of(angles)
-    return _moments(angles, unit_weights(weights, len(angles.phi)))
+    return _moments(*with_room(unit_weights(weights, len(angles.phi)), angles))
 
 
 @jax.jit
-def _moments(angles: Angles, weights: Array) -> Moments:
+def _moments(weights: Array, angles: Angles) -> Moments:
     trigonometry = Trigonometry(angles)
     each = jnp.stack([estimator(name, trigonometry) for name in AngularModel._fields])
     shares = weights / weights.sum()

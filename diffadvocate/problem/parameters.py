@@ -101,7 +101,7 @@ class Parameters(Map):
         return listed(list(self.names))
 
     def meaning(self, name: str) -> str:
-        rows = zip(self.names, *self.range, self.nominal, strict=True)
+        rows = zip(self.names, *np.asarray(self.range), self.nominal, strict=True)
         spans = [f"{n} from {low:g} to {high:g} (simulated: {at:g})" for n, low, high, at in rows]
         return f"The parameters are {listed(spans)}."
 

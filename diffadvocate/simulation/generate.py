@@ -1,5 +1,6 @@
 """The three ways to make events: selected and unweighted, weighted, and bare."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from diffadvocate.errors import InputError
+from diffadvocate.inputs import is_traced
 from diffadvocate.physics import FourVector
 from diffadvocate.simulation import detector as detection
 from diffadvocate.simulation import phase_space
@@ -28,6 +30,7 @@ from diffadvocate.simulation.validation import (
     require,
     setup_bounds,
 )
+from diffadvocate.sizes import capacity, first_rows
 
 _13_TEV = b_production(13)
 _LHCB = Detector()
@@ -51,7 +54,10 @@ def simulate(
     `vmap` they set the status instead. For gradients, see `simulate_weighted`.
     """
     setup = _prepare(key, decay, production, detector, *setup_bounds(production, detector))
-    return _checked(_selected(setup, check_size(n), radiation))
+    n = check_size(n)
+    events = _checked(_selected(setup, n, n if is_traced(setup) else capacity(n), radiation))
+    tracks, weights = first_rows([(events.tracks, events.weights)], n)
+    return dataclasses.replace(events, tracks=tracks, weights=weights)
 
 
 def simulate_weighted(
@@ -214,17 +220,18 @@ class _Harvest(NamedTuple):
     min_weight: Array
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _selected(setup: _Setup, n: int, radiation: bool) -> Events:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _selected(setup: _Setup, n: Array, room: int, radiation: bool) -> Events:
+    """Arrays of the length `room`, whose first `n` rows are the events."""
     # A vmapped loop would copy every sample's whole output at each turn, and leave the cache.
-    run = jax.custom_batching.sequential_vmap(lambda setup: _select(setup, n, radiation))
-    momenta, acceptance, status = _refusing_gradients(run)(setup)
-    results = momenta[..., :n].swapaxes(0, 1), jnp.ones(n), acceptance
+    run = jax.custom_batching.sequential_vmap(lambda both: _select(*both, room, radiation))
+    momenta, acceptance, status = _refusing_gradients(run)((setup, n))
+    results = momenta[..., :room].swapaxes(0, 1), jnp.ones(room), acceptance
     momenta, weights, acceptance = (_nan_unless(status == Status.OK, part) for part in results)
     return Events(_tracks(setup.decay, momenta), weights, acceptance, status)
 
 
-def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array]:
+def _select(setup: _Setup, n: Array, room: int, radiation: bool) -> tuple[Array, Array, Array]:
     decay, detector, size = setup.decay, setup.detector, _batch_size()
     assert detector is not None
     # Moving a whole batch would cost more than the usual cuts keep. Events are independent, so
@@ -262,7 +269,7 @@ def _select(setup: _Setup, n: int, radiation: bool) -> tuple[Array, Array, Array
 
     none, zero = jnp.zeros((), jnp.int32), jnp.zeros(())
     empty = _Harvest(
-        jnp.zeros((3, len(decay.final_state), n + quota)),
+        jnp.zeros((3, len(decay.final_state), room + quota)),
         none,
         none,
         jnp.zeros(size),
@@ -288,7 +295,7 @@ def _running_count(flags: Array) -> Array:
     return (within + before[:, None]).astype(jnp.int32).reshape(-1)
 
 
-def _refusing_gradients(function: Callable[[_Setup], Any]) -> Callable[[_Setup], Any]:
+def _refusing_gradients(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def refuse(*_: Any) -> NoReturn:
         raise InputError(
             "simulate has no gradient, since one would miss the events that cross its cuts. "
