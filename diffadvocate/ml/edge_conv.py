@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,6 +16,32 @@ _MOMENTUM, _EPSILON = 0.9, 1e-5
 _dot = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 _Dense = partial(nn.Dense, precision=lax.Precision.HIGHEST)
 _Linear = partial(_Dense, use_bias=False)
+
+
+@jax.jit
+def _stored(values: Array) -> Array:
+    """The same values, written to memory once.
+
+    On a CPU, XLA otherwise repeats the whole chain of shortcuts in each of its readers, in loops
+    too long to vectorise. It fuses across a barrier, but not across a loop that never runs.
+    """
+
+    def through_loop(values: Array) -> Array:
+        never = lax.optimization_barrier(jnp.bool_(False))
+        return lax.while_loop(lambda s: s[0], lambda s: (~s[0], -s[1]), (never, values))[1]
+
+    return lax.platform_dependent(values, cpu=through_loop, default=lambda same: same)
+
+
+@jax.custom_vjp
+def _stored_relu(values: Array) -> Array:
+    return _stored(jnp.maximum(values, 0))
+
+
+_stored_relu.defvjp(
+    lambda values: (_stored_relu(values),) * 2,
+    lambda outputs, slope: (_stored(jnp.where(outputs > 0, slope, 0)),),
+)
 
 
 class MaskedNorm(nn.Module):
@@ -67,7 +94,7 @@ class EdgeConv(nn.Module):
             values = _Linear(self.widths[-1], name="shortcut")(values)
             factor, offset = MaskedNorm(name="shortcut_norm")([values], graph.real, train)
             values = factor * values + offset
-        return nn.relu(values + total * (1 / jnp.maximum(neighbours, 1))[:, None])
+        return _stored_relu(values + total * (1 / jnp.maximum(neighbours, 1))[:, None])
 
 
 class LundNet(nn.Module):
