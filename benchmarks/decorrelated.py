@@ -24,8 +24,6 @@ from torch_training import (
 )
 
 from diffadvocate import ml
-from diffadvocate.ml.autoencoder import dense_autoencoder
-from diffadvocate.ml.double_autoencoder import train_double_autoencoder
 from diffadvocate.ml.model import HIDDEN
 
 EVENTS, FEATURES = 67_000, 12
@@ -118,7 +116,7 @@ def adversarial(features, labels, weights, rng):
 
 def autoencoders(features, labels, weights, rng):
     """Both have the authors' loss, without a closure term."""
-    size = dense_autoencoder(FEATURES)
+    size = ml.dense_autoencoder(FEATURES)
     networks = nn.ModuleList(
         nn.Sequential(
             mlp(FEATURES, size.encoder.widths), mlp(size.encoder.widths[-1], size.decoder.widths)
@@ -131,7 +129,7 @@ def autoencoders(features, labels, weights, rng):
         return (w * (first + second)).mean() + 10 * disco(first, second, w)
 
     def ours(settings):
-        train_double_autoencoder(features, weights, key=KEY, strength=10, settings=settings)
+        ml.train_double_autoencoder(features, weights, key=KEY, strength=10, settings=settings)
 
     return ours, loss, networks, labels
 

@@ -6,9 +6,13 @@ import pytest
 from scipy.stats import chi2
 
 from diffadvocate import MLP, InputError, load_model, save_model
-from diffadvocate.ml import FitSettings, disco_loss
-from diffadvocate.ml.autoencoder import Autoencoder
-from diffadvocate.ml.double_autoencoder import DoubleAutoencoder, train_double_autoencoder
+from diffadvocate.ml import (
+    Autoencoder,
+    DoubleAutoencoder,
+    FitSettings,
+    disco_loss,
+    train_double_autoencoder,
+)
 
 # Each linear code keeps two of four directions. The errors are independent only if the two keep
 # opposite ones, and each is then a χ² of two degrees of freedom, over 4.
@@ -42,7 +46,8 @@ def test_without_the_penalties_it_does_not_close():
     # A closure term that does nothing shares the default's compiled code.
     plain = train(strength=0, closure=1e-9)
     assert plain.abcd(FRESH).non_closure > 0.5
-    assert plain.disco == pytest.approx(disco_loss(*plain(FRESH), unbiased=True), rel=0.3)
+    fresh = float(disco_loss(*plain(FRESH[:20_000]), unbiased=True))
+    assert plain.disco == pytest.approx(fresh, rel=0.3)
 
 
 def test_a_signal_is_an_excess_of_the_planted_size(pair):
@@ -57,9 +62,10 @@ def test_a_signal_is_an_excess_of_the_planted_size(pair):
 
 
 def test_a_distinct_signal_stays_an_excess_when_training_holds_it():
-    trained = train(np.concatenate([EVENTS[300:], SIGNAL[:300]]))
+    with pytest.warns(UserWarning, match="Unless a signal"):
+        trained = train(np.concatenate([EVENTS[300:], SIGNAL[:300]]))
     assert trained.abcd(FRESH).non_closure < 0.1
-    assert trained.abcd(np.concatenate([FRESH, SIGNAL])).non_closure > 0.3
+    assert trained.abcd(np.concatenate([FRESH, SIGNAL[300:]])).non_closure > 0.3
 
 
 def test_negative_weights_take_events_out(pair):
@@ -105,7 +111,8 @@ def test_own_network_on_a_table_with_a_sweep_of_targets(tmp_path):
     assert abs(tight.abcd(fresh, efficiency=0.3).non_closure) < 0.15
     assert not np.all(tight.models[0].state["batch_stats"]["encoder"]["BatchNorm_0"]["mean"] == 0)
     save_model(tight, tmp_path / "pair.npz")
-    np.testing.assert_array_equal(load_model(tmp_path / "pair.npz", own)(fresh), tight(fresh))
+    loaded = load_model(tmp_path / "pair.npz", Encoder())
+    np.testing.assert_array_equal(loaded(fresh), tight(fresh))
 
 
 @pytest.mark.parametrize(

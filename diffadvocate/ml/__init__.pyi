@@ -20,6 +20,7 @@ from .decorrelation import train_double_disco as train_double_disco
 from .decorrelation import train_single_disco as train_single_disco
 from .disco import disco_loss as disco_loss
 from .disco import distance_correlation as distance_correlation
+from .double_autoencoder import DoubleAutoencoder as DoubleAutoencoder
 from .double_autoencoder import train_double_autoencoder as train_double_autoencoder
 from .edge_conv import EdgeConv as EdgeConv
 from .edge_conv import LundNet as LundNet

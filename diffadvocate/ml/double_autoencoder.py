@@ -62,7 +62,8 @@ class DoubleAutoencoder(Decorrelated):
         weights = event_weights(weights, errors.shape[1])
         if not weights.sum() > 0:
             raise InputError("ABCD needs events, whose weights sum to more than 0.")
-        return abcd(*errors, [_cut(each, weights, efficiency) for each in errors], weights)
+        cuts = [_cut(each, weights, efficiency) for each in errors]
+        return abcd(errors[0], errors[1], cuts, weights)
 
 
 def _cut(errors: np.ndarray, weights: np.ndarray, efficiency: float) -> float:
@@ -152,5 +153,6 @@ def _default_doubts(result: Decorrelated) -> Iterator[str]:
     elif result.disco > loosest + result.resolution:
         yield (
             f"The two errors still depend on each other: dCor² is {result.disco:.2g} on the "
-            "validation events, so ABCD will not close. Give more epochs, or a higher strength."
+            "validation events. Unless a signal among them is the cause, ABCD will not close. "
+            "Give more epochs, or higher factors, such as strength=30 and closure=50."
         )
