@@ -83,7 +83,7 @@ def sweep(cluster):
     distances = [0.5, 1.0, 1.5]
     results = da.sweep([partial(problem, each) for each in distances], cluster=cluster)
     assert made == cluster.share(distances)
-    assert all(result.up.proof.verify() is not False for result in results)
+    assert all(abs(each.up.proof.verify() - each.up.proof.proved) < 1e-12 for each in results)
     at_zero = [float(result.up.w({"x0": np.zeros(1)})[0]) for result in results]
     squares = cluster.map(lambda n: {"square": n**2}, range(5))
     return [*np.ravel(list(map(figures, results))), *at_zero, *(s["square"] for s in squares)]

@@ -1,5 +1,7 @@
 """A hidden background and a mismodelled spectrum, against closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import toys
@@ -116,8 +118,36 @@ def test_a_cut_is_the_same_as_leaving_the_events_out():
         assert getattr(first, figure) == pytest.approx(getattr(second, figure), rel=1e-6)
 
 
+def test_a_window_narrower_than_a_cell_is_within_the_limit():
+    rng = np.random.default_rng(0)
+    spans = {"m": (0, 1), "a": (0, 1)}
+    window = [da.Bins("m", [0.466, 0.4677]), da.Bins("a", [0.47, 0.53])]
+    steep = dict.fromkeys(spans, 1e8)
+    options = {"hides_in": "s", "flat_over": spans, "max_fraction": 0.005}
+    hidden = da.Background(list(spans), (0, 500), steep, **options)
+    channels = {"s": {name: rng.random(20_000) for name in spans}}
+    problem = da.Problem(channels, da.share("s", bins=window), [], hidden)
+    # At such slopes, all that the total allows fits into the window.
+    assert da.bound(problem, directions="up").up.limit >= 0.005
+
+
 def alone(mismodelling, **channels):
     return da.Problem({"s": generated_events(), **channels}, da.efficiency("s"), [], mismodelling)
+
+
+def modelled(generated=None, **options):
+    model = da.PhysicsModel(["q2"], (0.5, 2), {"q2": 1}, channel="s", generated=generated)
+    channels = {"s": da.Channel(generated_events(), **options)}
+    return da.bound(da.Problem(channels, da.efficiency("s"), [], model), directions="up")
+
+
+def background_in_other_units():
+    problem = background_problem()
+    return problem.with_maps(lambda each: replace(each, like={"m": np.linspace(4e3, 6e3, 999)}))
+
+
+def test_generated_events_that_are_the_selected_ones_are_noticed():
+    assert any("are the selected ones" in note for note in modelled(generated_events()).notes)
 
 
 FLAT = {"hides_in": "s", "flat_over": {"q2": (0, 1)}}
@@ -135,6 +165,12 @@ FLAT = {"hides_in": "s", "flat_over": {"q2": (0, 1)}}
             "needs the channel name",
         ),
         (lambda: alone({"a": 3}), "must be a Map"),
+        (lambda: da.Background(["m"], (0, 1), hides_in="s", flat_over=(0, 1)), "each column"),
+        (lambda: da.Background(["m"], (0, 1), hides_in="s", like=np.ones(9)), "named columns"),
+        (lambda: da.Background(["m"], 0.1, **FLAT), "low, high"),
+        (lambda: modelled(cut=lambda events: events["q2"] > -1), "before their selection"),
+        (lambda: modelled(cut="selected", weights="q2"), "generator's weights alone"),
+        (lambda: da.bound(background_in_other_units()), "same units"),
     ],
 )
 def test_bad_input_names_its_cause(attempt, message):

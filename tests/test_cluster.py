@@ -146,7 +146,7 @@ def test_the_command_line_under_slurm_matches_one_process(analysis):
     tasks = [step | {"SLURM_PROCID": rank} for rank in "01"]
     leader, other = launch(split, split, cwd=analysis, variables=tasks)
     (alone,) = launch(command("advise", "alone"), cwd=analysis)
-    assert (leader.status, other.status, alone.status, other.output) == (0, 0, 0, ""), leader
+    assert (leader.status, other.status, alone.status, other.output) == (0, 0, 0, ""), other
     one, two = (json.loads((analysis / f / "result.json").read_text()) for f in ("alone", "split"))
     assert two["provenance"] == one["provenance"]
     for key in ("found", "found_error", "limit", "limit_error"):

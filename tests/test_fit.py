@@ -137,3 +137,39 @@ def bound_of(components, start):
 def test_bad_input_names_its_cause(attempt, message):
     with pytest.raises(da.InputError, match=message):
         attempt()
+
+
+def test_bins_that_no_histogram_fills_do_not_stop_a_background():
+    rng = np.random.default_rng(0)
+    parts = rng.normal(5.2, 0.03, 20_000), rng.uniform(5.0, 5.4, 20_000)
+    peak, rest = (np.histogram(each, EDGES)[0] for each in parts)
+    fit = da.Fit("s", da.Bins("m", EDGES), {"peak": peak, "rest": rest})
+    hidden = da.Background(["m"], (0, 0.3), {"m": 1e-9}, hides_in="s", flat_over={"m": (5, 5.6)})
+    problem = da.Problem({"s": {"m": np.concatenate(parts)}}, fit.yield_of("rest"), [], hidden)
+    up = da.bound(problem, directions="up").up
+    # Two thirds of the 12,000 added events fall under the flat component.
+    assert (up.found, up.linearised) == pytest.approx((0.4, 0.4), rel=0.03)
+
+
+def test_sparse_templates_serve_within_their_values_and_not_beyond():
+    rng, values = np.random.default_rng(0), np.linspace(5.25, 5.31, 7)
+    shapes = [np.histogram(rng.normal(value, 0.03, 50_000), EDGES)[0] for value in values]
+    fit = da.Fit("s", da.Bins("m", EDGES), {"s": da.Templates("m", values, shapes)}, {"m": 5.283})
+    channels = {"s": {"m": rng.normal(5.28, 0.03, 50_000)}}
+
+    def upwards(reach):
+        shift = da.Shift([], (-reach, reach), of="m")
+        return da.bound(da.Problem(channels, fit.parameter("m"), [], shift), directions="up").up
+
+    assert upwards(0.015).found == pytest.approx(0.015, rel=0.03)
+    with pytest.raises(da.InputError, match=r"worst case cannot be reached.*widen the templates"):
+        upwards(0.05)
+
+
+@pytest.mark.parametrize("widths", [-9, -5, 3, 7])
+def test_a_narrow_peak_is_followed_far_from_the_start(widths):
+    edges, mass = np.linspace(5, 5.6, 121), 5.28 + 0.008 * widths
+    components = {"peak": gaussian, "flat": np.ones(120)}
+    fit = da.Fit("s", da.Bins("m", edges), components, {"mass": 5.28, "width": 0.008})
+    result = fit(30_000 * np.diff(norm.cdf(edges, mass, 0.008)) + 500)
+    assert list(result.parameters.values()) == pytest.approx([mass, 0.008], rel=1e-4)

@@ -236,3 +236,78 @@ def test_a_column_worked_out_beforehand_is_noticed():
 def test_bad_input_names_its_cause(attempt, message):
     with pytest.raises(da.InputError, match=message):
         attempt()
+
+
+def hard(events):
+    return np.hypot(events["px"], events["py"]) > 2
+
+
+def stretched(p, events):
+    return {name: events[name] * (1 + p["s"]) for name in ("px", "py")}
+
+
+@pytest.mark.parametrize(
+    "assumed",
+    [
+        da.Scale([], (-0.02, 0.02), of=["px", "py"]),
+        da.Parameters({"s": (0, 0.02)}, columns=stretched),
+    ],
+)
+def test_an_earlier_cut_is_noticed_though_no_column_ends_at_it(assumed):
+    pt, angle = falling(0, 1).values()
+    columns = {"px": pt * np.cos(7 * angle), "py": pt * np.sin(7 * angle)}
+
+    def upwards(rows):
+        signal = da.Channel({name: values[rows] for name, values in columns.items()}, cut=hard)
+        problem = da.Problem({"signal": signal}, da.efficiency("signal"), [], assumed)
+        return da.bound(problem, directions="up").up
+
+    agrees(upwards(pt > 1.5), np.exp(2 - 2 / 1.02) - 1)
+    with pytest.raises(da.InputError, match="none could come in"):
+        upwards((pt > 2) | (pt < 1e-4))
+
+
+@pytest.mark.parametrize("half_width", [3, 4, 5])
+def test_a_window_far_out_in_a_tail_is_no_earlier_cut(half_width):
+    signal = da.Channel(peak()["signal"].columns, cut=lambda events: abs(events["m"]) < half_width)
+    shift = da.Shift([], (-2, 2), of="m")
+    result = da.bound(da.Problem({"s": signal}, da.efficiency("s"), [], shift), directions="down")
+    assert result.down.found == pytest.approx(-norm.sf(half_width - 2), rel=0.3, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_check_with_no_slope_at_the_start_stops_the_shift(seed):
+    channels = {"signal": peak(seed + 10)["signal"].columns, "control": peak(seed)["signal"]}
+    checks = [da.Check(da.efficiency("control"), -in_window(0.4))]
+    shift = da.Shift([], (-0.7 - 0.3 * seed, 0.7 + 0.3 * seed), of="m")
+    result = da.bound(da.Problem(channels, da.mean("signal", "m"), checks, shift))
+    for side, truth in ((result.down, -0.4), (result.up, 0.4)):
+        assert side.found == pytest.approx(truth, abs=0.04)
+        assert side.linearised == pytest.approx(truth, abs=0.04)
+
+
+def test_the_best_corner_that_passes_is_found_among_many():
+    def moved(p, events):
+        values = np.array(list(p.values()))
+        return {"pt": events["pt"] + values @ values, "eta": events["eta"] + values.sum()}
+
+    assumed = da.Parameters(dict.fromkeys("abcdefgh", (-1, 1)), columns=moved)
+    checks = [da.Check(da.mean("s", "eta"), 0.01)]
+    problem = da.Problem({"s": falling(0, 1, 2000)}, da.mean("s", "pt"), checks, assumed)
+    up = da.bound(problem, directions="up").up
+    assert (up.found, up.linearised) == pytest.approx((8, 8), rel=1e-3)
+    with pytest.raises(da.InputError, match="Nothing can depend on 'eta'"):
+        da.advise(problem, checks, further_features=["eta"])
+
+
+def test_an_apply_list_cannot_drop_a_shift_in_silence():
+    channels = {"signal": da.Channel(falling(0, 1), apply=[]), "control": falling(1, 1)}
+    with pytest.raises(da.InputError, match="list of channel 'signal' leaves 'scale' out"):
+        da.Problem(channels, da.efficiency("signal"), [], da.Scale([], (-0.1, 0.1), of="pt"))
+
+
+def test_a_cut_worked_out_beforehand_is_noticed_though_the_target_moves():
+    columns = falling(0, 1, 5000)
+    signal = da.Channel({**columns, "hard": columns["pt"] > 1}, cut="hard")
+    problem = da.Problem({"s": signal}, da.mean("s", "pt"), [], da.Scale([], (0, 0.1), of="pt"))
+    assert any("moves no event across it" in note for note in da.bound(problem).notes)

@@ -343,3 +343,9 @@ def test_detectors_can_be_mapped_over():
     fields = jnp.array([-1e-3, 2e-3])
     mapped = jax.vmap(lambda field: fit_tracks(NOISE[:32], {"field": field}, MUONS, CHARGE).pz)
     np.testing.assert_allclose(mapped(fields), [measure(field=x).pz for x in fields], rtol=1e-6)
+
+
+def test_momenta_in_mev_are_refused():
+    in_mev = FourVector(1e3 * MUONS.px, 1e3 * MUONS.py, 1e3 * MUONS.pz, 1e3 * MUONS.mass)
+    with pytest.raises(da.InputError, match="convert from MeV"):
+        fit_tracks(NOISE[:32], NONE, in_mev, CHARGE)

@@ -11,6 +11,7 @@ from diffadvocate.advocate.ladder import ExactSettings
 from diffadvocate.advocate.proposals import proposals
 from diffadvocate.advocate.scenarios import Scenario, affordable_ladder, on_ladder, scenario
 from diffadvocate.errors import InputError
+from diffadvocate.inputs import column_names
 from diffadvocate.parallel import in_parallel
 from diffadvocate.problem.measurement import Check
 from diffadvocate.problem.mismodelling import Map
@@ -126,20 +127,29 @@ def advise(
 
 
 def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenario:
+    def is_open(name: str, assumed: Map) -> bool:
+        companion = assumed.companion(name, problem.channels)
+        lacks_it = companion and column not in (column_names(companion.channel.columns) or ())
+        return not (lacks_it or isinstance(assumed, Parameters))
+
     def extended(assumed: Map, slope: float) -> Map:
-        if isinstance(assumed, Parameters):
+        if assumed not in open_maps.values():
             return assumed
         slopes = {**assumed.max_slope, column: slope}
         return replace(assumed, features=[*assumed.features, column], max_slope=slopes)
 
     if any(column in assumed.features for assumed in problem.maps.values()):
         raise InputError(f"{column!r} is a feature already.")
+    open_maps = {name: each for name, each in problem.maps.items() if is_open(name, each)}
+    if not open_maps:
+        raise InputError(
+            f"Nothing can depend on {column!r}: parameters take no features, and a template or a "
+            "generated sample needs that column too."
+        )
     if slope is None:
         sample = Stream(problem.with_maps(lambda assumed: extended(assumed, math.inf)))
         swings, widths = [], []
-        for name, assumed in problem.maps.items():
-            if isinstance(assumed, Parameters):
-                continue
+        for name, assumed in open_maps.items():
             *present, new = (spread.width for spread in sample.features[name])
             swings += [
                 s * w for s, w in zip(assumed.slopes, present, strict=True) if 0 < s < math.inf

@@ -18,6 +18,7 @@ from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
 MOST_STEPS = 40
 SMALLEST_TRUST = 2.0**-14
+BISECTIONS = 9
 # Where a target's denominator can vanish, the search stops at this fraction of it.
 SMALLEST_DENOMINATOR = 1e-3
 
@@ -196,6 +197,19 @@ class Terrain:
         multipliers *= denominators[self.sample.check_rows] / denominators[0]
         reach = pivot - sign * (program.cost @ x + program.constant) / denominators[0]
         return Summit(new, multipliers, float(reach), pivot, program, optimum)
+
+    def last_passing(self, end: np.ndarray, passes: Callable[[Point], bool]) -> Point | None:
+        """On the way from no mismodelling to `end`, by bisection; None if the first fails."""
+        origin = self.family.unchanged
+        if not passes(best := self.at(origin)):
+            return None
+        if passes(point := self.at(end)):
+            return point
+        share = 0.0
+        for step in 0.5 ** np.arange(1, BISECTIONS + 1):
+            if passes(point := self.at(origin + (share + step) * (end - origin))):
+                best, share = point, share + step
+        return best
 
     def _short_of(self, start: Point, end: Point) -> Point:
         above, below = start.reading.denominator[0], end.reading.denominator[0]

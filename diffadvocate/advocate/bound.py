@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from diffadvocate.advocate.assumptions import assumptions, subjects
+from diffadvocate.advocate.doubts import doubts
 from diffadvocate.advocate.exact import exact_side, no_limit
 from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
@@ -21,7 +22,6 @@ from diffadvocate.parallel import in_parallel, single_threaded_blas
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample
 from diffadvocate.progress import Progress
-from diffadvocate.wording import listed
 
 if TYPE_CHECKING:
     from diffadvocate.advocate.neural import NeuralSettings
@@ -240,25 +240,10 @@ def _checked_method(method: str, settings: Any) -> Any:
     return implied
 
 
-def _unfilled_columns(sample: Sample) -> list[str]:
-    spreads = [(c, q, d) for c, s in sample.surveys.items() for q, d in s.distributions.items()]
-    continuous = {quantity for _, quantity, spread in spreads if spread.categories is None}
-    return [
-        f"{quantity!r} is {spread.low:g} in every event of {channel!r}. Is it filled there?"
-        for channel, quantity, spread in spreads
-        if spread.low == spread.high and quantity in continuous
-    ]
-
-
 def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
     target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
-    notes = [note for side in sides for note in side.notes] + _unfilled_columns(sample)
-    notes += [
-        f"{name!r} does not change {listed(list(map(repr, unmoved)))} at all. If it should, give "
-        "that measurement's quantities as functions of the columns that move."
-        for name, unmoved in sample.unmoved.items()
-        if unmoved
-    ]
+    notes = [note for side in sides for note in side.notes]
+    notes += doubts(sample)
     for direction, side in by_direction.items():
         if side.limit is not None and SIGNS[direction] * (side.found - side.limit) > 1e-6:
             notes.append(

@@ -120,7 +120,10 @@ def exact_side(ladder: Ladder, sign: int) -> Side:
     if proved is not None:
         side = replace(side, limit=proved.value, limit_error=proved.error, proof=proved.proof)
     if linearised is not None:
-        side = replace(side, linearised=linearised.value, linearised_error=linearised.error)
+        value, error = linearised.value, linearised.error
+        if sign * (side.found - value) > 3 * side.found_error + OTHER_OPTIMUM * abs(value):
+            value, error = side.found, side.found_error  # The other search found a worse optimum.
+        side = replace(side, linearised=value, linearised_error=error)
     if proved is None:
         side = replace(side, notes=(*notes, *nothing_found(sample, sign, side)))
     if priced:

@@ -84,11 +84,15 @@ def settle(
     unchanged = terrain.at(corners[0])
     starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
     points, prices = zip(*(_adjusted(terrain, sign, start) for start in starts), strict=True)
-    passing = [
-        point
-        for point in (*points, unchanged)
-        if not violations(sample, point.reading.shifts, sample.intervals).any()
-    ]
+
+    def passes(point: Point) -> bool:
+        return not violations(sample, point.reading.shifts, sample.intervals).any()
+
+    passing = list(filter(passes, (*points, unchanged)))
+    if not sample.is_fractional and not passes(points[0]):
+        # A check that curves can defeat every tangent, but not a bisection.
+        ends = (*(point.x for point in points), corners[-1], *corners[1:3])
+        passing += filter(None, (terrain.last_passing(x, passes) for x in ends))
     if not passing:
         broken = violations(sample, points[0].reading.shifts, sample.intervals).max(axis=0) > 0
         raise InfeasibleError(

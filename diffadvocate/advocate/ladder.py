@@ -74,13 +74,13 @@ class Grids:
             cure = "Use fewer features" if stream.problem.moves_events else "Use the neural method"
             raise InputError(f"{cure}: {reason}.")
         self.settings, self._sums = settings, len(stream.sum_channels)
-        self._axes = {
+        self.axes = {
             name: knots.lay_out_axes(assumed, stream.features[name])
             for name, assumed in stream.problem.maps.items()
         }
         self._levels: dict[int, dict[str, Grid]] = {}
         self._refinements: dict[tuple[int, int], list[scipy.sparse.csr_array]] = {}
-        refined = [sum(axis.ruler is not None for axis in axes) for axes in self._axes.values()]
+        refined = [sum(axis.ruler is not None for axis in axes) for axes in self.axes.values()]
         self.dimensions = max(refined)
         """The most features that are refined from level to level in any map."""
         self.top = 0
@@ -96,7 +96,7 @@ class Grids:
 
     def at(self, level: int) -> dict[str, Grid]:
         if level not in self._levels:
-            grids = {name: knots.grid_at(axes, level) for name, axes in self._axes.items()}
+            grids = {name: knots.grid_at(axes, level) for name, axes in self.axes.items()}
             # Shares are kept by grid, so threads that race here must end up with the same one.
             self._levels.setdefault(level, grids)
         return self._levels[level]
@@ -106,7 +106,7 @@ class Grids:
         size = sum(grid.size for grid in self.at(level).values())
         if self._sums * size > MOST_SHARES:
             return np.inf
-        return sum(knots.operations(a, level) for a in self._axes.values()) + size * self._sums**2
+        return sum(knots.operations(a, level) for a in self.axes.values()) + size * self._sums**2
 
     def refinements(self, coarse: int, fine: int) -> list[scipy.sparse.csr_array]:
         """For each map, the matrix that takes its values from one level's knots to a finer's."""

@@ -6,10 +6,12 @@ import numpy as np
 
 from diffadvocate.advocate.ascent import (
     SMALLEST_DENOMINATOR,
+    Point,
     Program,
     Summit,
     Terrain,
     clearly_fails,
+    linearised,
 )
 from diffadvocate.advocate.certificate import GridBound
 from diffadvocate.advocate.found import lagrangian, noisy_checks, optimum_error
@@ -18,8 +20,9 @@ from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.advocate.margin import grid_margin
 from diffadvocate.advocate.result import Proof
 from diffadvocate.advocate.unresolved import unresolved_gain
-from diffadvocate.errors import InfeasibleError
+from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.measurement import Solved
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sums import shift_covariance
 from diffadvocate.problem.weighting import Shapes
@@ -29,6 +32,8 @@ PRECISION = 1e-3
 # By default a grid is refined further while its margin is over this share of the optimum, and over
 # a few statistical errors, and a factorisation takes no more operations than this.
 LARGE_MARGIN, CHEAP_OPERATIONS = 0.1, 5e8
+# A search is blocked if it has this share still to gain, and a fit fails this far along the way.
+BLOCKED = 0.05
 
 
 class Limit(NamedTuple):
@@ -78,12 +83,17 @@ def find_limit(ladder: Ladder, sign: int, first: Shapes | None = None) -> Limit:
             break
     notes = noisy_checks(sample, covariance)
     if not sample.is_fractional:
+        _require_open_way(terrain, sign, summit.point)
         return Limit(summit.reach + sign * margin, error, summit.multipliers, shapes, None, notes)
     bound = _grid_bound(ladder, level - 1, summit, sign)
     proved = bound.shift()
     is_large = margin > LARGE_MARGIN * abs(proved)
     is_worth_passes = margin and (is_large or all(map(sample.is_small, sample.channels)))
-    if is_worth_passes and not _knots_alone_gain(ladder, level - 1, sign, summit) > margin:
+    if margin > abs(proved) and _outruns_grid(ladder, level - 1):
+        # The grids have seen under half of it, and nothing says how fast the rest would come.
+        widest = sign * (_without_slopes_or_checks(sample, sign) - proved)
+        margin = max(widest, 0) if np.isfinite(widest) else margin
+    elif is_worth_passes and not _knots_alone_gain(ladder, level - 1, sign, summit) > margin:
         margin = min(margin, max(sign * (_without_slopes_or_checks(sample, sign) - proved), 0))
     if margin > (abs(proved) + margin) / 5:
         notes += (
@@ -93,6 +103,26 @@ def find_limit(ladder: Ladder, sign: int, first: Shapes | None = None) -> Limit:
     sizes = tuple(ladder.family(each).size for each in range(level))
     proof = Proof(proved, sign * margin, sizes, tuple(optima), (bound,))
     return Limit(proved + sign * margin, error, summit.multipliers, shapes, proof, notes)
+
+
+def _require_open_way(terrain: Terrain, sign: int, point: Point) -> None:
+    """A search that a failing fit has stopped would pass for a small bias."""
+    sample = terrain.sample
+    judged = zip(sample.measurements[: len(sample.fractional)], sample.rows, strict=False)
+    if not (fits := [(m, rows) for m, rows in judged if isinstance(m.function, Solved)]):
+        return
+    program = linearised(sample, point, sign, sample.intervals)
+    onward, reached = terrain.family.solve(program).x - point.x, point.reading.shifts[0]
+    if -program.cost @ onward < BLOCKED * abs(reached):
+        return
+    shifts = terrain.at(point.x + BLOCKED * onward).reading.shifts
+    for measurement, rows in fits:
+        if not np.isfinite(shifts[rows]).all():
+            raise InputError(
+                f"{measurement.name!r} fails under a mismodelling that the problem allows, once "
+                f"the target has moved by {reached:.3g}, so the worst case cannot be reached."
+                + getattr(measurement.function, "advice", "")
+            )
 
 
 def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[float]) -> float:
@@ -106,6 +136,15 @@ def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[
     slopes = summit.point.reading.shift_slope
     pull = lagrangian(sample, sign, summit.multipliers) @ np.nan_to_num(slopes, posinf=0, neginf=0)
     return max(margin, unresolved_gain(sample, grids.at(level), pull))
+
+
+def _outruns_grid(ladder: Ladder, level: int) -> bool:
+    """Whether some map can cross its whole range within a typical cell, along every axis."""
+    for name, axes in ladder.grids.axes.items():
+        swings = [a.slope * np.median(np.diff(a.at(level))) for a in axes if a.ruler]
+        if swings and min(swings) > np.ptp(ladder.sample.problem.maps[name].range):
+            return True
+    return False
 
 
 def _grid_bound(ladder: Ladder, level: int, summit: Summit, sign: int) -> GridBound:

@@ -49,6 +49,7 @@ class SteppedTerrain(Terrain):
         tangent, stride = self._tangent(start), 1.0
         if not tangent.origin.is_defined:
             tangent = self._tangent(self.family.unchanged)
+        visited = [tangent.origin.x]
         for _ in range(MOST_TANGENTS):
             here = tangent.origin
             summit = tangent.climb(sign, intervals, here.x, precision)
@@ -57,10 +58,15 @@ class SteppedTerrain(Terrain):
             if abs(gain) <= enough and not clearly_fails(self.sample, here, intervals):
                 return summit._replace(point=here)
             trial = self._tangent(here.x + stride * (summit.point.x - here.x))
+            visited.append(trial.origin.x)
             misses = trial.origin.reading.shifts - summit.point.reading.shifts
             prices = summit.multipliers[0] - summit.multipliers[1]
             on_checks = prices * misses[self.sample.check_rows]
-            if stride == 1 and abs(misses[0]) + abs(on_checks.sum()) <= enough:
+            # A check that had no price in the tangent adds nothing to the miss, however it fails.
+            is_free = summit.multipliers <= 1e-3 * abs(summit.reach) / self.sample.check_widths
+            unpriced = np.where(is_free, intervals, [[-np.inf], [np.inf]])
+            is_close = abs(misses[0]) + abs(on_checks.sum()) <= enough
+            if stride == 1 and is_close and not clearly_fails(self.sample, trial.origin, unpriced):
                 reach = summit.reach + misses[0] + sign * on_checks.sum()
                 return self._ended(summit._replace(reach=float(reach)), trial.origin, intervals)
             prices = 2 * summit.multipliers + 1e-3 * abs(summit.reach) / self.sample.check_widths
@@ -71,7 +77,17 @@ class SteppedTerrain(Terrain):
                 tangent = self._refreshed(tangent)
             else:
                 stride /= 2
-        return self._ended(summit, tangent.origin, intervals)
+
+        # No tangent held, as where a check has no slope at the start. So draw back to the checks.
+        def passes(point: Point) -> bool:
+            return point.is_defined and not clearly_fails(self.sample, point, intervals)
+
+        places = (visited[0], visited[1], tangent.origin.x)
+        if not (inside := [p for x in places if (p := self.last_passing(x, passes))]):
+            return self._ended(summit, tangent.origin, intervals)
+        best = max(inside, key=lambda point: sign * point.reading.shifts[0])
+        last = self._refreshed(self._tangent(best.x))
+        return last.climb(sign, intervals, best.x, precision)._replace(point=last.origin)
 
     def _ended(self, summit: Summit, true: Point, intervals: np.ndarray) -> Summit:
         """The tangent's own top stands in where the steps alone break a check."""

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from diffadvocate.advocate.ascent import Summit, clearly_fails
+from diffadvocate.advocate.ascent import Summit, clearly_fails, violations
 from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.problem.sums import weighted_sums
 from diffadvocate.problem.weighting import Shapes
@@ -27,10 +27,8 @@ def best_start(ladder: Ladder, sign: int) -> Shapes:
     first = terrain.climb(sign, sample.intervals, family.unchanged, PRECISION)
     ends = np.where(np.isfinite(sample.intervals), sample.intervals, 0)
 
-    def promise(x: np.ndarray) -> float:
+    def promise(shifts: np.ndarray) -> float:
         """The Lagrangian. Were the problem linear, no place would pass the first summit in it."""
-        sums = weighted_sums(sample, "all", family.shapes(x))
-        shifts = sample.read_shifts("all", sums).shifts
         room = np.array([[1], [-1]]) * (shifts[sample.check_rows] - ends)
         return float(
             np.nan_to_num(sign * shifts[0] + np.sum(first.multipliers * room), nan=-np.inf)
@@ -41,10 +39,15 @@ def best_start(ladder: Ladder, sign: int) -> Shapes:
         return passes, sign * summit.point.reading.shifts[0]
 
     places = _scan(ladder, first.point.x)
-    promises = np.array(list(map(promise, places)))
+    sums = (weighted_sums(sample, "all", family.shapes(x)) for x in places)
+    readings = [sample.read_shifts("all", each).shifts for each in sums]
+    promises = np.array(list(map(promise, readings)))
     passes, reached = standing(first)
     bar = reached + PROMISE * abs(reached) if passes else -np.inf
-    worthy = [index for index in np.argsort(-promises)[:RESTARTS] if promises[index] > bar]
+    order = np.argsort(-promises)
+    # Where the checks had no price, the promises take no account of them.
+    allowed = [i for i in order if not violations(sample, readings[i], sample.intervals).any()]
+    worthy = [i for i in dict.fromkeys([*order[:RESTARTS], *allowed[:1]]) if promises[i] > bar]
     others = (terrain.climb(sign, sample.intervals, places[i], PRECISION) for i in worthy)
     return family.shapes(max([first, *others], key=standing).point.x)
 

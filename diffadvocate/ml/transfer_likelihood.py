@@ -21,6 +21,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.ml.classifier import classification_loss
 from diffadvocate.ml.fitting import Context, Evaluation
 from diffadvocate.ml.model import run_networks
+from diffadvocate.sizes import with_room
 
 SAMPLES = ("data_c", "data_d", "simulation_c", "simulation_d")
 
@@ -64,8 +65,12 @@ class TransferObjective:
 def calibrated(offsets: np.ndarray, logits: np.ndarray, priors: np.ndarray, events: Any) -> Any:
     """The offsets with the least loss on all events, so the split adds no noise to yields."""
 
+    others = {"samples": events["samples"]}
+    weights, others, columns = with_room(events["weights"], others, np.transpose(logits))
+    filled = {**others, "weights": weights * (len(weights) / len(events["weights"]))}
+
     def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = _loss_and_slope(trial, logits, priors, events)
+        value, slope = _loss_and_slope(trial, columns.T, priors, filled)
         return float(value), np.asarray(slope, np.float64)
 
     # With negative weights and few events there may be no least loss.

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.inputs import column_names
 from diffadvocate.problem.channel import Channel
 from diffadvocate.problem.measurement import Condition, share
 from diffadvocate.problem.mismodelling import Companion, Map
@@ -42,6 +43,10 @@ class Background(Map):
         super().__post_init__()
         if (self.like is None) == (self.flat_over is None):
             raise InputError("A Background needs one template: either `like` or `flat_over`.")
+        if self.flat_over is not None and not isinstance(self.flat_over, Mapping):
+            raise InputError("flat_over needs each column's span, as in {'mass': (5.0, 5.6)}.")
+        if not (self.like is None or isinstance(self.like, Channel) or column_names(self.like)):
+            raise InputError("like needs named columns, as in {'mass': masses}.")
         for column, ends in (self.flat_over or {}).items():
             if np.shape(ends) != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
                 raise InputError(

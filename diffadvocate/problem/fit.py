@@ -38,12 +38,25 @@ class Templates:
             )
         self.parameter, self.knots = parameter, knots
         rows = [_histogram(row, f"A template for {parameter!r}") for row in table]
-        self.coefficients = scipy.interpolate.CubicSpline(knots, rows).c
+        spline = scipy.interpolate.CubicSpline(knots, rows)
+        self.coefficients, self.is_filled = spline.c, np.any(rows, axis=0)
+        # In a sparse bin the spline dips to zero or below, which no event could then fall in.
+        is_sparse = spline(np.linspace(knots[0], knots[-1], 20 * len(knots))).min(axis=0) <= 0
+        least = np.min(rows, axis=0, where=np.greater(rows, 0), initial=1.0)
+        self.floors = 0.1 * least * ((is_sparse | ~np.all(rows, axis=0)) & self.is_filled)
 
     def __call__(self, parameters: Mapping[str, Array]) -> Array:
         value, knots = parameters[self.parameter], jnp.asarray(self.knots)
         piece = jnp.searchsorted(knots[1:-1], value)
-        return jnp.polyval(jnp.asarray(self.coefficients)[:, piece], value - knots[piece])
+        spline = jnp.polyval(jnp.asarray(self.coefficients)[:, piece], value - knots[piece])
+        # A rounded floor, since the fit needs second derivatives.
+        floors = np.where(self.floors > 0, self.floors, 1.0)
+        return jnp.where(self.floors > 0, (spline + jnp.sqrt(spline**2 + floors**2)) / 2, spline)
+
+    def covers(self, parameters: Mapping[str, Array]) -> Array:
+        """Beyond its values a spline is a guess."""
+        value, slack = parameters[self.parameter], 1e-6 * np.ptp(self.knots)
+        return (value >= self.knots[0] - slack) & (value <= self.knots[-1] + slack)
 
 
 Component = Callable[[Array, Mapping[str, Array]], ArrayLike] | Templates | ArrayLike
@@ -152,6 +165,19 @@ class Fit:
             rows.append(row / row.sum())
         return jnp.stack(rows)
 
+    @property
+    def used_bins(self) -> np.ndarray:
+        """Those in which some component can expect events. The others say nothing of any."""
+        used = np.zeros(self.bins.size, bool)
+        for each in self.components.values():
+            used |= each.is_filled if isinstance(each, Templates) else callable(each) or each > 0
+        return used
+
+    def covers(self, values: Array) -> Array:
+        parameters = dict(zip(self.start, values, strict=True))
+        templates = (each for each in self.components.values() if isinstance(each, Templates))
+        return jnp.all(jnp.array([True, *(each.covers(parameters) for each in templates)]))
+
     def _measurement(self, name: str, index: int, relative: bool) -> Measurement:
         contents = Sum(self.channel, every_event, self.bins)
         return Measurement(name, [contents], _Fitted(_Solver(self), index), relative)
@@ -175,12 +201,14 @@ class _Solver:
     def __call__(self, contents: Array) -> tuple[Array, Array]:
         count, parts = len(self.fit.start), len(self.fit.components)
         start = jnp.asarray(np.r_[list(self.fit.start.values()), np.full(parts, 1 / parts)])
-        total = jnp.abs(contents.astype(float)).sum()
+        used = self.fit.used_bins
+        total = jnp.abs(contents.astype(float) * used).sum()
         values, slopes = most_likely(
-            lambda at: at[count:] @ self.fit.shapes(at[:count]), start, contents / total
+            lambda at: at[count:] @ self.fit.shapes(at[:count]), start, contents * used / total
         )
         units = jnp.ones_like(values).at[count:].set(total)
-        values, slopes = values * units, slopes * units[:, None] / total
+        units = jnp.where(self.fit.covers(values[:count]), units, jnp.nan)
+        values, slopes = values * units, slopes * used * units[:, None] / total
         return values.astype(contents.dtype), slopes.astype(contents.dtype)
 
 
@@ -201,8 +229,9 @@ class _Fitted(Solved):
     index: int
 
     advice = (
-        " The fit did not converge, or cannot tell its parameters apart. Start it nearer to the "
-        "truth, fix a parameter, or add a component that covers every filled bin."
+        " The fit did not converge, cannot tell its parameters apart, or ended beyond its "
+        "templates' values. Start it nearer to the truth, fix a parameter, widen the templates, "
+        "or add a component that covers every filled bin."
     )
 
     def as_of_now(self) -> "_Fitted":

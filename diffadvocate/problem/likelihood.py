@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 MOST_STEPS = 300
@@ -15,6 +16,8 @@ SETTLED, CONVERGED = 1e-22, 1e-15
 ROUNDING = 2e-15
 # Parameters whose correlation is nearer to 1 than this cannot be told apart.
 DEGENERATE = 1e-12
+# In units of what one event tells of a parameter, which for a peak's position is about its width.
+SCAN, CLEARLY_BETTER = np.linspace(-12, 12, 48), 0.8
 
 Model = Callable[[Array], Array]
 """From a vector of parameters to the contents expected in each bin."""
@@ -35,7 +38,7 @@ def most_likely(model: Model, start: Array, contents: Array) -> tuple[Array, Arr
     The likelihood's gradient stays zero as the contents change, which gives the slopes. Both are
     NaN if the fit fails.
     """
-    best, distance = _search(model, start, contents)
+    best, distance = _search(model, _nearer_start(model, start, contents), contents)
     curvature = jax.hessian(lambda at: _deviance(model(at), contents))(best.parameters)
     unit = lax.rsqrt(curvature.diagonal())
     scales, axes = jnp.linalg.eigh(unit[:, None] * curvature * unit)
@@ -49,6 +52,18 @@ def _deviance(expected: Array, contents: Array) -> Array:
     is_void = (contents == 0) & (expected >= 0)
     ratio = jnp.where(is_void, 1, expected / jnp.where(contents == 0, 1, jnp.abs(contents)))
     return jnp.sum(expected - contents - contents * jnp.log(ratio))
+
+
+def _nearer_start(model: Model, start: Array, contents: Array) -> Array:
+    """A peak that has moved by several widths has no pull, so each parameter is scanned first."""
+    slopes = jax.jacfwd(model)(start)
+    fisher = (slopes**2 / jnp.maximum(model(start), 1e-300)[:, None]).sum(axis=0)
+    steps = jnp.diag(lax.rsqrt(jnp.maximum(fisher, 1e-300)))
+    places = jnp.vstack([start, start + (SCAN[:, None, None] * steps).reshape(-1, len(start))])
+    deviances = jax.vmap(lambda at: _deviance(model(at), contents))(places)
+    # A width enters squared, and must keep its sign.
+    is_better = (places * start >= 0).all(axis=1) & (deviances < CLEARLY_BETTER * deviances[0])
+    return places[jnp.argmin(jnp.where(is_better, deviances, jnp.inf))]
 
 
 def _search(model: Model, start: Array, contents: Array) -> tuple[_Place, Array]:

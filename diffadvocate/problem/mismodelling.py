@@ -65,8 +65,9 @@ class Map:
         object.__setattr__(self, "features", features)
         if len(features) < self.fewest_features or len(set(features)) < len(features):
             raise InputError(f"A map needs one or more distinct features, not {list(features)}.")
-        if len(self.range) != 2 or not self.range[0] < self.range[1]:
-            raise InputError(f"The range must be [low, high], rising, not {list(self.range)}.")
+        if np.shape(self.range) != (2,) or not self.range[0] < self.range[1]:
+            given = np.ravel(self.range).tolist()
+            raise InputError(f"The range must be [low, high], rising, not {given}.")
         low, high = float(self.range[0]), float(self.range[1])
         object.__setattr__(self, "range", (low, high))
         self._require_sound_range(low, high)
@@ -93,6 +94,12 @@ class Map:
     def unchanged(self) -> Any:
         """Its value where nothing is mismodelled."""
         return 1.0
+
+    @property
+    def far_ends(self) -> list[np.ndarray]:
+        """Values towards each end of the range, in unequal steps whose effects cannot cancel."""
+        shares = np.linspace(1, 0.6, len(self.indices))
+        return [self.unchanged + shares * (end - self.unchanged) for end in self.range]
 
     @property
     def indices(self) -> np.ndarray:

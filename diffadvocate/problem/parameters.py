@@ -29,7 +29,8 @@ class Parameters(Map):
         weights: gives each event's factor on its weight, which is 1 at the nominal values.
         columns: gives a dict of columns. The channel's own change by as much as these do.
         nominal: the values that the simulation has; by default 0.
-        channels: those that it applies to; by default, all that have no `apply` list.
+        channels: those that it applies to; by default, all.
+        natural_edges: as for a `Shift`.
 
     >>> Parameters({"c": (-0.2, 0.2)}, weights=lambda p, events: 1 + p["c"] * events["x"]).names
     ('c',)
@@ -40,6 +41,7 @@ class Parameters(Map):
     weights: Effect | None = None
     columns: Effect | None = None
     channels: Sequence[str] | None = None
+    natural_edges: bool = False
 
     kind: ClassVar[str] = "parameters"
     moves: ClassVar[bool] = True
@@ -52,6 +54,7 @@ class Parameters(Map):
         columns: Effect | None = None,
         nominal: Mapping[str, float] | None = None,
         channels: str | Sequence[str] | None = None,
+        natural_edges: bool = False,
     ) -> None:
         if not isinstance(bounds, Mapping) or not 1 <= len(bounds) <= MOST_PARAMETERS:
             raise InputError(
@@ -82,6 +85,7 @@ class Parameters(Map):
             nominal=np.array(list(values.values()), float),
             weights=weights,
             columns=columns,
+            natural_edges=natural_edges,
             channels=None if channels is None else names_of(channels, "channels"),
         )
 

@@ -21,7 +21,7 @@ class PhysicsModel(Map):
 
     Args:
         generated: the events before any selection, as a `Channel` or its columns. By default they
-            are the channel's own before its `cut`.
+            are the channel's own before its `cut`, if it has no weights.
     """
 
     _: KW_ONLY
@@ -41,20 +41,31 @@ class PhysicsModel(Map):
     def meaning(self, name: str) -> str:
         return f"In nature, {self.channel} is reweighted by {name}, at the same total rate."
 
+    def generated_name(self, name: str) -> str:
+        return f"{self.channel} as generated" + f" for {name}" * (name != self.kind)
+
+    def without_generated_events(self) -> InputError:
+        return InputError(
+            f"A PhysicsModel needs the events of {self.channel!r} before their selection, to keep "
+            "the total rate. Pass them as `generated`, or give the channel all events and a `cut`."
+        )
+
     def companion(self, name: str, channels: Mapping[str, Channel]) -> Companion:
         if self.channel not in channels:
             raise unknown_name("channel", self.channel, channels, "a PhysicsModel")
         selected, generated = channels[self.channel], self.generated
         if generated is None and selected.cut is None:
+            raise self.without_generated_events()
+        if generated is None and selected.weights is not None:
             raise InputError(
-                f"A PhysicsModel needs the events of {self.channel!r} before their selection, to "
-                "keep the total rate. Pass them as `generated`, or give the channel all events and "
-                "its `cut`."
+                f"The weights of {self.channel!r} may be the generator's, which set the total "
+                "rate, or efficiencies, which do not. Pass `generated`: the events before the cut, "
+                "with the generator's weights alone."
             )
         if generated is None:
             uses = [use for use in selected.apply or () if use.map == name]
             generated = replace(selected, cut=None, apply=uses or None)
-        own = f"{self.channel} as generated" + f" for {name}" * (name != self.kind)
+        own = self.generated_name(name)
         rate = efficiency(own, name=f"total rate of {self.channel}")
         return Companion(
             own,

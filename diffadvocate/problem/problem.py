@@ -124,6 +124,12 @@ class Problem:
             for feature, _ in () if assumed.moves else use.columns:
                 if feature not in assumed.features:
                     raise unknown_name("feature", feature, assumed.features, repr(use.map))
+        for name, each in () if self.is_companion(channel) else maps.items():
+            if each.moves and each.own_channels is None and all(use.map != name for use in uses):
+                raise InputError(
+                    f"The `apply` list of channel {channel!r} leaves {name!r} out. Add "
+                    f"Apply({name!r}) to it, or give {name!r} the `channels` that it is for."
+                )
         own = (name for name, each in maps.items() if channel in (each.own_channels or ()))
         return (*uses, *(Apply(name) for name in own if all(use.map != name for use in uses)))
 

@@ -12,8 +12,10 @@ import scipy.optimize
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.layout import addends
 from diffadvocate.problem.measurement import Check, Measurement
 from diffadvocate.problem.parameters import Parameters
+from diffadvocate.problem.physics_model import PhysicsModel
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout, nominal_values
 from diffadvocate.problem.stream import HALVES, Part, Stream, add, total
@@ -40,6 +42,7 @@ class Sample(Stream):
         """Where the sums are linear: the sums with w set to each function of a basis."""
         bases = foresee(self) if foresee else {}
         self._total_up(bases if self.has_linear_sums else {})
+        self._require_effective_companions()
         self._lay_out_rows()
         self._set_intervals()
         self.migrates, self.unmoved = probe_moves(self, self.sketch, self._strides)
@@ -182,6 +185,23 @@ class Sample(Stream):
                     f"In channel {term.channel!r}, the bin {term.labels()[empty[0]]} is empty, or "
                     f"its weights sum to zero or less{half}. Merge it with a neighbour."
                 )
+
+    def _require_effective_companions(self) -> None:
+        """A mismodelling that is stated so that it can do nothing would be proved harmless."""
+        problem = self.problem
+        terms = [term for each in self.measurements for term in each.sums]
+        for hidden, host in problem.backgrounds.items():
+            added = [addends(t, {hidden: host})[1] for t in terms if t.channel == host]
+            if added and not any(self._sum_sizes[self.starts[t] :][: t.size].any() for t in added):
+                raise InputError(
+                    f"No event of the template of the {hidden} falls in any measurement of "
+                    f"{host!r}. Is it in the same units, and does it cover the same range?"
+                )
+        for model in problem.maps.values():
+            if isinstance(model, PhysicsModel) and model.generated is None:
+                survey = self.surveys[model.channel]
+                if survey.size == survey.rows:
+                    raise model.without_generated_events()
 
     def _lay_out_rows(self) -> None:
         self.readout = Readout.of(self.measurements, self.starts, self.problem.backgrounds)

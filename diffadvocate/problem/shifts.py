@@ -23,7 +23,7 @@ class Shift(Map):
     Args:
         of: a column, or several that move together. `Apply` can rename them, as it does features.
         times: a column or a function of the columns, such as charge·pT² for a sagitta bias.
-        channels: those that it applies to; by default, all that have no `apply` list.
+        channels: those that it applies to; by default, all.
         natural_edges: say that the column ends abruptly by nature, and not by an earlier cut.
 
     >>> Shift(["eta"], range=(-0.01, 0.01), max_slope={"eta": 0.005}, of="mass").subject
@@ -42,6 +42,8 @@ class Shift(Map):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "of", names_of(self.of, "of"))
+        if self.times is not None and not _is_quantity(self.times):
+            raise InputError("times must be a column or a function. A number belongs in the range.")
         if self.channels is not None:
             object.__setattr__(self, "channels", names_of(self.channels, "channels"))
         super().__post_init__()

@@ -9,9 +9,9 @@ import numpy as np
 
 from diffadvocate.cluster import Cluster
 from diffadvocate.errors import InputError
+from diffadvocate.problem import edges
 from diffadvocate.problem.channel import Apply
 from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.moves import Change, Move
 from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.shifts import Shift
@@ -24,9 +24,6 @@ SMOOTH = 0.005
 # noise it is doubled while fewer than the second do, unless they are this many already.
 CURVED, STRAIGHT, PLENTY = 0.3, 0.05, 10_000
 MOST_HALVINGS, MOST_DOUBLINGS = 12, 5
-# An edge is abrupt if the outermost stretch, this share of the spread, is as dense as the second
-# share of the average density.
-STRETCH, DENSE = 0.02, 0.05
 
 
 def probe_moves(
@@ -83,12 +80,15 @@ class _Probe(NamedTuple):
             what, lambda: [look(chunk, chunk.moves[self.move]) for chunk in self.chunks], merge
         )
 
-    def require_sound(self, channel: str, use: Apply, assumed: Map) -> None:
+    def require_sound(self, channel: str, use: Apply, assumed: Any) -> None:
         if not isinstance(assumed, Shift):
             self.over_chunks("trying parameters", lambda _, move: _require_repeatable(move), len)
-        elif not assumed.natural_edges:
-            merge = partial(_require_room, channel, use, assumed)
-            self.over_chunks("looking for edges", _reaches, merge)
+        if assumed.natural_edges:
+            return
+        if isinstance(assumed, Shift):
+            merge = partial(edges.require_room, channel, use, assumed)
+            self.over_chunks("looking for edges", edges.reaches, merge)
+        self.over_chunks("counting flows", edges.flows, partial(edges.require_inflow, channel, use))
 
     def crossings(self, number: int, stride: float) -> tuple[int, float]:
         """How many events cross an edge within the secant, and their largest share in any `Sum`."""
@@ -108,10 +108,7 @@ class _Probe(NamedTuple):
 def _moved_sums(chunk: MovingChunk, move: Move) -> np.ndarray:
     starts = np.array([at for term, at in chunk.starts.items() if term.channel == chunk.channel])
     same = np.ones(len(starts), bool)
-    # Unequal steps, so that the parameters' effects cannot cancel.
-    shares = np.linspace(1, 0.6, len(move.assumed.indices))
-    for end in move.assumed.range:
-        there = move.assumed.unchanged + shares * (end - move.assumed.unchanged)
+    for there in move.assumed.far_ends:
         moved = chunk.after([move.change(there)])
         same &= ((moved.positions == chunk.positions) & (moved.amounts == chunk.amounts)).all(0)
         same &= ~chunk.amounts[moved.weights != chunk.weights].any(axis=0)
@@ -166,30 +163,3 @@ def _require_repeatable(move: Move) -> None:
             f"{move.assumed!r} gives two answers for the same parameters. Draw its random numbers "
             "once, and put them among the channel's columns."
         )
-
-
-def _reaches(chunk: MovingChunk, move: Move) -> np.ndarray:
-    """For each moved column: its values, their levers, and which events are measured."""
-    measured = (chunk.amounts != 0).any(axis=1)
-    return np.array([(move.seen[name], lever, measured) for name, lever in move.levers.items()])
-
-
-def _require_room(channel: str, use: Apply, assumed: Shift, reaches: list[np.ndarray]) -> None:
-    """Events that an earlier cut removed cannot migrate in, and the bias would be wrong."""
-    columns = zip(dict.fromkeys(assumed.of), np.concatenate(reaches, axis=2), strict=True)
-    for name, (values, lever, measured) in columns:
-        low, high = np.quantile(values, [0.16, 0.84])
-        reach = np.abs(lever) * max(np.abs(assumed.range))
-        for edge in (values.min(), values.max()):
-            distances = np.abs(values - edge)
-            stretch = STRETCH * (high - low)
-            is_abrupt = np.count_nonzero(distances <= stretch) > DENSE * STRETCH * len(values) + 10
-            # A scale leaves an edge at zero where it is.
-            moves_edge = np.median(reach[distances <= stretch]) > 0.1 * np.median(reach)
-            if is_abrupt and moves_edge and measured[distances <= reach].any():
-                raise InputError(
-                    f"In channel {channel!r}, {use.column(name)!r} ends abruptly at "
-                    f"{edge:.6g}, so no event could migrate in from beyond. Pass events from a "
-                    "looser selection, with the real one as the channel's `cut`. If the edge is "
-                    f"not from a cut, give {use.map!r} natural_edges=True."
-                )

@@ -290,8 +290,9 @@ def _select(setup: _Setup, n: Array, room: int, radiation: bool) -> tuple[Array,
 def _running_count(flags: Array) -> Array:
     """`cumsum` as two products with triangular matrices, which on a CPU is several times faster."""
     rows = flags.reshape(-1, 32).astype(jnp.float32)
-    within = rows @ np.tri(32, dtype=np.float32).T
-    before = np.tri(len(rows), k=-1, dtype=np.float32) @ within[:, -1]
+    product = functools.partial(jnp.matmul, precision="highest")
+    within = product(rows, np.tri(32, dtype=np.float32).T)
+    before = product(np.tri(len(rows), k=-1, dtype=np.float32), within[:, -1])
     return (within + before[:, None]).astype(jnp.int32).reshape(-1)
 
 

@@ -29,6 +29,8 @@ NO_SMEARING = Detector(momentum_smearing=0.0, slope_resolution=0.0, scattering=0
 NOMINAL = Tracker()
 # A CPU is fastest while a block of tracks stays in its cache.
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2048, 2**18
+# A sample whose slowest and fastest tracks pass these is in MeV.
+_IN_MEV = 1000.0, 14_000.0
 
 
 @jax.tree_util.register_dataclass
@@ -97,7 +99,8 @@ def fit_tracks(
     if not is_traced(sound) and not sound:
         raise InputError(
             "Every track needs a charge of +1 or −1, a finite momentum in GeV with pz above 0, a "
-            "mass of 0 or more, and enough energy to reach the magnet. Cut the others."
+            "mass of 0 or more, and enough energy to reach the magnet. Cut the others, or convert "
+            "from MeV."
         )
     return fitted
 
@@ -239,7 +242,8 @@ def _fit_tracks(
         kinds, truth = _without_gradients((kinds, truth))
     measure = functools.partial(respond, tracker, kinds)
     fields, sound = _in_blocks(measure, truth, key, shape, tracker)
-    return FittedTrack(**fields, mass=truth.mass, true=FourVector(*truth[:4])), sound.all()
+    sound = sound.all() & ((truth.pz.min() < _IN_MEV[0]) | (truth.pz.max() < _IN_MEV[1]))
+    return FittedTrack(**fields, mass=truth.mass, true=FourVector(*truth[:4])), sound
 
 
 @jax.custom_jvp

@@ -1,0 +1,56 @@
+"""Notes on input that is valid, but may not say what was meant."""
+
+from diffadvocate.problem.physics_model import PhysicsModel
+from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.shifts import Shift
+from diffadvocate.wording import listed
+
+
+def doubts(sample: Sample) -> list[str]:
+    kinds = (_unfilled_columns, _unselected, _unmoved_measurements, _unmoved_cuts)
+    return [note for kind in kinds for note in kind(sample)]
+
+
+def _unfilled_columns(sample: Sample) -> list[str]:
+    spreads = [(c, q, d) for c, s in sample.surveys.items() for q, d in s.distributions.items()]
+    continuous = {quantity for _, quantity, spread in spreads if spread.categories is None}
+    return [
+        f"{quantity!r} is {spread.low:g} in every event of {channel!r}. Is it filled there?"
+        for channel, quantity, spread in spreads
+        if spread.low == spread.high and quantity in continuous
+    ]
+
+
+def _unselected(sample: Sample) -> list[str]:
+    """Generated events that are just the selected ones hold their efficiency fixed."""
+    surveys, notes = sample.surveys, []
+    for name, model in sample.problem.maps.items():
+        if isinstance(model, PhysicsModel):
+            own, generated = surveys[model.channel], surveys[model.generated_name(name)]
+            if (own.size, own.total_weight) == (generated.size, generated.total_weight):
+                notes.append(
+                    f"The generated events of {name!r} are the selected ones, so it cannot change "
+                    f"the efficiency of {model.channel!r}. Pass those from before the selection."
+                )
+    return notes
+
+
+def _unmoved_measurements(sample: Sample) -> list[str]:
+    return [
+        f"{name!r} does not change {listed(list(map(repr, unmoved)))} at all. If it should, give "
+        "that measurement's quantities as functions of the columns that move."
+        for name, unmoved in sample.unmoved.items()
+        if unmoved
+    ]
+
+
+def _unmoved_cuts(sample: Sample) -> list[str]:
+    problem = sample.problem
+    return [
+        f"The cut of {name!r} is the column {cut!r}, so {use.map!r} moves no event across it. If "
+        "it should, give the cut as a function of the columns that move."
+        for name in sample.channels
+        if isinstance(cut := problem.channels[name].cut, str)
+        for use in problem.applications(name)
+        if isinstance(problem.maps[use.map], Shift)
+    ]
