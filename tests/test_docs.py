@@ -1,17 +1,41 @@
 """The examples in the README and the manual run, and give what they say."""
 
+import json
 import re
+import shlex
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
-TOPICS = [
-    *("angular", "parametric", "rl", "disco", "abcd", "models", "disco-training"),
-    *("transfer-factors", "tagging", "parametric-networks", "adversarial"),
-    *("mismodellings", "fits", "tracker"),
-]
+TOPICS = sorted(
+    {page.stem for page in ROOT.glob("docs/*.md") if "```python" in page.read_text()}
+    - {"method", "python"}
+)
+NEED_JETS = ("jets", "lundnet")
+READ_AN_ANALYSIS = ("analysis-file", "scaling")
+ONE_TASK = {
+    "JOB_ID": "1",
+    "STEP_NODELIST": "127.0.0.1",
+    "NTASKS": "1",
+    "PROCID": "0",
+    "LOCALID": "0",
+}
+
+
+def follow_the_tutorial(folder, last_section):
+    text = (ROOT / "docs/tutorial.md").read_text().partition(f"## {last_section + 1}.")[0]
+    for language, block in re.findall(r"```(sh|toml)\n(.*?)```", text, re.DOTALL):
+        if language == "toml":
+            (folder / "analysis.toml").write_text(block)
+            continue
+        for line in block.splitlines():
+            subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=folder, check=True)
+    return text
 
 
 def run_examples(page, names):
@@ -45,7 +69,29 @@ def test_the_python_page(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", TOPICS)
 def test_the_examples_of_a_topic_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for name, value in ONE_TASK.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    if page in NEED_JETS and not all(map(find_spec, ("pythia8mc", "fastjet"))):
+        pytest.skip("needs the extra `jets`")
+    if page in READ_AN_ANALYSIS:
+        follow_the_tutorial(tmp_path, 2)
     assert len(run_examples(f"docs/{page}.md", {})) > 1
+
+
+@pytest.mark.slow
+def test_the_tutorial_gives_what_it_quotes(tmp_path):
+    text = follow_the_tutorial(tmp_path, 5)
+    result, advice = (
+        json.loads((tmp_path / f / "result.json").read_text()) for f in ("out", "advice")
+    )
+    for kind in ("found", "limit"):
+        quoted = re.search(rf"\| {kind} \| −(.*?)% \| \+(.*?)%", text).groups()
+        ends = -100 * result["down"][kind], 100 * result["up"][kind]
+        assert ends == pytest.approx(tuple(map(float, quoted)), abs=0.04)
+    assert advice["advice"][0]["name"] == "jpsi shape in pt_plus + pt_minus"
+    assert advice["advice"][0]["up"] == pytest.approx(0.0059, abs=3e-4)
+    assert (tmp_path / "weights.parquet").exists()
 
 
 def test_links_lead_somewhere():
