@@ -3,16 +3,14 @@
 python benchmarks/decorrelated.py --out out/decorrelated
 """
 
-import argparse
-import json
 import statistics
 import time
 import warnings
-from pathlib import Path
 
 import jax
 import numpy as np
 import torch
+from harness import benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import (
     cross_entropy,
@@ -20,7 +18,6 @@ from torch_training import (
     mlp,
     our_epoch_seconds,
     torch_epoch_seconds,
-    use_fast_allocator,
 )
 
 from diffadvocate import ml
@@ -40,7 +37,7 @@ warnings.filterwarnings("ignore", ".*no better than chance")
 def tagging(features, labels, weights, rng):
     """PyTorch trains a network for each λ on the same batches, with dCor² on the background."""
     mass = features[:, 0]
-    networks = nn.ModuleList(mlp(FEATURES, (*HIDDEN, 1)) for _ in STRENGTHS)
+    networks = nn.ModuleList(mlp(features.shape[1], (*HIDDEN, 1)) for _ in STRENGTHS)
 
     def loss(x, y, w, m):
         qcd, total = y == 0, 0
@@ -61,8 +58,8 @@ def tagging(features, labels, weights, rng):
 def parametric(features, labels, weights, rng):
     masses = torch.linspace(-1, 1, 5)
     shares = torch.ones(5)
-    parameter = rng.choice(masses.numpy(), EVENTS)
-    network = mlp(FEATURES + 1, (*HIDDEN, 1), nn.SiLU)
+    parameter = rng.choice(masses.numpy(), len(labels))
+    network = mlp(features.shape[1] + 1, (*HIDDEN, 1), nn.SiLU)
 
     def loss(x, y, w, true):
         drawn = masses[torch.multinomial(shares, len(x), replacement=True)]
@@ -89,8 +86,8 @@ class Reversal(torch.autograd.Function):
 
 def adversarial(features, labels, weights, rng):
     """PyTorch updates both networks in one pass, and runs the adversary on the signal alone."""
-    processes = rng.integers(PROCESSES, size=EVENTS)
-    classifier = mlp(FEATURES, (*HIDDEN, 1))
+    processes = rng.integers(PROCESSES, size=len(labels))
+    classifier = mlp(features.shape[1], (*HIDDEN, 1))
     body, head = classifier[:-1], classifier[-1]
     adversary = nn.Sequential(
         nn.BatchNorm1d(HIDDEN[-1] + 1, affine=False, track_running_stats=False),
@@ -116,10 +113,11 @@ def adversarial(features, labels, weights, rng):
 
 def autoencoders(features, labels, weights, rng):
     """Both have the authors' loss, without a closure term."""
-    size = ml.dense_autoencoder(FEATURES)
+    size = ml.dense_autoencoder(features.shape[1])
     networks = nn.ModuleList(
         nn.Sequential(
-            mlp(FEATURES, size.encoder.widths), mlp(size.encoder.widths[-1], size.decoder.widths)
+            mlp(features.shape[1], size.encoder.widths),
+            mlp(size.encoder.widths[-1], size.decoder.widths),
         )
         for _ in range(2)
     )
@@ -136,8 +134,7 @@ def autoencoders(features, labels, weights, rng):
 
 def main():
     use_fast_allocator()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
@@ -163,8 +160,7 @@ def main():
             print(
                 f"{case.__name__:13} {batch:6} {1e3 * own:9.1f} {1e3 * peer:9.1f} {peer / own:7.1f}"
             )
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps(rows, indent=1))
+    save(options.out, rows)
 
 
 if __name__ == "__main__":

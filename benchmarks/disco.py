@@ -19,6 +19,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from harness import ALLOCATOR, benchmark_parser, save
 
 from diffadvocate.ml import disco_loss, distance_correlation
 
@@ -113,15 +114,12 @@ SIZES = {
 
 def main() -> None:
     jobs = TIMINGS | SIZES
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--job", choices=jobs, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
         print(json.dumps(jobs[options.job]()))
         return
-    from torch_baseline import ALLOCATOR
-
     record = []
     for job in jobs:
         environment = os.environ | (ALLOCATOR if job in TIMINGS else {})
@@ -132,9 +130,7 @@ def main() -> None:
             figures = "  ".join(f"{key} {row[key]:.4g}" for key in row if key != "job")
             print(f"{row['job']:<48}{figures}", flush=True)
             record.append(row)
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "disco.json").write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

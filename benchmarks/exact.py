@@ -1,19 +1,17 @@
 """The exact advocate by features and bins, beside HiGHS on the finest grid's program alone.
 
-    python benchmarks/exact.py [--out FILE.json]
+    python benchmarks/exact.py [--out DIR]
 
 Our time is a whole `bound` in one direction: the passes over 3 × 100,000 events, all nested grids,
 found and the errors. Three features have a budget of 30 s.
 """
 
-import argparse
-import json
 import time
-from pathlib import Path
 
 import numpy as np
 import scipy.optimize
 import scipy.sparse
+from harness import benchmark_parser, save
 
 import diffadvocate as da
 
@@ -53,8 +51,7 @@ def highs_seconds(program) -> float | None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     options = parser.parse_args()
     da.bound(gamma_problem(1, 0))  # Imports and compiles.
     record = []
@@ -66,8 +63,7 @@ def main() -> None:
         row["highs_seconds"] = highs_seconds(proof.bounds[0].excess)
         record.append(row)
         print(row, flush=True)
-    if options.out:
-        options.out.write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

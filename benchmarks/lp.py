@@ -4,17 +4,15 @@ The programs are the advocate's: nearly parallel checks held in thin slabs, and 
 All solvers get the same float32 numbers. Times are CPU time, and HiGHS's include SciPy's wrapper.
 """
 
-import argparse
-import json
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from harness import benchmark_parser, save
 from rich.console import Console
 from rich.table import Table
 from scipy.optimize import linprog
@@ -91,8 +89,7 @@ def measure(rng: np.random.Generator, n: int, m: int, duration: float) -> dict[s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, help="write the table to this JSON file")
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--quick", action="store_true", help="only the smallest size, briefly")
     arguments = parser.parse_args()
@@ -111,9 +108,7 @@ def main() -> None:
     for result in results:
         table.add_row(*(f"{round(number, 1):g}" for number in result.values()))
     console.print(table)
-    if arguments.out:
-        arguments.out.parent.mkdir(parents=True, exist_ok=True)
-        arguments.out.write_text(json.dumps(results, indent=1) + "\n")
+    save(arguments.out, results)
 
 
 if __name__ == "__main__":

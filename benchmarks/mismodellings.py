@@ -1,22 +1,19 @@
 """Each kind of mismodelling, and a fitted target, beside SciPy's SLSQP on plain NumPy sums.
 
-    python benchmarks/mismodellings.py [--out FILE.json] [--events 10000 1000000]
+    python benchmarks/mismodellings.py [--out DIR] [--events 10000 1000000]
 
 Our time is a whole `bound` upwards: the limit or the linearised figure, found and their errors.
 The peer only climbs once, on all the events, with a map of 17 knots and finite differences.
 """
 
-import argparse
-import json
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 import scipy.special
+from harness import benchmark_parser, save, timed
 
 import diffadvocate as da
 
@@ -186,14 +183,8 @@ def by_slsqp(case):
     return shifts(best.x) / [1, case.tolerance]
 
 
-def timed(work, *arguments, **options):
-    start = time.perf_counter()
-    return work(*arguments, **options), round(time.perf_counter() - start, 3)
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[10_000, 1_000_000])
     options, record = parser.parse_args(), []
     for make in (scale, resolution, background, physics_model, couplings, fitted_mass):
@@ -206,8 +197,7 @@ def main():
             row |= {"peer": peer, "far_end": result.up.limit or result.up.linearised}
             record.append(row | {"peer_shift": float(shift), "peer_check": float(check)})
             print(*(f"{k}={v:.4g}" if isinstance(v, float) else v for k, v in record[-1].items()))
-    if options.out:
-        options.out.write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

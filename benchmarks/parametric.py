@@ -1,22 +1,19 @@
 """The parametric advocate against SciPy's BFGS on NumPy sums, for the paper's case II.
 
-    python benchmarks/parametric.py [--out FILE.json]
+    python benchmarks/parametric.py [--out DIR]
 
 Both sides take the same number of starts. Our times hold the set-up and, if cold, the compilation.
 """
 
-import argparse
 import json
-import os
 import sys
-import time
 from pathlib import Path
 
 import jax
 import numpy as np
 import sb3_baseline as baseline
 import scipy.optimize
-from torch_baseline import ALLOCATOR
+from harness import benchmark_parser, save, timed, use_fast_allocator
 
 import diffadvocate as da
 
@@ -59,18 +56,10 @@ def on_events(channels) -> da.Hypothesis:
     )
 
 
-def timed(function, *arguments, **options):
-    start = time.perf_counter()
-    answer = jax.block_until_ready(function(*arguments, **options))
-    return answer, time.perf_counter() - start
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     options = parser.parse_args()
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    use_fast_allocator()
     rows = []
     for size in SIZES:
         channels = study.samples(signal=size, jpsi=size)
@@ -86,8 +75,7 @@ def main() -> None:
             row |= {"cold_seconds": building + cold, "warm_seconds": warm, "chi2": float(best.chi2)}
             rows.append(row)
             print(json.dumps(row), flush=True)
-    if options.out:
-        options.out.write_text(json.dumps(rows, indent=1) + "\n")
+    save(options.out, rows)
 
 
 if __name__ == "__main__":

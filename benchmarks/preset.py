@@ -3,16 +3,14 @@
 python benchmarks/preset.py [--out FILE]
 """
 
-import argparse
-import json
 import statistics
 import time
-from pathlib import Path
 
 import jax
 import numpy as np
 import torch
 import torch_baseline as baseline
+from harness import benchmark_parser, save
 
 from diffadvocate.advocate.paper import PaperRecipe, evaluate, make_task, train_paper
 
@@ -67,8 +65,7 @@ def disagreement(channels: list[np.ndarray]) -> dict[str, dict[str, float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--events", type=int, default=100_000, help="in each of three channels")
     options = parser.parse_args()
     channels = baseline.toy_channels(options.events)
@@ -87,8 +84,7 @@ def main() -> None:
         print(
             f"{name:16}{theirs:12.3f}{ours:10.3f}{theirs / ours:8.1f}{loss:10.0e}{gradient:12.0e}"
         )
-    if options.out is not None:
-        options.out.write_text(json.dumps(result, indent=1) + "\n")
+    save(options.out, result)
     if not all(gap < AGREEMENT for gaps in differences.values() for gap in gaps.values()):
         raise SystemExit("The two do not compute the same loss and gradient.")
 

@@ -3,8 +3,6 @@
 python benchmarks/rl.py [--out DIR]
 """
 
-import argparse
-import json
 import os
 import statistics
 import sys
@@ -17,7 +15,7 @@ import numpy as np
 import sb3_baseline as baseline
 import threadpoolctl
 import torch
-from torch_baseline import ALLOCATOR
+from harness import benchmark_parser, save, use_fast_allocator
 
 import diffadvocate as da
 
@@ -81,14 +79,11 @@ def paper_environments(events: int) -> tuple[da.Hypothesis, dict[str, baseline.P
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, help="write rl.json to this folder")
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     options = parser.parse_args()
-    if not ALLOCATOR.items() <= os.environ.items():
-        # The allocator reads its settings at start-up.
-        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    use_fast_allocator()
     clock = time.process_time if options.cpu_time else time.perf_counter
 
     free = da.Hypothesis(lambda k: k, [1, -1], error=0.1, bounds=[(-3, 3)] * 2)
@@ -121,9 +116,7 @@ def main() -> None:
             speeds = f"{peer:8.0f}{rate:9.0f}{rate / peer:8.1f}"
             print(f"{name:34}{speeds}{target or '':8}{compiling:12.1f}", flush=True)
     print(f"The summary took {summary_seconds:.1f} s, and is within {gap:.0e} of the sums in P5′.")
-    if options.out is not None:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "rl.json").write_text(json.dumps(result, indent=1) + "\n")
+    save(options.out, result)
     if not gap < AGREEMENT:
         raise SystemExit("The two sides do not compute the same P5′.")
 

@@ -5,17 +5,15 @@ The peer is credited with the fastest of several forms, among them a compiled lo
 internal generator in cache-sized chunks, which its public call does not offer.
 """
 
-import argparse
-import json
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import phasespace
+from harness import benchmark_parser, save
 
 from diffadvocate.simulation import b_to_jpsi_k, b_to_k_v, decay_at_rest, simulate
 
@@ -55,17 +53,18 @@ def peer_forms(key: jax.Array, n: int) -> dict[str, Job]:
 
 
 def cpu_seconds(job: Job) -> float:
-    start = time.process_time()
+    """On an accelerator, its wall time."""
+    clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
+    start = clock()
     jax.block_until_ready(job())
-    return time.process_time() - start
+    return clock() - start
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
-    key, n = jax.random.key(0), 2**20
+    key, n = jax.random.key(0), 2**20 if jax.default_backend() == "cpu" else 2**25
 
     # First, while nothing is traced or compiled and the particle table is not read.
     sweep = jax.jit(jax.vmap(lambda mass: simulate(key, b_to_k_v(mass), 100_000)))
@@ -97,8 +96,7 @@ def main() -> None:
             "targets": targets,
             "cold_sweep_seconds": cold_sweep,
         }
-        arguments.out.parent.mkdir(parents=True, exist_ok=True)
-        arguments.out.write_text(json.dumps(result, indent=2) + "\n")
+        save(arguments.out, result)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time and peak memory against the number of events, from ROOT files, beside uproot alone.
 
-    python benchmarks/size.py FOLDER [--events 1e6 1e7 1e8] [--out FILE.json]
+    python benchmarks/size.py FOLDER [--events 1e6 1e7 1e8] [--out DIR]
 
 FOLDER gets the files, at about 15 bytes an event. Each figure is a whole process. The advocates
 load the analysis file and bound both directions; uproot reads the same four columns in steps.
@@ -8,11 +8,9 @@ load the analysis file and bound both directions; uproot reads the same four col
 
 import argparse
 import json
-import os
-import subprocess
-import sys
-import time
 from pathlib import Path
+
+from harness import benchmark_parser, process, save
 
 COLUMNS = ["mup_PX", "mup_PY", "mum_PX", "mum_PY"]
 MASSES = {"signal": 1.584, "jpsi": 3.0969, "psi2s": 3.6861}
@@ -73,22 +71,16 @@ def work(job: str, folder: Path) -> dict:
 
 
 def measured(job: str, folder: Path, events: int) -> dict:
-    command = [sys.executable, __file__, str(folder), f"--job={job}", f"--events={events}"]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        *_, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "peak_gb": usage.ru_maxrss * 1024 / 1e9, **json.loads(output)}
+    output, seconds, peak = process([__file__, str(folder), f"--job={job}", f"--events={events}"])
+    return {"seconds": seconds, "peak_gb": peak, **json.loads(output)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = benchmark_parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--events", type=float, nargs="+", default=[1e6, 1e7, 1e8])
     parser.add_argument("--jobs", choices=JOBS, nargs="+", default=JOBS)
     parser.add_argument("--job", choices=(*JOBS, "write"), help=argparse.SUPPRESS)
-    parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     if options.job == "write":
         write_files(options.folder, int(options.events[0]))
@@ -104,8 +96,7 @@ def main() -> None:
         for job, figures in record[events].items():
             shown = ", ".join(f"{k} {v:.4g}" for k, v in figures.items() if v is not None)
             print(f"{events:>11,} {job:<7} {shown}", flush=True)
-    if options.out:
-        options.out.write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

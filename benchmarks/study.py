@@ -1,19 +1,20 @@
 """The paper's 27-point study, downwards, as whole processes beside the PyTorch baseline.
 
-    python benchmarks/study.py [--out FILE.json]
+    python benchmarks/study.py [--out DIR]
 
 Each process imports the package, simulates 11 channels of 100,000 events, compiles everything
 afresh and bounds all points with the default settings. The baseline is timed for some iterations
 with its penalty and scaled to 27 × 1,000; its simulation and pretraining are not counted.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from harness import benchmark_parser, save
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "experiments"))
 
@@ -42,8 +43,7 @@ def timed_process(method: str, seed: int) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=TARGETS, help="run one study, and print its shifts")
     options = parser.parse_args()
@@ -62,8 +62,7 @@ def main() -> None:
         for kind in ("found", "limit"):
             for start in range(0, 27, 9) if None not in run[kind] else ():
                 print(f"  {kind:<6}", *(f"{shift:+.3f}" for shift in run[kind][start : start + 9]))
-    if options.out:
-        options.out.write_text(json.dumps(record, indent=1) + "\n")
+    save(options.out, record)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,6 @@ import argparse
 import importlib
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -20,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import samples
+from harness import ALLOCATOR, benchmark_parser, process, save
 
 # Each feature of workloads.py with its largest size, beyond which it would run for many minutes.
 FEATURES = {
@@ -50,9 +49,6 @@ COMMANDS = {
     "simulate": "simulate Bu2KJpsi --events {events} --out {run}.parquet",
 }
 WITHOUT_SIZE = ("help", "demo")
-# By default glibc returns each large tensor to the kernel, and PyTorch then spends most of its
-# time on page faults.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 
 
 def calls(module: str, name: str, events: int, seed: int) -> dict:
@@ -80,17 +76,6 @@ def calls(module: str, name: str, events: int, seed: int) -> dict:
     if compiled:
         record["same size"] = timed(events)
     return record | {"name": prepare.__doc__}
-
-
-def process(command: list[str], **options) -> tuple[str, float, float]:
-    """Its output, its seconds and its peak memory in GB."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, **options) as child:
-        output = child.stdout.read().decode()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
-    return output, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def in_python(name: str, events: int, seed: int) -> dict:
@@ -140,8 +125,7 @@ def rows(options):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--events", type=float, nargs="+", default=[1e3, 1e5, 1e7])
     parser.add_argument("--only", nargs="+", choices=[*FEATURES, *COMMANDS], metavar="NAME")
     parser.add_argument("--seed", type=int, default=0)
@@ -158,9 +142,7 @@ def main() -> None:
             record.append(row)
             cells = [f"{k} {v:.3g}" if isinstance(v, float) else v for k, v in row.items()]
             print(f"{cells[0]:<36}{cells[1]:>11,}", *cells[2:], sep="  ", flush=True)
-            if options.out:
-                options.out.mkdir(parents=True, exist_ok=True)
-                (options.out / "surface.json").write_text(json.dumps(record, indent=1) + "\n")
+            save(options.out, record)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.optimize
 import torch
+from harness import ALLOCATOR
 from torch import Tensor, nn
 
 # Minimise the signal's efficiency, with one control within 3% and the controls' ratio within 1%.
@@ -22,9 +23,7 @@ COST = np.array([1.0, 0.0, 0.0])
 ROWS = np.array([[0, 1, 0], [0, -1, 0], [0, -1.01, 1], [0, 0.99, -1]])
 BOUNDS = np.array([1.03, -0.97, 0.0, 0.0])
 
-# By default glibc returns each large tensor to the kernel, and PyTorch then spends most of its
-# time on page faults.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def toy_channels(events: int, seed: int = 0) -> list[np.ndarray]:
@@ -59,7 +58,7 @@ def loss(
         channels = [events.detach().requires_grad_() for events in channels]
     scores = [class_scores(network, events) for events in channels]
     h_matrix = torch.stack([h.mean(dim=1) for h in scores])
-    fixed = h_matrix.detach().double().numpy()
+    fixed = h_matrix.detach().double().cpu().numpy()
     solution = scipy.optimize.linprog(COST @ fixed, A_ub=ROWS @ fixed, b_ub=BOUNDS)
     if not solution.success:
         raise RuntimeError(f"linprog failed: {solution.message}")
@@ -80,15 +79,16 @@ def loss(
 def time_iterations(events: int, iterations: int, penalty: float | None) -> float:
     """The median seconds of one iteration in this process, after one that is not counted."""
     torch.manual_seed(0)
-    network = make_network()
+    network = make_network().to(DEVICE)
     optimiser = torch.optim.Adam(network.parameters(), lr=1e-4)
-    channels = [torch.from_numpy(features) for features in toy_channels(events)]
+    channels = [torch.from_numpy(features).to(DEVICE) for features in toy_channels(events)]
     seconds = []
     for _ in range(iterations + 1):
         start = time.perf_counter()
         optimiser.zero_grad()
         loss(network, channels, penalty).backward()
         optimiser.step()
+        next(network.parameters())[0, 0].item()  # Waits for a GPU.
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[1:])
 

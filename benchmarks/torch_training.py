@@ -1,25 +1,17 @@
 """A plain PyTorch epoch, and the timing of epochs in both libraries."""
 
-import os
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
+from harness import use_fast_allocator  # noqa: F401
 from torch import Tensor, nn
-from torch_baseline import ALLOCATOR
 
 from diffadvocate.ml.fitting import FitSettings
 
 Clock = Callable[[], float]
-
-
-def use_fast_allocator() -> None:
-    """Start this script again with the allocator settings that PyTorch needs, if it lacks them."""
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
 
 
 def mlp(inputs: int, widths: Sequence[int], activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:

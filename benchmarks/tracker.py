@@ -6,22 +6,16 @@ All sides are given the same noise, and must agree on the answer. The peers take
 block sizes, and NumPy the better of one thread and two. SciPy searches the NumPy tracker.
 """
 
-import argparse
-import json
-import os
-import sys
-import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 import torch
-from torch_baseline import ALLOCATOR
+from harness import benchmark_parser, save, timed, use_fast_allocator
 from tracker_baseline import MUON, Baseline
 
 import diffadvocate as da
@@ -43,12 +37,6 @@ def seconds(function):
     """The fastest of several calls, after one to warm up."""
     once = max(timeit.repeat(function, number=1, repeat=2)[1], 1e-4)
     return min(timeit.repeat(function, number=1, repeat=int(np.clip(0.2 / once, 2, 50))))
-
-
-def timed(function, *arguments, **options):
-    start = time.perf_counter()
-    answer = jax.block_until_ready(function(*arguments, **options))
-    return answer, time.perf_counter() - start
 
 
 def in_blocks(function, columns, size, mapper=map):
@@ -197,11 +185,9 @@ def row(task, tracks, cold, warm, peer, theirs, **more):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path)
+    parser = benchmark_parser(__doc__)
     options = parser.parse_args()
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | ALLOCATOR)
+    use_fast_allocator()
     decay, most = da.b_to_jpsi_k(), max(TRACKS) // 2
     samples = [
         da.simulate(jax.random.key(seed), decay, most, detector=NO_SMEARING, radiation=False).tracks
@@ -218,9 +204,7 @@ def main() -> None:
             rows += throughput(first(count // 2), tracker)
     for tracker, events in SEARCHES:
         rows += searches(first(events), first(events, 1), tracker)
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "tracker.json").write_text(json.dumps(rows, indent=1) + "\n")
+    save(options.out, rows)
 
 
 if __name__ == "__main__":

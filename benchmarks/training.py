@@ -3,15 +3,13 @@
 python benchmarks/training.py --out out/training
 """
 
-import argparse
-import json
 import statistics
 import time
-from pathlib import Path
 
 import jax
 import numpy as np
 import torch
+from harness import benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import (
     cross_entropy,
@@ -19,7 +17,6 @@ from torch_training import (
     mlp,
     our_epoch_seconds,
     torch_epoch_seconds,
-    use_fast_allocator,
 )
 
 from diffadvocate import ml
@@ -84,7 +81,7 @@ def double_disco(features, labels, weights):
 
 def transfer_factor(features, labels, weights):
     """Three networks tell four samples apart: data in C and D, and simulation in C and D."""
-    samples = labels + 2 * (np.arange(EVENTS) >= EVENTS // 2)
+    samples = labels + 2 * (np.arange(len(labels)) >= len(labels) // 2)
     weights = np.where(samples < 2, weights, 0.3 * weights)
     nets = nn.ModuleList(network(nn.SiLU) for _ in range(3))
 
@@ -121,8 +118,7 @@ def compare(ours, theirs, batch_size, clock):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--out", type=Path, required=True)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[512, 2048])
     parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     options = parser.parse_args()
@@ -142,9 +138,8 @@ def main():
             rows.append({"case": case.__name__, "batch_size": batch_size, **times})
             theirs, ours, ratio = times.values()
             print(f"{case.__name__:18}{batch_size:6}{theirs:12.3f}{ours:10.3f}{ratio:8.1f}")
-    options.out.mkdir(parents=True, exist_ok=True)
     result = {"events": EVENTS, "target": TARGET, "epochs": rows}
-    (options.out / "result.json").write_text(json.dumps(result, indent=1) + "\n")
+    save(options.out, result)
 
 
 if __name__ == "__main__":

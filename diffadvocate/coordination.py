@@ -7,6 +7,7 @@ module that uses JAX's private names.
 
 import os
 import socket
+from contextlib import suppress
 
 import jax
 from jax._src.clusters import SlurmCluster
@@ -67,7 +68,9 @@ class Mailbox:
         self._client.key_value_delete(name)
 
     def close(self) -> None:
-        self._client.shutdown()
+        # All have agreed to end, so the service may be gone before its last reply arrives.
+        with suppress(jax.errors.JaxRuntimeError):
+            self._client.shutdown()
         if self._service is not None:
             self._service.shutdown()
 

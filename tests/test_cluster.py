@@ -90,12 +90,18 @@ def test_two_processes_give_the_figures_of_one_and_refuse_bad_input_together():
 
 @pytest.mark.slow
 def test_so_do_large_channels_shifts_advice_and_networks():
-    # Training in float32 magnifies the rounding of the sums.
-    tolerances = {"large": 1e-5, "advice": 1e-5, "shift_and_background": 1e-4, "neural": 5e-3}
+    # Training in float32 magnifies the rounding of the sums. So does found's choice among maps that
+    # are equally good, by as much as when one process is given the rows in another order.
+    tolerances = {
+        "large": [1e-3, 1e-3, 1e-8, 1e-3, 0],
+        "advice": 1e-5,
+        "shift_and_background": 1e-4,
+        "neural": 5e-3,
+    }
     answers = answers_of(*tolerances)
     for job, tolerance in tolerances.items():
         alone = getattr(cluster_jobs, job)(da.Cluster())
-        np.testing.assert_allclose(answers[job], alone, rtol=tolerance, err_msg=job)
+        assert np.isclose(answers[job], alone, rtol=tolerance, atol=0).all(), (answers[job], alone)
 
 
 @pytest.mark.slow
@@ -152,7 +158,9 @@ def test_the_command_line_under_slurm_matches_one_process(analysis):
     for key in ("found", "found_error", "limit", "limit_error"):
         assert two["up"][key] == pytest.approx(one["up"][key], rel=1e-5)
     for key in ("advice", "further_features"):
-        assert two[key] == [pytest.approx(each, rel=1e-4) for each in one[key]] != []
+        ends = [[(each["down"], each["up"]) for each in record[key]] for record in (one, two)]
+        assert ends[0]
+        np.testing.assert_allclose(*ends, rtol=1e-4)
     assert "<img" in (analysis / "split" / "report.html").read_text()
 
 

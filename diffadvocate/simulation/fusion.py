@@ -5,18 +5,20 @@ uses the result. Along a decay chain that multiplies both the code to compile an
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 
-def computed_once(function: Callable[[], Array], batch: Array) -> Array:
-    """`function()`, held in memory. `batch` is any traced number that is not negative.
+def computed_once(function: Callable[[], Any], number: Array) -> Any:
+    """`function()`, held in memory; or NaN unless `number`, which is traced, is 0 or more.
 
     Nothing is fused across a conditional. `optimization_barrier` would do from jax 0.12, but in
     0.10 it is dropped before fusion.
     """
     traced = jax.jit(function)
-    result = traced.eval_shape()
-    return lax.cond(batch >= 0, traced, lambda: jnp.zeros(result.shape, result.dtype))
+    failed = partial(jax.tree.map, lambda x: jnp.full_like(x, jnp.nan), traced.eval_shape())
+    return lax.cond(number >= 0, traced, failed)

@@ -1,14 +1,14 @@
 """One block of tracks: their hits in the true tracker, and the momenta that the fit gives."""
 
-import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from diffadvocate.simulation.fusion import computed_once
 from diffadvocate.simulation.track_fit import can_be_fitted, fit, product, total
 from diffadvocate.simulation.tracker import Tracker
 
@@ -62,7 +62,7 @@ def respond(
     def strength(correction: Array) -> Array:
         return _strength((secant / (curvature + correction)) ** 2, mass, secant)
 
-    found = _held_in_memory(lambda: fit(tracker, offsets, hit, strength), noise[0, 0, 0])
+    found = computed_once(lambda: fit(tracker, offsets, hit, strength), abs(noise[0, 0, 0]))
     curvature += found.curvature
     slope_x, slope_y = slope_x + found.slopes[0], slope_y + found.slopes[1]
     secant = jnp.sqrt(1 + slope_x**2 + slope_y**2)
@@ -92,11 +92,3 @@ def respond(
 def _strength(squared_momentum: Array, mass: Array, secant: Array) -> Array:
     """The variance of a kink, over that of a track along z with βp = 1 GeV."""
     return secant * (squared_momentum + mass**2) / squared_momentum**2
-
-
-def _held_in_memory(function: Callable[[], Any], number: Array) -> Any:
-    """As `computed_once`, for several arrays. They are NaN if `number` is."""
-    traced = jax.jit(function)
-    shapes = traced.eval_shape()
-    failed = functools.partial(jax.tree.map, lambda x: jnp.full_like(x, jnp.nan), shapes)
-    return lax.cond(jnp.isnan(number), failed, traced)
