@@ -15,45 +15,46 @@ from diffadvocate.report.canvas import SHADE, legend_above, new_figure, open_fra
 
 # The seed and the number of events of each QCD sample.
 TRAINING, TEST = ((0, 22_000), (1, 22_000)), ((2, 50_000),)
-SIGNALS = ("top", "w", "semi_visible")
-SIGNAL_SHARE = 0.01
+SIGNALS = ("w", "semi_visible", "top")
 EFFICIENCIES = (0.5, 0.3, 0.2, 0.1, 0.05)
-# Only the first of those that run is also trained with each signal among its events.
+# Only the first training of a run is also trained with each signal among its events.
 TRAININGS = {
     "defaults": {},
     "stronger": {"strength": 30, "closure": 50},
     "disco-alone": {"strength": 10},
     "no-disco": {"strength": 0},
 }
+QUICK = {
+    "network": ml.dense_autoencoder(8, hidden=()),
+    "settings": ml.FitSettings(epochs=30, learning_rate=0.03),
+}
 
 
-def jet_events(kind, samples, single, cache):
-    """Eight features: four of each of two neighbours in the sample, or all of a single jet."""
+def jet_pairs(kind, samples, cache):
+    """Events of two jets that are neighbours in the sample, with four features of each."""
     parts = [
-        jet_sample(kind, count * (1 if single else 2), seed=seed, constituents=False, cache=cache)
+        jet_sample(kind, 2 * count, seed=seed, constituents=False, cache=cache).to_numpy()
         for seed, count in samples
     ]
-    jets = np.concatenate([each.to_numpy() for each in parts])
-    columns = [np.log1p(jets["mass"]), np.log(jets["multiplicity"]), jets["tau21"], jets["tau32"]]
-    if single:
-        columns += [jets["tau1"], jets["pt_dispersion"], jets["c2"], np.log1p(jets["d2"])]
+    jets = np.concatenate(parts)
+    columns = np.log1p(jets["mass"]), np.log(jets["multiplicity"]), jets["tau21"], jets["tau32"]
     return np.column_stack(columns).reshape(-1, 8)
 
 
-def load(single, cache):
+def load(share, cache):
     """For training and for the test: the background, and each signal in its share of that."""
-    training, test = (jet_events("qcd", samples, single, cache) for samples in (TRAINING, TEST))
-    first, second = (round(SIGNAL_SHARE * len(each)) for each in (training, test))
+    training, test = (jet_pairs("qcd", samples, cache) for samples in (TRAINING, TEST))
+    first, second = (round(share * len(each)) for each in (training, test))
     # Neighbours can share a collision, so one event is left out between the two parts.
-    found = {kind: jet_events(kind, [(2, first + 1 + second)], single, cache) for kind in SIGNALS}
+    found = {kind: jet_pairs(kind, [(2, first + 1 + second)], cache) for kind in SIGNALS}
     return (
         (training, {kind: each[:first] for kind, each in found.items()}),
         (test, {kind: each[-second:] for kind, each in found.items()}),
     )
 
 
-def toy(rng, count):
-    wide = rng.normal(0, 2.5, (round(SIGNAL_SHARE * count), 8))
+def toy(share, rng, count=25_000):
+    wide = rng.normal(0, 2.5, (round(share * count), 8))
     return rng.normal(size=(count, 8)), {"wide": wide}
 
 
@@ -71,7 +72,7 @@ def judge(pair, background, signals):
     }
 
 
-def study(name, seeds, training, hidden, test, signals):
+def study(name, goal, seeds, training, hidden, test, signals):
     """The runs by the signal that training held, and the first run's errors on the test."""
     results, plane = {}, None
     for trained_on, part in ({"none": training[:0]} | hidden).items():
@@ -80,7 +81,7 @@ def study(name, seeds, training, hidden, test, signals):
         injected = signals if trained_on == "none" else {trained_on: signals[trained_on]}
         runs = results[trained_on] = []
         for seed in seeds:
-            pair = ml.train_double_autoencoder(events, key=jax.random.key(seed), **TRAININGS[name])
+            pair = ml.train_double_autoencoder(events, key=jax.random.key(seed), **goal)
             runs.append(judge(pair, test, injected))
             plane = plane or (pair(test), pair(next(iter(signals.values()))))
             for signal, excess in runs[-1]["excess"].items():
@@ -97,7 +98,7 @@ def draw(results, planes):
     panels = upper.subplots(1, len(planes), squeeze=False)[0]
     for axes, (name, ((x, y), signal)) in zip(panels, planes.items(), strict=True):
         axes.hexbin(x, y, xscale="log", yscale="log", bins="log", cmap="Greys", gridsize=50)
-        (dots,) = axes.plot(*signal, ".", color="C3", markersize=2)
+        (dots,) = axes.plot(*np.asarray(signal)[:, :400], ".", color="C3", markersize=2)
         cut = axes.axvline(np.quantile(x, 0.9), linewidth=0.8)
         axes.axhline(np.quantile(y, 0.9), linewidth=0.8)
         axes.set(title=name, xlabel="first error", ylabel="second error")
@@ -121,27 +122,30 @@ def draw(results, planes):
 
 def main():
     parser = experiment_parser(
-        __doc__, "Gaussians in place of jets, one seed, and only the first training"
+        __doc__, "Gaussians in place of jets, and one short training of linear networks"
     )
     parser.add_argument("--cache", type=Path, help="the folder for the jets")
     parser.add_argument("--runs", type=int, default=5, help="seeds for each training")
     parser.add_argument("--trainings", nargs="+", choices=TRAININGS, default=list(TRAININGS))
-    parser.add_argument("--single", action="store_true", help="an event is one jet, not two")
+    parser.add_argument("--share", type=float, default=0.01, help="signal over background")
     options = parser.parse_args()
     if options.quick:
         rng = np.random.default_rng(options.seed)
-        samples, runs, names = [toy(rng, 12_000) for _ in range(2)], 1, options.trainings[:1]
+        samples, runs, goals = [toy(options.share, rng) for _ in range(2)], 1, {"linear": QUICK}
     else:
-        samples, runs, names = load(options.single, options.cache), options.runs, options.trainings
+        samples, runs = load(options.share, options.cache), options.runs
+        goals = {name: TRAININGS[name] for name in options.trainings}
     (training, hidden), (test, signals) = samples
     seeds, results, planes = range(options.seed, options.seed + runs), {}, {}
     print(f"observed / estimate − 1, for cuts that each pass {EFFICIENCIES}")
-    for name in names:
+    names = list(goals)
+    for name, goal in goals.items():
         held = hidden if name == names[0] else {}
-        results[name], planes[name] = study(name, seeds, training, held, test, signals)
+        results[name], planes[name] = study(name, goal, seeds, training, held, test, signals)
     figure = draw(results[names[0]], {name: planes[name] for name in (names[0], names[-1])})
-    record = {"events": [len(training), len(test)], "efficiencies": EFFICIENCIES}
-    save(options.out, record | {"results": results}, {"double_autoencoder": figure})
+    record = {"events": [len(training), len(test)], "share": options.share}
+    record |= {"efficiencies": EFFICIENCIES, "results": results}
+    save(options.out, record, {"double_autoencoder": figure})
 
 
 if __name__ == "__main__":

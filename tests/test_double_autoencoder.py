@@ -21,6 +21,8 @@ SETTINGS = FitSettings(epochs=30, learning_rate=0.03)
 EVENTS = np.random.default_rng(0).normal(size=(30_000, 4))
 FRESH = np.random.default_rng(1).normal(size=(200_000, 4))
 SIGNAL = np.random.default_rng(2).normal(0, 3, (2000, 4))
+# A closure term that does nothing shares the default's compiled code.
+NO_CLOSURE = 1e-9
 
 
 def train(events=EVENTS, weights=None, network=LINEAR, settings=SETTINGS, **options):
@@ -43,8 +45,7 @@ def test_the_pair_shares_the_directions_out_and_closes(pair):
 
 
 def test_without_the_penalties_it_does_not_close():
-    # A closure term that does nothing shares the default's compiled code.
-    plain = train(strength=0, closure=1e-9)
+    plain = train(strength=0, closure=NO_CLOSURE)
     assert plain.abcd(FRESH).non_closure > 0.5
     fresh = float(disco_loss(*plain(FRESH[:20_000]), unbiased=True))
     assert plain.disco == pytest.approx(fresh, rel=0.3)
@@ -61,11 +62,13 @@ def test_a_signal_is_an_excess_of_the_planted_size(pair):
     assert result.non_closure == pytest.approx(a / estimate - 1, abs=0.12)
 
 
-def test_a_distinct_signal_stays_an_excess_when_training_holds_it():
-    with pytest.warns(UserWarning, match="Unless a signal"):
-        trained = train(np.concatenate([EVENTS[300:], SIGNAL[:300]]))
-    assert trained.abcd(FRESH).non_closure < 0.1
-    assert trained.abcd(np.concatenate([FRESH, SIGNAL[300:]])).non_closure > 0.3
+def test_a_signal_in_training_stays_an_excess_only_without_the_closure_term():
+    events, fresh = np.vstack([EVENTS[300:], SIGNAL[:300]]), np.vstack([FRESH, SIGNAL[300:]])
+    alone = train(events, strength=10, closure=NO_CLOSURE)
+    assert abs(alone.abcd(FRESH).non_closure) < 0.1
+    assert alone.abcd(fresh).non_closure > 0.4
+    with pytest.warns(UserWarning, match="closure=0 hides"):
+        assert train(events).abcd(fresh).non_closure < 0.3
 
 
 def test_negative_weights_take_events_out(pair):
@@ -92,6 +95,11 @@ def test_saving(pair, tmp_path):
 def test_a_dependence_that_is_left_is_named():
     with pytest.warns(UserWarning, match="still depend"):
         train(settings=FitSettings(epochs=1, learning_rate=1e-6))
+
+
+def test_too_few_effective_events_are_named():
+    with pytest.warns(UserWarning, match="10,000 effective events"):
+        train(weights=np.arange(len(EVENTS)) % 3 == 0)
 
 
 class Encoder(nn.Module):

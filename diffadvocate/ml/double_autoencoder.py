@@ -32,11 +32,14 @@ from diffadvocate.ml.decorrelation import (
 from diffadvocate.ml.disco import disco_loss
 from diffadvocate.ml.disco_losses import soft_non_closure
 from diffadvocate.ml.disco_objective import penalised
+from diffadvocate.ml.features import effective_count
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings
 
 # λ is the authors'. Under a target it would rise in the first epochs, when both networks are still
 # alike, and leave them worse at reconstructing but no better at closing.
 DEFAULT_STRENGTH, DEFAULT_CLOSURE = 10.0, 20.0
+# With fewer, the networks learn which events are in the tails, and closure holds only on those.
+_FEWEST_EVENTS = 20_000
 _ERRORS = ("first_error", "second_error")
 # Keeps the logarithm of a perfect reconstruction finite.
 _LEAST_ERROR = 1e-8
@@ -119,7 +122,8 @@ def train_double_autoencoder(
         strength: λ, by default 10.
         target: in place of λ, the dCor² to reach on validation events, as for DisCo training.
         closure: the factor of `closure_loss`, which guards the tails that dCor hardly sees. It is
-            20 if neither a strength nor a target is given, and otherwise 0.
+            20 if neither a strength nor a target is given, and otherwise 0. It also hides a
+            signal among the training events, so give 0 if they may hold one.
         network: an `Autoencoder`, which is trained in two copies, or a pair of them.
 
     Returns:
@@ -137,22 +141,28 @@ def train_double_autoencoder(
     objective = _Objective(tuple(model.network for model in models), closure > 0)
     fitted = fit_decorrelated(objective, models, events, key, strength, target, closure, settings)
     results = [DoubleAutoencoder(**vars(each)) for each in fitted]
+    count = effective_count(events["weights"])
     for result in results:
-        for doubt in _default_doubts(result) if by_default else doubts(result):
+        for doubt in _default_doubts(result, count) if by_default else doubts(result):
             warnings.warn(doubt, stacklevel=2)
     return results if np.ndim(strength) or np.ndim(target) else results[0]
 
 
-def _default_doubts(result: Decorrelated) -> Iterator[str]:
+def _default_doubts(result: Decorrelated, count: float) -> Iterator[str]:
     loosest = DEFAULT_TARGETS[1]
-    if result.resolution > 2 * loosest:
+    if count < _FEWEST_EVENTS:
+        yield (
+            f"{count:,.0f} effective events are few to decorrelate the tails of two errors. "
+            f"Closure on fresh events may be far off. Give {_FEWEST_EVENTS:,} or more."
+        )
+    elif result.resolution > 2 * loosest:
         yield (
             f"The validation events resolve a dCor² of only about {result.resolution:.1g}, so "
-            "they cannot show that the errors are independent. Closure may be far off. Add events."
+            "they cannot show that the errors are independent. Raise `validation`."
         )
     elif result.disco > loosest + result.resolution:
         yield (
             f"The two errors still depend on each other: dCor² is {result.disco:.2g} on the "
-            "validation events. Unless a signal among them is the cause, ABCD will not close. "
-            "Give more epochs, or higher factors, such as strength=30 and closure=50."
+            "validation events. If they hold a signal, any closure but closure=0 hides it. "
+            "If not, ABCD will not close: give more epochs, or strength=30 and closure=50."
         )
