@@ -69,7 +69,7 @@ def row_by_row(function: Callable[..., Any], *arrays: Any, at_once: int = 2**16)
     count = len(arrays[0])
     if not count or is_traced(arrays):
         return function(*arrays)
-    length = min(capacity(count), at_once)
+    length, arrays = min(capacity(count), at_once), tuple(map(np.asarray, arrays))
     parts = [
         function(*(padded(each[start : start + length], length) for each in arrays))
         for start in range(0, count, length)

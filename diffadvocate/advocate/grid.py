@@ -46,6 +46,12 @@ class Grid:
         entries = np.concatenate(shares), (events, np.concatenate(indices))
         return scipy.sparse.coo_array(entries, shape=(len(features), self.size))
 
+    def interpolate(self, features: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """`matrix(features) @ coefficients`, without the matrix."""
+        cells = [cell.astype(np.intp) for cell in self.cells(features)]
+        corners = self._corners(features, cells, self.knots)
+        return np.sum([coefficients.take(index) * share for index, share in corners], axis=0)
+
     def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
         knots = list(map(jnp.asarray, self.knots))
         pairs = zip(knots, features.T, strict=True)

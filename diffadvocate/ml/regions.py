@@ -16,7 +16,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.float64 import with_float64
 from diffadvocate.inputs import as_numbers, event_weights, is_traced
 
-_CHUNK = 2**18
+_CHUNK = 2**15
 
 
 class Regions(NamedTuple):
@@ -46,8 +46,8 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
     def cells(part: slice) -> Any:
         """Events that hold NaN go to a further cell."""
         (column, void_x), (row, void_y) = _passed(x[part], x_cuts), _passed(y[part], y_cuts)
-        xp = namespace(column, row)
-        return xp.where(void_x | void_y, size, column * shape[1] + row)
+        xp, cell, void = namespace(column, row), column * shape[1] + row, void_x | void_y
+        return cell if xp is np and not void.any() else xp.where(void, size, cell)
 
     xp = namespace(x, y, x_cuts, y_cuts, weights)
     sums: Any
@@ -59,7 +59,7 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
         sums = np.zeros((2, size + 1))
         for start in range(0, len(x), _CHUNK):
             part = slice(start, start + _CHUNK)
-            cell = cells(part)
+            cell = cells(part).astype(np.intp)
             powers = [None] if weights is None else [w := weights[part].astype(float), w * w]
             sums += [np.bincount(cell, power, size + 1) for power in powers]
         if sums[1, size]:

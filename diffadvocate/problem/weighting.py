@@ -10,7 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Apply, Channel
+
+# Events at a time on the host, so that they stay in the cache.
+_BLOCK = 2**15
 
 
 class Basis(Protocol):
@@ -51,9 +55,22 @@ class Shape:
         if isinstance(features, jax.Array):
             start = jnp.full(len(features), self.constant)
             return sum((basis.combine(features, c) for basis, c in self.terms), start)
-        features = np.asarray(features, float)
-        on_host = np.full(len(features), self.constant)
-        return sum((basis.matrix(features) @ c for basis, c in self.terms), on_host)
+        features = np.asarray(features)
+
+        def of_block(start: int) -> np.ndarray:
+            block = np.asfortranarray(features[start : start + _BLOCK], float)
+            on_host = np.full(len(block), self.constant)
+            return sum((_on_host(basis, block, c) for basis, c in self.terms), on_host)
+
+        starts = range(0, max(len(features), 1), _BLOCK)
+        return np.concatenate(list((threaded_map if len(starts) > 2 else map)(of_block, starts)))
+
+
+def _on_host(basis: Basis, features: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """A basis may have a quicker way than its matrix."""
+    if hasattr(basis, "interpolate"):
+        return basis.interpolate(features, coefficients)
+    return basis.matrix(features) @ coefficients
 
 
 Shapes = Mapping[str, Shape]
