@@ -6,15 +6,27 @@ again, and each time a χ² says whether the channels part further than noise wo
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import scipy.sparse
 
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.problem.sample import Sample
 
 HALVINGS = 10
 SIGNIFICANCE = 4.0
+
+
+class _Parts(NamedTuple):
+    order: np.ndarray
+    levels: list[tuple[scipy.sparse.csr_array, np.ndarray]]
+    """After each halving: which of the ordered events each part holds, and its widths."""
+
+
+_PARTS: WeakKeyDictionary[Grid, _Parts] = WeakKeyDictionary()
+"""A grid is laid out for one sample's events, and lives no longer than they do."""
 
 
 def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> float:
@@ -54,32 +66,18 @@ def _in_one_map(
     ]
     if not refined:
         return 0.0
-    cells, swings, digits = np.zeros(len(pulls), np.int64), np.zeros(len(pulls)), 0
-    for axis, (knots, cell) in enumerate(zip(grid.knots, grid.cells(features), strict=True)):
-        if axis in refined:
-            width = np.diff(knots).take(cell)
-            swings += assumed.slopes[axis] * width
-            place = ((features[:, axis] - knots.take(cell)) / width).clip(0, 1 - 1e-9)
-            digits = 2 * digits + _spread_bits(len(refined)).take((place * 2**HALVINGS).astype(int))
-        elif len(knots) > 1:
-            cell = cell + (features[:, axis] >= knots[-1])
-        cells = cells * len(knots) + cell
-    # In this order the events of any part of a cell are neighbours.
-    codes = cells << HALVINGS * len(refined) | digits
-    order = np.argsort(codes)
-    codes, swings, pulls = codes[order], swings[order], pulls[order]
-    moments = np.stack([pulls, np.abs(pulls), pulls**2])
+    # The parts depend on neither slopes nor pulls, so both directions and every scan share them.
+    if grid not in _PARTS:
+        _PARTS[grid] = _halved(grid, refined, features)
+    order, levels = _PARTS[grid]
+    pulls, slopes = pulls[order], np.take(assumed.slopes, refined)
+    moments = np.stack([pulls, np.abs(pulls), pulls**2], axis=1)
     span, gain, earlier = assumed.range[1] - assumed.range[0], 0.0, None
-    for halvings in range(HALVINGS + 1):
-        parts = codes >> (HALVINGS - halvings) * len(refined)
-        starts = np.flatnonzero(np.diff(parts, prepend=-1))
-        net, mass, squares = np.add.reduceat(moments, starts, axis=1)
-        swing = swings[starts] / 2**halvings
-        # Lone events say nothing, and leaving them out makes the next halving quick.
-        shared = squares < 0.999 * mass**2
-        kept = np.repeat(shared, np.diff(starts, append=len(parts)))
-        codes, swings, moments = codes[kept], swings[kept], moments[:, kept]
-        net, mass, squares, swing = (each[shared] for each in (net, mass, squares, swing))
+    for members, widths in levels:
+        net, mass, squares = (members @ moments).T
+        # A part in which one event has all the pull says nothing.
+        shared = np.flatnonzero(squares < 0.999 * mass**2)
+        net, mass, squares, swing = (each[shared] for each in (net, mass, squares, slopes @ widths))
         parting = (net**2 - squares) / (mass - squares / mass)
         if earlier is not None:
             reach = np.minimum(2 * swing, 2 * span)
@@ -87,11 +85,37 @@ def _in_one_map(
             excess = max(reach @ parting - earlier[0] - SIGNIFICANCE * noise, 0)
             # Half of the weight that parts moves by half of a cell; then Cauchy and Schwarz.
             gain += np.sqrt(earlier[1] * excess) / 4
-        if not len(codes):
-            break
         reach = np.minimum(swing, 2 * span)
         earlier = reach @ parting, reach @ mass
     return float(gain)
+
+
+def _halved(grid: Grid, refined: list[int], features: np.ndarray) -> _Parts:
+    cells, widths, digits = np.zeros(len(features), np.int64), [], 0
+    for axis, (knots, cell) in enumerate(zip(grid.knots, grid.cells(features), strict=True)):
+        if axis in refined:
+            widths.append(np.diff(knots).take(cell))
+            place = ((features[:, axis] - knots.take(cell)) / widths[-1]).clip(0, 1 - 1e-9)
+            digits = 2 * digits + _spread_bits(len(refined)).take((place * 2**HALVINGS).astype(int))
+        elif len(knots) > 1:
+            cell = cell + (features[:, axis] >= knots[-1])
+        cells = cells * len(knots) + cell
+    # In this order the events of any part of a cell are neighbours.
+    codes = cells << HALVINGS * len(refined) | digits
+    order = np.argsort(codes)
+    codes, rows, ones = codes[order], np.arange(len(codes), dtype=np.int32), np.ones(len(codes))
+    levels = []
+    for halvings in range(HALVINGS + 1):
+        parts = codes >> (HALVINGS - halvings) * len(refined)
+        is_first = np.diff(parts, prepend=-1, append=-1) != 0
+        # Lone events say nothing, and leaving them out makes the next halving quick.
+        kept = np.flatnonzero(~(is_first[:-1] & is_first[1:]))
+        codes, rows, starts = codes[kept], rows[kept], np.flatnonzero(is_first[kept])
+        ends = np.r_[starts, len(rows)].astype(np.int32)
+        members = scipy.sparse.csr_array((ones[: len(rows)], rows, ends), (len(starts), len(ones)))
+        firsts = order[rows[starts]]
+        levels.append((members, np.stack([each[firsts] for each in widths]) / 2**halvings))
+    return _Parts(order, levels)
 
 
 def _spread_bits(stride: int) -> np.ndarray:

@@ -45,7 +45,7 @@ def flows(chunk: MovingChunk, move: Move) -> np.ndarray:
 def require_inflow(channel: str, use: Apply, counts: list[np.ndarray]) -> None:
     """Where the density runs on across an edge, a short step back adds what a step forth takes."""
     for leaving, entering in np.sum(counts, axis=0).T:
-        at = min(max(np.count_nonzero(leaving >= AMPLE) - 1, 0), HALVINGS - 2)
+        at = min(max(int(np.count_nonzero(leaving >= AMPLE)) - 1, 0), HALVINGS - 2)
         # A tail's flow falls faster than the step does, and a discrete column's falls in jumps.
         is_even = 0.3 * leaving[at] < leaving[at + 1] < 0.75 * leaving[at]
         if leaving[at] >= FEWEST and is_even and not entering[at]:

@@ -224,7 +224,9 @@ class _Harvest(NamedTuple):
 def _selected(setup: _Setup, n: Array, room: int, radiation: bool) -> Events:
     """Arrays of the length `room`, whose first `n` rows are the events."""
     # A vmapped loop would copy every sample's whole output at each turn, and leave the cache.
-    run = jax.custom_batching.sequential_vmap(lambda both: _select(*both, room, radiation))
+    run = jax.custom_batching.sequential_vmap(
+        lambda both: _select(both[0], both[1], room, radiation)
+    )
     momenta, acceptance, status = _refusing_gradients(run)((setup, n))
     results = momenta[..., :room].swapaxes(0, 1), jnp.ones(room), acceptance
     momenta, weights, acceptance = (_nan_unless(status == Status.OK, part) for part in results)
