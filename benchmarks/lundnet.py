@@ -3,8 +3,6 @@
 python benchmarks/lundnet.py --out out/lundnet    # needs the extras `jets` and `benchmark`
 """
 
-import argparse
-import json
 import math
 import statistics
 import time
@@ -16,12 +14,12 @@ import fastjet
 import jax
 import numpy as np
 import torch
+from harness import benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import (
     cross_entropy,
     our_epoch_seconds,
     torch_epoch_seconds,
-    use_fast_allocator,
 )
 
 from diffadvocate.jets import jet_sample
@@ -166,8 +164,7 @@ def compare_steps(size, trees, labels, clock):
 
 def main():
     use_fast_allocator()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--cache", type=Path, help="the folder for the jets")
     parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     options = parser.parse_args()
@@ -185,8 +182,7 @@ def main():
             f"{name:12} {own:6.1f} {plain:9.1f} {plain / own:6.2f} {split:9.1f} {split / own:6.2f}"
         )
         rows.append({"case": name, **row})
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps({"trees": result, "steps": rows}, indent=1))
+    save(options.out, {"trees": result, "steps": rows})
 
 
 if __name__ == "__main__":

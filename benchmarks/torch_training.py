@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
-from harness import use_fast_allocator  # noqa: F401
 from torch import Tensor, nn
 
 from diffadvocate.ml.fitting import FitSettings
