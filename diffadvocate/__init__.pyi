@@ -41,6 +41,7 @@ from .errors import ClusterError as ClusterError
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
 from .io.analysis import load_analysis as load_analysis
+from .io.mnist import load_mnist as load_mnist
 from .io.models import load_model as load_model
 from .io.models import save_model as save_model
 from .io.results import load_result as load_result

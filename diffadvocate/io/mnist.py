@@ -13,7 +13,7 @@ from diffadvocate.errors import InputError
 _SIDE = 28
 
 
-def mnist(folder: str | os.PathLike[str] | None = None) -> tuple[np.ndarray, np.ndarray]:
+def load_mnist(folder: str | os.PathLike[str] | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Images as (count, 28, 28) from 0 to 1, and their digits.
 
     Args:

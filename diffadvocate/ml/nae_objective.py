@@ -61,9 +61,11 @@ class Contrast:
         if not context.training:
             # With no chain left the distance is that to their stand-in, and the epoch is not kept.
             distance = earth_movers_distance(events, negatives, weights, kept + ~kept.any())
-            metrics |= {"samples": jnp.where(diverged, jnp.nan, negatives).T[:SHOWN]}
+            samples = jnp.where(diverged, jnp.nan, negatives).T[:SHOWN]
+            metrics |= {"distance": distance, "samples": samples}
+            handicap = context.hyper["handicap"] * (1 - context.progress)
             shortfall = jnp.maximum(diverged.mean() - MAX_DIVERGED, 0)
-            return Evaluation(distance, metrics=metrics, shortfall=shortfall)
+            return Evaluation(distance * (1 + handicap), metrics=metrics, shortfall=shortfall)
 
         unit, penalty = sampler.typical_error, context.hyper["penalty"]
         gap = (positive - negative) / unit

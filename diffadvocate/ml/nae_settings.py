@@ -9,23 +9,20 @@ from typing import Any
 from diffadvocate.errors import InputError, unknown_name
 
 # Each loss, with its penalty for tables and for images.
-PENALTIES = {"likelihood": (0.0, 0.05), "log_cosh": (0.01, 0.01), "wasserstein": (0.0, 0.0)}
+PENALTIES = {"likelihood": (0.0, 0.001), "log_cosh": (0.01, 0.001), "wasserstein": (0.0, 0.0)}
 # For tables the chains persist and sample the density. Among many pixels they would never mix, so
 # there they are short and cold, and stay near what the decoder makes of a random code.
 DEFAULTS = {
     "chains": (128, 64),
     "steps": (10, 2),
-    "step_size": (0.2, 0.05),
-    "latent_steps": (2, 2),
     "persistent": (True, False),
     "metropolis": (True, False),
     "smearing": (0.1, 0.0),
-    "rate_share": (1 / 3, 1 / 30),
 }
 # The temperature times the number of features, which is twice the variance of the residuals.
-HEAT = (0.3, 0.04)
+HEAT = (0.3, 0.005)
 _WHOLE = {"chains": 1, "steps": 1, "latent_steps": 0}
-_POSITIVE = ("step_size", "latent_step_size", "temperature", "rate_share")
+_POSITIVE = ("step_size", "latent_step_size", "temperature", "latent_temperature", "rate_share")
 
 
 @dataclass(frozen=True)
@@ -44,29 +41,35 @@ class NAESettings:
         step_size: the share of its residual by which a step moves a sample.
         latent_steps: of the chain among the codes, whose decoded end is the start in input space.
         latent_step_size: in units of the codes' variance.
+        latent_temperature: of that chain, in units of the plain autoencoder's mean error.
         temperature: T in the energy E = error / T. By default 0.3 over the number of features,
-            or 0.04 over that of pixels.
+            or 0.005 over that of pixels.
         replay: the share of the chains that go on from the buffer. The rest take a random code.
         persistent: those go on in input space too, and not only from their code.
         metropolis: reject steps in input space so that the density is exact, and adapt their size.
         smearing: of the standardised events in training, which gives whole numbers and features
             that determine each other a density of finite height.
         rate_share: the share of the plain autoencoder's learning rate with which to go on.
+        handicap: the share by which an epoch's distance counts as longer when the epoch is chosen,
+            falling to 0 at the last. The distance levels off long before the energy does, and its
+            noise would then pick an early epoch.
     """
 
     loss: str = "likelihood"
     penalty: float | None = None
     chains: int | None = None
     steps: int | None = None
-    step_size: float | None = None
-    latent_steps: int | None = None
+    step_size: float = 0.2
+    latent_steps: int = 2
     latent_step_size: float = 0.05
+    latent_temperature: float = 1.0
     temperature: float | None = None
     replay: float = 0.95
     persistent: bool | None = None
     metropolis: bool | None = None
     smearing: float | None = None
-    rate_share: float | None = None
+    rate_share: float = 1 / 3
+    handicap: float = 0.1
 
     def __post_init__(self) -> None:
         if self.loss not in PENALTIES:
@@ -80,11 +83,13 @@ class NAESettings:
         for name in _POSITIVE:
             if name in given and not (isinstance(given[name], Real) and 0 < given[name] < math.inf):
                 raise InputError(f"{name} must be a positive number, not {given[name]!r}.")
-        for name in ("penalty", "smearing"):
-            if not 0 <= given.get(name, 0) < math.inf:
-                raise InputError(f"{name} must be 0 or more, not {given[name]}.")
-        if not 0 <= self.replay < 1:
-            raise InputError(f"replay is a share, from 0 to below 1, not {self.replay}.")
+        for name in ("penalty", "smearing", "handicap"):
+            if name in given and not (
+                isinstance(given[name], Real) and 0 <= given[name] < math.inf
+            ):
+                raise InputError(f"{name} must be 0 or more, not {given[name]!r}.")
+        if not (isinstance(self.replay, Real) and 0 <= self.replay < 1):
+            raise InputError(f"replay is a share, from 0 to below 1, not {self.replay!r}.")
 
     def resolved(self, shape: tuple[int, ...]) -> Any:
         """With the defaults filled in, for events of this shape."""

@@ -78,10 +78,11 @@ class Sampler:
     metropolis: bool = flax.struct.field(pytree_node=False)
     step_size: Any
     latent_step_size: Any
+    latent_temperature: Any
     temperature: Any
     replay: Any
     typical_error: Any
-    """The unit of the errors in the loss, and the temperature of the latent chains."""
+    """The unit of `latent_temperature`, and of the errors in the loss."""
     lower: Any
     upper: Any
     """The box in which the density is normalised, as (dimensions, 1)."""
@@ -106,11 +107,15 @@ class Sampler:
         replayed = jax.random.uniform(choice, old_codes.shape[1:]) < self.replay
         codes = jnp.where(replayed, old_codes, mean + spread * normal(fresh, old_codes.shape))
 
+        def energy(pulls: Array) -> Array:
+            errors = landscape.error(self._boxed(landscape.decode(pulls * spread)))
+            return errors / (self.latent_temperature * self.typical_error)
+
         def confine(pulls: Array) -> Array:
             return _confined(landscape, mean, spread, pulls * spread) / spread
 
         chains = langevin(
-            lambda pulls: landscape.error(landscape.decode(pulls * spread)) / self.typical_error,
+            energy,
             confine(codes / spread),
             walk,
             steps=self.latent_steps,

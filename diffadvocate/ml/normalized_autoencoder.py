@@ -89,8 +89,8 @@ def train_normalized_autoencoder(
 ) -> NormalizedAutoencoder:
     """Train a plain autoencoder, and then raise its error wherever there are no events.
 
-    The epoch that is kept has the least earth mover's distance between held-out events and samples
-    of the model. Chains that diverge are left out, and counted in the history as `diverged`.
+    The earth mover's distance between held-out events and samples of the model picks the epoch.
+    Chains that diverge are left out. The history has both, as `distance` and `diverged`.
 
     Args:
         features: a table, an array of rows, or images as (events, height, width[, channels]).
@@ -133,6 +133,7 @@ def train_normalized_autoencoder(
             "sampler": sampler,
             "penalty": float(chosen.penalty),
             "smearing": float(chosen.smearing),
+            "handicap": float(chosen.handicap),
             "collections": plain.state,
         },
         held_out=held_out,
@@ -172,6 +173,7 @@ def _sampler(chosen: Any, plain: AnomalyScore, events: dict[str, np.ndarray]) ->
         metropolis=bool(chosen.metropolis),
         step_size=float(chosen.step_size),
         latent_step_size=float(chosen.latent_step_size),
+        latent_temperature=float(chosen.latent_temperature),
         temperature=float(chosen.temperature),
         replay=float(chosen.replay),
         typical_error=typical,

@@ -1,9 +1,15 @@
 """The earth mover's distance between weighted events and a model's samples."""
 
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.buffer_callback import buffer_callback
 
 
 def earth_movers_distance(
@@ -24,19 +30,40 @@ def earth_movers_distance(
     count, lengths = first.shape[1], (points**2).sum(axis=0)
     products = jnp.matmul(points[:, :count].T, points, precision=lax.Precision.HIGHEST)
     costs = jnp.sqrt(jnp.maximum(lengths[:count, None] + lengths - 2 * products, 1e-12))
-    plan = jax.pure_callback(
-        _plan,
-        jax.ShapeDtypeStruct(costs.shape, costs.dtype),
-        *lax.stop_gradient((costs, first_weights, second_weights)),
-        vmap_method="sequential",
+    plan = _on_host(
+        partial(_plan, _solver()), *lax.stop_gradient((costs, first_weights, second_weights))
     )
     return (plan * costs).sum()
 
 
-def _plan(costs: Array, first_weights: Array, second_weights: Array) -> np.ndarray:
-    # Only here, since POT loads PyTorch wherever that is installed.
-    import ot
+def _on_host(function: Callable[..., np.ndarray], *arrays: Array) -> Array:
+    """`function(*arrays)`, which has the shape of the first."""
+    result = jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype)
 
+    def write(_: Any, out: Any, *buffers: Any) -> None:
+        np.asarray(out)[...] = function(*map(np.asarray, buffers))
+
+    # `pure_callback` copies large arguments on the CPU's thread pool. With few cores the callback
+    # can itself hold the last of those threads, and then waits for ever.
+    return lax.platform_dependent(
+        *arrays,
+        cpu=buffer_callback(write, result, vmap_method="sequential"),
+        default=partial(jax.pure_callback, function, result, vmap_method="sequential"),
+    )
+
+
+def _solver() -> Callable[..., np.ndarray]:
+    """Imported late, since POT loads PyTorch wherever that is installed."""
+    with warnings.catch_warnings():
+        # Python warns of POT's docstrings when it first compiles them.
+        warnings.filterwarnings("ignore", ".*invalid escape sequence")
+        import ot
+    return ot.emd
+
+
+def _plan(
+    emd: Callable[..., np.ndarray], costs: Array, first_weights: Array, second_weights: Array
+) -> np.ndarray:
     table, first, second = (
         np.asarray(each).astype(float) for each in (costs, first_weights, second_weights)
     )
@@ -46,5 +73,5 @@ def _plan(costs: Array, first_weights: Array, second_weights: Array) -> np.ndarr
     masses = np.concatenate([first / first.sum(), -second / second.sum()])
     sources, sinks = np.flatnonzero(masses > 0), np.flatnonzero(masses < 0)
     used = np.ix_(sources, sinks)
-    plan[used] = ot.emd(masses[sources], -masses[sinks], table[used], numItermax=10**8)
+    plan[used] = emd(masses[sources], -masses[sinks], table[used], numItermax=10**8)
     return plan

@@ -32,7 +32,7 @@ def plot_negative_samples(model: NormalizedAutoencoder, *, seed: int = 0) -> Fig
     energies, distance, diverged = above.subplots(1, 3, sharex=True)
     for kind, colour in (("positive", _POSITIVE), ("negative", _NEGATIVE)):
         energies.plot(epochs, validation[f"{kind}_energy"], color=colour)
-    distance.plot(epochs, validation["loss"], color=canvas.INK)
+    distance.plot(epochs, validation["distance"], color=canvas.INK)
     diverged.plot(epochs, 100 * training["diverged"], color=canvas.INK, clip_on=False)
     diverged.set_ylim(0, max(1, 110 * training["diverged"].max()))
     labels = ("mean energy", "earth mover's distance", "diverged chains, %")
