@@ -120,7 +120,7 @@ def summary_figure(record):
         axes.barh(list(rows), up - down, left=down, height=0.6, color="#7aa6c2")
         axes.axvline(0, color="k", linewidth=0.6)
         axes.invert_yaxis()
-        axes.set(title=f"Toy: mismodelled {kind}", xlabel="shift of the W mass, linearised [MeV]")
+        axes.set(title=f"Toy: mismodelled {kind}", xlabel="linearised shift [MeV]", xlim=(-35, 35))
     return figure
 
 

@@ -180,7 +180,8 @@ def _require_same_network(model: Model, probe: np.ndarray) -> None:
         if stored.get(name) != given.get(name):
             raise InputError(
                 f"the network is not the one that was trained: {name} has shape "
-                f"{stored.get(name)} in the file and {given.get(name)} in the network."
+                f"{stored.get(name)} in the file and {given.get(name)} in the network. If "
+                "yours is part of one of the package's, as an encoder is, pass that part alone."
             )
     if not np.abs(_probe(model) - probe).max() <= _AGREEMENT * np.abs(probe).max():
         raise InputError(

@@ -27,7 +27,8 @@ def draw_bracket(figure: FigureBase, result: Result) -> None:
     for direction, side in result.sides.items():
         for row, kind in enumerate(kinds):
             _draw_figure(axes, row, direction, side, kind, result)
-    frame_rows(axes, list(kinds), room=0.25)
+    longest = max(len(label.get_text()) for label in axes.texts)
+    frame_rows(axes, list(kinds), room=max(0.25, 0.016 * longest))
     target_axis(axes.xaxis, result.target)
 
     all_limited = all(side.limit is not None for side in sides)
