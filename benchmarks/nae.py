@@ -127,7 +127,8 @@ class TorchNAE(nn.Module):
         self.requires_grad_(True)
         errors = self.error(torch.cat([events, negatives]))
         positive, negative = errors[: len(events)], errors[len(events) :]
-        return positive.mean() - negative.mean() + self.settings.penalty * negative.square().mean()
+        capped = negative.clamp(max=positive.max().detach())
+        return positive.mean() - capped.mean() + self.settings.penalty * negative.square().mean()
 
 
 def compare(shape, network, settings, steps, clock):

@@ -3,6 +3,7 @@
 python experiments/anomalies.py --out out/anomalies    # needs the extras `jets` and `mnist`
 """
 
+import dataclasses
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,13 +22,20 @@ TEST_JETS = {"qcd": 10_000, "top": 6000, "semi_visible": 2000}
 LOGARITHMS = ("mass", "multiplicity", "pt_dispersion", "tau1", "e2", "c2", "d2")
 RATIOS = ("tau21", "tau32")
 SCORES = {"distance from the mean": "grey", "AE": COLOURS["down"], "NAE": COLOURS["up"]}
+# Hotter chains that restart often, and a faster second stage. They serve both kinds of jet.
+FOR_JETS = ml.NAESettings(
+    step_size=0.1, latent_temperature=1, replay=0.5, penalty=3e-4, rate_share=0.2
+)
+DEFAULTS = ml.NAESettings()
 
 
 class Task(NamedTuple):
     training: np.ndarray
     ordinary: np.ndarray
     anomalous: np.ndarray
-    epochs: int
+    epochs: int = 40
+    nae: ml.NAESettings = DEFAULTS
+    network: ml.Autoencoder | None = None
 
 
 def jets(kind, count, seed, options):
@@ -36,10 +44,10 @@ def jets(kind, count, seed, options):
     return jet_sample(kind, count, seed=seed, settings=settings, cache=options.cache)
 
 
-def images(ordinary, anomalous, options):
+def images(ordinary, anomalous, nae, options):
     samples = [jets(ordinary, 16_000, TRAINING, options)]
     samples += [jets(kind, TEST_JETS[kind], TEST, options) for kind in (ordinary, anomalous)]
-    return [Task(*(jet_images(each.constituents, blur=1) for each in samples), 40)]
+    return [Task(*(jet_images(each.constituents, blur=1) for each in samples), nae=nae)]
 
 
 def semi_visible(options):
@@ -51,7 +59,7 @@ def semi_visible(options):
     training = features(("qcd", "top"), 16_000, TRAINING)
     ordinary = features(("qcd", "top"), TEST_JETS["top"], TEST)
     anomalous = features(["semi_visible"], TEST_JETS["semi_visible"], TEST)
-    return [Task(training, ordinary, anomalous, 40)]
+    return [Task(training, ordinary, anomalous)]
 
 
 def digits(options, unit_length=True):
@@ -63,18 +71,23 @@ def digits(options, unit_length=True):
         pictures /= np.linalg.norm(pictures, axis=(1, 2), keepdims=True)
     rows = np.arange(len(labels))
     test = rows % 500 >= 400 if options.mnist is None else rows >= len(rows) * 6 // 7
+    task = partial(Task, epochs=60, network=ml.dense_autoencoder(14**2, 10, spherical=True))
     return [
-        Task(pictures[~test & ~held], pictures[test & ~held], pictures[test & held], 60)
+        task(pictures[~test & ~held], pictures[test & ~held], pictures[test & held])
         for held in labels == np.arange(10)[:, None]
     ]
 
 
 STUDIES = {
-    "top": partial(images, "qcd", "top"),
-    "qcd": partial(images, "top", "qcd"),
-    "digits": digits,
-    "unscaled-digits": partial(digits, unit_length=False),
+    "top": partial(images, "qcd", "top", FOR_JETS),
+    "QCD": partial(images, "top", "qcd", FOR_JETS),
     "semi-visible": semi_visible,
+    "digits": digits,
+}
+VARIANTS = {
+    "top-defaults": partial(images, "qcd", "top", DEFAULTS),
+    "QCD-defaults": partial(images, "top", "qcd", DEFAULTS),
+    "unscaled-digits": partial(digits, unit_length=False),
 }
 
 
@@ -84,7 +97,8 @@ def judge(task, seed, options):
     model = ml.train_normalized_autoencoder(
         task.training,
         key=seed,
-        nae=ml.NAESettings(options.loss),
+        network=task.network,
+        nae=dataclasses.replace(task.nae, loss=options.loss),
         settings=ml.FitSettings(epochs, batch_size=128, validation=0.1, patience=None),
     )
     events = np.concatenate([task.ordinary, task.anomalous])
@@ -115,8 +129,6 @@ def draw(results):
     figure = new_figure(3.4)
     axes, labels = figure.subplots(), []
     for name, result in results.items():
-        if name == "unscaled-digits" and len(results) > 1:
-            continue
         aucs = result["auc"]
         places = len(labels) + np.arange(aucs.shape[1])
         labels += map(str, range(len(places))) if len(places) > 1 else [name.replace("-", "-\n")]
@@ -135,7 +147,7 @@ def main():
     parser = experiment_parser(__doc__, "the first study and seed, 500 jets, three epochs")
     parser.add_argument("--cache", type=Path, help="the folder for the jets")
     parser.add_argument("--mnist", type=Path, help="a folder with the full set of digits")
-    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--studies", nargs="+", choices=STUDIES | VARIANTS, default=list(STUDIES))
     parser.add_argument("--loss", default="likelihood", help="or log_cosh, or wasserstein")
     parser.add_argument("--runs", type=int, default=3, help="seeds for each study")
     options = parser.parse_args()
@@ -143,11 +155,11 @@ def main():
     results, figures = {}, {}
     for name in names:
         print(name, flush=True)
-        tasks, runs = STUDIES[name](options)[: 1 if options.quick else None], []
+        tasks, runs = (STUDIES | VARIANTS)[name](options)[: 1 if options.quick else None], []
         for seed in range(options.seed, options.seed + count):
             models, row = zip(*(judge(task, seed, options) for task in tasks), strict=True)
             runs.append(row)
-            if seed == options.seed and not options.quick:
+            if seed == options.seed and name in STUDIES and not options.quick:
                 figures[f"samples_{name}"] = plot_negative_samples(models[0])
         results[name] = summarise(tasks, runs)
     record = {"scores": list(SCORES), "loss": options.loss, "results": results}

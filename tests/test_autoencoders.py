@@ -254,18 +254,22 @@ def one_batch(loss, strays):
         return network.apply({"params": parameters}, rows) / 0.5
 
     gradient, result = jax.jit(jax.grad(evaluated, has_aux=True))(variables["params"])
-    return result, gradient, jax.tree_util.Partial(errors), variables["params"], events, starts
+    return result, gradient, errors, variables["params"], events, starts
+
+
+def gap(up, down):
+    return up.mean() - jnp.minimum(down, jax.lax.stop_gradient(up.max())).mean()
 
 
 FORMULAS = {
-    "likelihood": lambda up, down: up.mean() - down.mean() + 0.1 * (down**2).mean(),
-    "log_cosh": lambda up, down: jnp.log(jnp.cosh(up.mean() - down.mean())) + 0.1 * up.mean() ** 2,
+    "likelihood": lambda up, down: gap(up, down) + 0.1 * (down**2).mean(),
+    "log_cosh": lambda up, down: jnp.log(jnp.cosh(gap(up, down))) + 0.1 * up.mean() ** 2,
 }
 
 
 @pytest.mark.parametrize("loss", FORMULAS)
 def test_a_loss_and_its_gradient_are_the_formula_on_the_chains_that_did_not_diverge(loss):
-    result, gradient, errors, parameters, events, starts = one_batch(loss, [[50, 0]] * 4)
+    result, gradient, errors, parameters, events, starts = one_batch(loss, [[50, 0]] * 4 + [[5, 5]])
     value, expected = jax.jit(
         jax.value_and_grad(lambda p: FORMULAS[loss](errors(p, events), errors(p, starts[4:])))
     )(parameters)

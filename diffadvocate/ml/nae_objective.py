@@ -68,7 +68,12 @@ class Contrast:
             return Evaluation(distance * (1 + handicap), metrics=metrics, shortfall=shortfall)
 
         unit, penalty = sampler.typical_error, context.hyper["penalty"]
-        gap = (positive - negative) / unit
+        # To raise an error that is above every event's would push the decoder, and with it the
+        # next samples, ever further out.
+        capped = jnp.minimum(
+            errors[len(weights) :], lax.stop_gradient(errors[: len(weights)].max())
+        )
+        gap = (positive - (shares * capped).sum()) / unit
         if self.loss == "likelihood":
             loss = gap + penalty * (shares * (errors[len(weights) :] / unit) ** 2).sum()
         elif self.loss == "log_cosh":

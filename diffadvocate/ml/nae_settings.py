@@ -15,9 +15,11 @@ PENALTIES = {"likelihood": (0.0, 0.001), "log_cosh": (0.01, 0.001), "wasserstein
 DEFAULTS = {
     "chains": (128, 64),
     "steps": (10, 2),
+    "latent_temperature": (1.0, 0.3),
     "persistent": (True, False),
     "metropolis": (True, False),
     "smearing": (0.1, 0.0),
+    "rate_share": (1 / 3, 0.1),
 }
 # The temperature times the number of features, which is twice the variance of the residuals.
 HEAT = (0.3, 0.005)
@@ -34,6 +36,7 @@ class NAESettings:
     "likelihood": ⟨e₊⟩ − ⟨e₋⟩ + penalty ⟨e₋²⟩, which but for its penalty is E₊ − E₋;
     "log_cosh": log cosh(⟨e₊⟩ − ⟨e₋⟩) + penalty ⟨e₊⟩²;
     "wasserstein": the earth mover's distance between the two, differentiated through the chains.
+    In ⟨e₋⟩ no sample counts for more than the batch's largest e₊.
 
     Attributes:
         chains: the negative samples for each batch.
@@ -62,13 +65,13 @@ class NAESettings:
     step_size: float = 0.2
     latent_steps: int = 2
     latent_step_size: float = 0.05
-    latent_temperature: float = 1.0
+    latent_temperature: float | None = None
     temperature: float | None = None
     replay: float = 0.95
     persistent: bool | None = None
     metropolis: bool | None = None
     smearing: float | None = None
-    rate_share: float = 1 / 3
+    rate_share: float | None = None
     handicap: float = 0.1
 
     def __post_init__(self) -> None:
