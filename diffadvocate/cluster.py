@@ -25,6 +25,7 @@ class Cluster:
     def __init__(self, processes: int = 1, rank: int = 0, mailbox: "Mailbox | None" = None) -> None:
         self.processes, self.rank = processes, rank
         self._mailbox, self._meetings, self._is_over = mailbox, 0, False
+        self._is_at_own_work = False
 
     def __repr__(self) -> str:
         return f"Cluster(processes={self.processes}, rank={self.rank})"
@@ -45,9 +46,15 @@ class Cluster:
     def map(self, function: Callable[[Item], Any], points: Iterable[Item]) -> list[Any]:
         """`function` of every point, each worked out by one process. All get all the answers.
 
-        An answer is a `Result`, or numbers, texts and arrays in tuples and in dicts by name.
+        An answer is a `Result` or a `Scenario`, or numbers, texts and arrays, in tuples and in
+        dicts by name. Lists become tuples, in a lone process too.
         """
-        return self.by_shares(lambda own: [function(point) for point in own], list(points))
+
+        def answer(point: Item) -> Any:
+            # Through the wire's format even when alone, so that a script that runs here runs there.
+            return unpack(pack({"answer": function(point)}, compressed=False))["answer"]
+
+        return self.by_shares(lambda own: list(map(answer, own)), list(points))
 
     def by_shares(
         self, work: Callable[[Sequence[Item]], list[Any]], points: Sequence[Item]
@@ -68,6 +75,10 @@ class Cluster:
         """The leader's `value`, which other machines may have rounded differently."""
         return self.combined(what, lambda: value if self.is_leader else None, lambda all: all[0])
 
+    def meet(self, what: str) -> None:
+        """End the job unless all processes say the same."""
+        self.combined(what, lambda: None, lambda _: None)
+
     def pooled(
         self, what: str, own: Callable[[], Iterable[Any]], merge: Callable[[list[Any]], Any]
     ) -> Any:
@@ -86,14 +97,19 @@ class Cluster:
             return merge([own()])
         if self._is_over:
             raise ClusterError("The cluster has ended. Use it only inside its `with` block.")
+        if self._is_at_own_work:
+            raise InputError("Split by point or by event: a point's work cannot use the cluster.")
         causes: list[Exception] = []
 
         def attempted(compute: Callable[[], Any]) -> bytes:
+            self._is_at_own_work = True
             try:
                 return pack({"what": what, "value": compute()}, compressed=False)
             except Exception as error:
                 causes.append(error)
                 return _failure(what, error, self.rank)
+            finally:
+                self._is_at_own_work = False
 
         def answered(parts: list[dict[str, Any]]) -> bytes:
             return _objection(parts) or attempted(lambda: merge([p["value"] for p in parts]))
@@ -130,7 +146,7 @@ class Cluster:
             if self._is_over:
                 return
             if error is None:
-                self.combined(_END, lambda: None, lambda _: None)
+                self.meet(_END)
             else:
                 self._meet(_failure(_END, error, self.rank), _objection)
         finally:

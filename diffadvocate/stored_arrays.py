@@ -28,6 +28,7 @@ _MODULES = {
     "TwoClassNetwork": "nn.two_class",
     # These only travel between the processes of a job.
     "Distribution": "problem.survey",
+    "Scenario": "advocate.scenarios",
     **dict.fromkeys(("Result", "Target", "Side", "Outcome", "Proof"), "advocate.result"),
 }
 
@@ -43,6 +44,8 @@ def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
         if isinstance(node, tuple | list):
             return [outline(item, f"{path}/{index}") for index, item in enumerate(node)]
         if isinstance(node, Mapping):
+            if not all(isinstance(key, str) for key in node):
+                raise InputError(f"Only dicts by name can be sent or saved, not by {list(node)}.")
             # Users' names stay out of the paths.
             pairs = enumerate(node.items())
             return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
@@ -50,6 +53,8 @@ def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
             names = [field.name for field in dataclasses.fields(node)]
             fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
             return {"type": type(node).__name__, "fields": fields}
+        if not isinstance(node, str | int | None):
+            raise InputError(f"A {type(node).__name__} cannot be sent or saved. Give its numbers.")
         return node
 
     arrays[OUTLINE] = json.dumps({path: outline(node, path) for path, node in tree.items()})

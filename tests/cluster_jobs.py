@@ -6,6 +6,7 @@ import signal
 import sys
 from functools import partial
 
+import jax
 import numpy as np
 import toys
 
@@ -70,7 +71,9 @@ def shift_and_background(cluster):
     }
     checks = [da.Check(da.mean("control", "x0"), 0.01)]
     problem = da.Problem(own, da.efficiency("signal"), checks, mismodelling, cluster=cluster)
-    return figures(da.bound(problem, directions="up", settings=da.ExactSettings(level=2)))
+    result = da.bound(problem, directions="up", settings=da.ExactSettings(level=2))
+    data = da.mismodelled(problem, result.up.w, "signal", ["x0"])
+    return [*figures(result), cluster.combined("adding", data.weights.sum, sum)]
 
 
 def sweep(cluster):
@@ -95,7 +98,9 @@ def refusals(cluster):
     spoilt = weighted_problem(cluster)
     if cluster.rank == 1:
         spoilt.channels["signal"].columns["x1"][7] = np.nan
-    whole = toys.problem(toys.gaussians()).replace(cluster=cluster)
+    order = np.random.default_rng(cluster.rank).permutation(5000)
+    shuffled = jax.tree.map(lambda values: values[order], toys.gaussians(events=5000))
+    whole = toys.problem(shuffled).replace(cluster=cluster)
     sound = weighted_problem(cluster)
     for attempt in (
         partial(da.bound, spoilt),
@@ -103,6 +108,8 @@ def refusals(cluster):
         partial(da.bound, sound, "paper"),
         partial(da.bound, sound, checkpoint="unused"),
         partial(da.sweep, [sound, sound], cluster=cluster),
+        partial(cluster.map, da.bound, [sound, sound]),
+        partial(cluster.map, lambda n: {n: 1}, range(2)),
     ):
         try:
             attempt()
@@ -124,6 +131,11 @@ def early_exit(cluster):
 def other_way(cluster):
     problem = weighted_problem(cluster)
     return figures(da.bound(problem if cluster.is_leader else problem.replace(checks=toys.CHECKS)))
+
+
+def other_tolerance(cluster):
+    checks = [check.widened(1 + cluster.rank) for check in toys.CHECKS]
+    return figures(da.bound(weighted_problem(cluster).replace(checks=checks)))
 
 
 def killed(cluster):

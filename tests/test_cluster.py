@@ -82,7 +82,8 @@ def test_two_processes_give_the_figures_of_one_and_refuse_bad_input_together():
     for job in ("exact", "sweep"):
         alone = getattr(cluster_jobs, job)(da.Cluster())
         np.testing.assert_allclose(answers[job], alone, rtol=1e-5, err_msg=job)
-    causes = ("NaN", "same events", "one process", "no checkpoint", "by point or by event")
+    causes = ("NaN", "same events", "one process", "no checkpoint")
+    causes += ("by point or by event", "by point or by event", "dicts by name")
     for message, cause in zip(answers["refusals"], causes, strict=True):
         assert cause in message
     assert "process 1" in answers["refusals"][0]
@@ -111,6 +112,7 @@ def test_so_do_large_channels_shifts_advice_and_networks():
         ("crash", "Process 1 stopped with ZeroDivisionError"),
         ("early_exit", "Process 1 stopped with KeyError"),
         ("other_way", "must make the same calls"),
+        ("other_tolerance", "must make the same calls"),
         ("killed", "another task died"),
     ],
 )

@@ -11,10 +11,10 @@ import pyarrow.parquet
 import pytest
 import uproot
 
+from diffadvocate.atomic import atomic_path, write_text
 from diffadvocate.errors import InputError
 from diffadvocate.io import spool
 from diffadvocate.io.analysis import load_analysis
-from diffadvocate.io.atomic import atomic_path, write_text
 from diffadvocate.io.events.paths import fingerprint
 from diffadvocate.io.events.table import BATCH_ROWS
 from diffadvocate.io.events.writing import write_events

@@ -52,9 +52,9 @@ def test_the_parameter_alone_tells_nothing(sampled):
 
 def test_observed_rule_does_not_learn_the_grid():
     rng = np.random.default_rng(0)
-    angles = np.repeat(np.arange(5.0), 1200)
+    angles = np.repeat(np.arange(5.0), 4000)
     features, labels = events(rng, angles)
-    parameter = np.concatenate([rng.uniform(-0.5, 4.5, 6000), angles])
+    parameter = np.concatenate([rng.uniform(-0.5, 4.5, len(angles)), angles])
     network = train_parametric_network(
         features, labels, parameter, key=KEY, background="observed", settings=SETTINGS
     )

@@ -3,18 +3,16 @@
 The functions are pure, and work under `jit`, `vmap` and `grad`.
 """
 
-import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from diffadvocate.errors import InputError
+from diffadvocate.precise import dot
 
 __all__ = ["efficiency_weights", "h_matrix", "weighted_efficiency"]
-
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def h_matrix(
@@ -62,7 +60,7 @@ def efficiency_weights(scores: ArrayLike, alpha: ArrayLike) -> Array:
             "alpha must have one entry for each output, the last axis of scores, but their shapes "
             f"are {alpha.shape} and {scores.shape}."
         )
-    return _dot(scores, alpha)
+    return dot(scores, alpha)
 
 
 def weighted_efficiency(w: ArrayLike, weights: ArrayLike | None = None) -> Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from diffadvocate.advocate import paper_passes as passes
@@ -19,11 +19,11 @@ from diffadvocate.advocate.lp import LPSolution, LPStatus, solve_lp
 from diffadvocate.errors import InfeasibleError, InputError, unknown_name
 from diffadvocate.nn.networks import MLP
 from diffadvocate.nn.training import train
+from diffadvocate.precise import dot
 from diffadvocate.progress import Progress
 
 __all__ = ["PaperRecipe", "PaperSolution", "sweep_paper", "train_paper"]
 
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 _OPTIMISERS = {"adam": optax.adam, "sgd": optax.sgd}
 _PRETRAINING_BATCH = 1024
 _PRETRAINING_RATE = 1e-2
@@ -279,7 +279,7 @@ def evaluate(recipe: PaperRecipe, params: Any, task: Task, key: Array) -> Evalua
     """The loss and its gradient as the paper defines it: with α held fixed."""
     network, onset = recipe.network(len(task.cost)), recipe.penalty
     h = passes.chunked_h_matrix(network, params, task.chunks)
-    lp = solve_lp(_dot(task.cost, h), _dot(task.rows, h), task.bounds)
+    lp = solve_lp(dot(task.cost, h), dot(task.rows, h), task.bounds)
     # Without an α the log-det term goes on alone. It parts the channels, which may cure the LP.
     alpha = jnp.where(lp.status == LPStatus.OPTIMAL, lp.x, 0.0)
     inverse = jnp.linalg.inv(h)
@@ -375,7 +375,7 @@ class _Iteration:
         learner, best, last = state
         key, draw = jax.random.split(learner.key)
         h, lp, loss, gradient = evaluate(self.recipe, learner.params, task, draw)
-        current = Iterate(learner.params, lp.x, lp.value, _dot(h, lp.x))
+        current = Iterate(learner.params, lp.x, lp.value, dot(h, lp.x))
         last = _where(lp.status == LPStatus.OPTIMAL, current, last)
         best = _where(last.objective < best.objective, last, best)
         moved = learner.stepped(self.optimiser, gradient, key)

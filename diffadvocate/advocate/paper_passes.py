@@ -15,8 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from diffadvocate.nn.networks import MLP
-
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+from diffadvocate.precise import dot
 
 
 class Chunks(NamedTuple):
@@ -82,7 +81,7 @@ def chunked_h_matrix(network: MLP, params: Any, chunks: Chunks) -> Array:
     """Eq. 9."""
 
     def of_chunk(chunk: Chunks) -> Array:
-        return jnp.outer(chunk.channel, _dot(_scores(network, params, chunk.columns), chunk.shares))
+        return jnp.outer(chunk.channel, dot(_scores(network, params, chunk.columns), chunk.shares))
 
     return _summed(of_chunk, chunks)
 
@@ -117,8 +116,8 @@ def loss_gradient(
             scores, penalty = _scores(network, params, chunk.columns), jnp.zeros(())
         else:
             scores, excess = _scores_and_excess(network, params, chunk.columns, onset)
-            penalty = _dot(excess, chunk.penalty_shares)
-        return _dot(_dot(chunk.channel, loss_slope), _dot(scores, chunk.shares)) + penalty, penalty
+            penalty = dot(excess, chunk.penalty_shares)
+        return dot(dot(chunk.channel, loss_slope), dot(scores, chunk.shares)) + penalty, penalty
 
     return _summed(lambda chunk: jax.grad(loss, has_aux=True)(params, chunk)[::-1], chunks)
 
@@ -146,6 +145,6 @@ def sampled_penalty(
     columns = draw_events(key, chunks, shares.size)[0].reshape(-1, *shares.shape).swapaxes(0, 1)
 
     def penalty(params: Any, chunk: tuple[Array, Array]) -> Array:
-        return _dot(_scores_and_excess(network, params, chunk[0], onset)[1], chunk[1])
+        return dot(_scores_and_excess(network, params, chunk[0], onset)[1], chunk[1])
 
     return _summed(functools.partial(jax.value_and_grad(penalty), params), (columns, shares))

@@ -7,7 +7,6 @@ again, and each time a χ² says whether the channels part further than noise wo
 
 import math
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
@@ -17,16 +16,14 @@ from diffadvocate.problem.sample import Sample
 
 HALVINGS = 10
 SIGNIFICANCE = 4.0
+# An axis is steep if w can cross this share of its range within a typical cell.
+STEEP = 0.25
 
 
 class _Parts(NamedTuple):
     order: np.ndarray
     levels: list[tuple[scipy.sparse.csr_array, np.ndarray]]
     """After each halving: which of the ordered events each part holds, and its widths."""
-
-
-_PARTS: WeakKeyDictionary[Grid, _Parts] = WeakKeyDictionary()
-"""A grid is laid out for one sample's events, and lives no longer than they do."""
 
 
 def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> float:
@@ -66,14 +63,26 @@ def _in_one_map(
     ]
     if not refined:
         return 0.0
-    # The parts depend on neither slopes nor pulls, so both directions and every scan share them.
-    if grid not in _PARTS:
-        _PARTS[grid] = _halved(grid, refined, features)
-    order, levels = _PARTS[grid]
-    pulls, slopes = pulls[order], np.take(assumed.slopes, refined)
+    span, slopes = assumed.range[1] - assumed.range[0], np.array(assumed.slopes)
+
+    def gain(axes: tuple[int, ...], halved: list[int]) -> float:
+        # The parts depend on neither slopes nor pulls, so both directions and all scans share them.
+        if (key := (grid, axes, *halved)) not in sample.remembered:
+            own = Grid(tuple(grid.knots[axis] for axis in axes))
+            sample.remembered[key] = _halved(own, halved, features[:, axes])
+        return _gain(sample.remembered[key], pulls, slopes[list(axes)][halved], span)
+
+    # Halving all axes at once leaves events alone long before a steep one is resolved.
+    steep = [a for a in refined if slopes[a] * np.median(np.diff(grid.knots[a])) > STEEP * span]
+    alone = [gain((axis,), [0]) for axis in steep if len(slopes) > 1]
+    return max([gain(tuple(range(len(slopes))), refined), *alone])
+
+
+def _gain(parts: _Parts, pulls: np.ndarray, slopes: np.ndarray, span: float) -> float:
+    pulls = pulls[parts.order]
     moments = np.stack([pulls, np.abs(pulls), pulls**2], axis=1)
-    span, gain, earlier = assumed.range[1] - assumed.range[0], 0.0, None
-    for members, widths in levels:
+    gain, earlier = 0.0, None
+    for members, widths in parts.levels:
         net, mass, squares = (members @ moments).T
         # A part in which one event has all the pull says nothing.
         shared = np.flatnonzero(squares < 0.999 * mass**2)

@@ -11,12 +11,12 @@ from diffadvocate.advocate.advisor import Advice, advise
 from diffadvocate.advocate.bound import bound
 from diffadvocate.advocate.result import Result, Target
 from diffadvocate.advocate.scenarios import Scenario, Steepness, required_slope, sensitivity
+from diffadvocate.atomic import atomic_path, require_writable_folder
 from diffadvocate.cli.compilation import keep_compiled_programs
 from diffadvocate.cli.terminal import say, say_table, shown_progress
 from diffadvocate.cluster import ALONE, Cluster, join_cluster
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import Analysis, read_analysis
-from diffadvocate.io.atomic import atomic_path, require_writable_folder
 from diffadvocate.io.context import located
 from diffadvocate.io.results import advice_record, save_result, sensitivity_record
 from diffadvocate.io.schema import parse_analysis

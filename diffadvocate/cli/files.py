@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from diffadvocate.atomic import write_text
 from diffadvocate.cli.terminal import say, say_table, shown_progress
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.io.atomic import write_text
 from diffadvocate.io.context import located
 from diffadvocate.io.events.writing import require_writable_format, write_events
 

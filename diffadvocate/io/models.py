@@ -13,8 +13,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from diffadvocate.atomic import atomic_path
 from diffadvocate.errors import InputError
-from diffadvocate.io.atomic import atomic_path
 from diffadvocate.ml.model import Model, initial_variables
 from diffadvocate.nn.networks import softplus
 from diffadvocate.stored_arrays import pack, unpack

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from diffadvocate.advocate.result import DIRECTIONS, Outcome, Proof, Result, Side, Target
+from diffadvocate.atomic import atomic_path, write_text
 from diffadvocate.errors import InputError
-from diffadvocate.io.atomic import atomic_path, write_text
 from diffadvocate.stored_arrays import pack, unpack
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """The losses of single and double DisCo training, for any training loop."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from scipy.special import ndtr, ndtri
 from diffadvocate.errors import InputError
 from diffadvocate.ml.classifier import classification_loss
 from diffadvocate.ml.disco import disco_loss
+from diffadvocate.precise import dot
 
 EFFICIENCIES = (0.5, 0.25, 0.1, 0.04)
 SOFTNESS = 0.2
@@ -20,8 +20,6 @@ SOFTNESS = 0.2
 # scale's floor where values are tied.
 _REACH = 0.4
 _NARROWEST = 0.02
-
-_dot = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def single_disco_loss(
@@ -104,9 +102,9 @@ def soft_non_closure(
     weights = weights / jnp.where(total > 0, total, 1)
     sizes = jnp.abs(weights)
     pass_x, pass_y = (_soft_steps(each.ravel(), sizes, efficiencies, softness) for each in (x, y))
-    in_a = _dot(pass_x * weights, pass_y.T)
-    difference = in_a * weights.sum() - jnp.outer(_dot(pass_x, weights), _dot(pass_y, weights))
-    share_x, share_y = _dot(pass_x, sizes), _dot(pass_y, sizes)
+    in_a = dot(pass_x * weights, pass_y.T)
+    difference = in_a * weights.sum() - jnp.outer(dot(pass_x, weights), dot(pass_y, weights))
+    share_x, share_y = dot(pass_x, sizes), dot(pass_y, sizes)
     return difference / (2 * jnp.outer(share_x * (1 - share_x), share_y * (1 - share_y)) + 1e-12)
 
 

@@ -10,10 +10,10 @@ from jax import Array, lax
 
 from diffadvocate.errors import InputError
 from diffadvocate.ml.lund_graph import LundGraph
+from diffadvocate.precise import dot
 
 # PyTorch's values, with which LundNet was published.
 _MOMENTUM, _EPSILON = 0.9, 1e-5
-_dot = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 _Dense = partial(nn.Dense, precision=lax.Precision.HIGHEST)
 _Linear = partial(_Dense, use_bias=False)
 
@@ -59,8 +59,8 @@ class MaskedNorm(nn.Module):
         if train:
             shares = real.astype(jnp.float32) / jnp.maximum(len(parts) * real.sum(), 1)
             # As products, sums over the rows are several times faster than as reductions.
-            mean = jnp.asarray(sum(_dot(shares, part) for part in parts))
-            variance = jnp.maximum(_dot(shares, sum(part**2 for part in parts)) - mean**2, 0)
+            mean = jnp.asarray(sum(dot(shares, part) for part in parts))
+            variance = jnp.maximum(dot(shares, sum(part**2 for part in parts)) - mean**2, 0)
             for each, new in zip(running, (mean, variance), strict=True):
                 each.value = _MOMENTUM * each.value + (1 - _MOMENTUM) * new
         factor = self.param("scale", nn.initializers.ones, shape) * lax.rsqrt(variance + _EPSILON)

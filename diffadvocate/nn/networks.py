@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from diffadvocate.errors import InputError
+from diffadvocate.precise import dot
 
 # A minimax fit of log(1 + exp(−t)) up to _TAIL: the numerator in powers of _TAIL − t, the
 # denominator in powers of t, highest first. Beyond _TAIL the function is below float32's rounding.
@@ -94,13 +95,10 @@ class MLP(nn.Module):
         return values
 
 
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-
-
 @jax.custom_vjp
 def _dense(kernel: Array, bias: Array, columns: Array) -> Array:
     # The barrier keeps XLA from folding the transpose into the product, which is then slower.
-    return _dot(lax.optimization_barrier(kernel.T), columns) + bias[:, None]
+    return dot(lax.optimization_barrier(kernel.T), columns) + bias[:, None]
 
 
 def _dense_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
@@ -108,9 +106,9 @@ def _dense_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Ar
     # As a product, the sum over the events is several times faster than as a reduction.
     ones = lax.optimization_barrier(jnp.ones_like(slope[0]))
     return (
-        lax.optimization_barrier(_dot(slope, columns.T)).T,
-        _dot(slope, ones),
-        _dot(kernel, slope),
+        lax.optimization_barrier(dot(slope, columns.T)).T,
+        dot(slope, ones),
+        dot(kernel, slope),
     )
 
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from diffadvocate.atomic import atomic_path
 from diffadvocate.errors import InputError
 from diffadvocate.progress import Progress
 
@@ -170,10 +171,8 @@ def _fingerprint(tree: Any) -> str:
 def _save(path: Path, run: str, done: int, scores: list[float], tree: Any) -> None:
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
     content = {"run": run, "done": done, "scores": scores, "leaves": leaves}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial_file = path.with_name(path.name + ".partial")
-    partial_file.write_bytes(flax.serialization.msgpack_serialize(content))
-    partial_file.replace(path)
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(flax.serialization.msgpack_serialize(content))
 
 
 def _restore(path: Path, run: str, template: Any) -> tuple[int, list[float], Any]:

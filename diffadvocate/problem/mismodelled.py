@@ -17,7 +17,8 @@ def mismodelled(
 ) -> Channel:
     """The selected events of a channel, moved, reweighted and joined by any hidden background.
 
-    Run your own analysis on its `columns` and `weights` to confirm a worst case.
+    Run your own analysis on its `columns` and `weights` to confirm a worst case. Of a problem that
+    is split over a cluster, they are this process's share.
 
     Args:
         w: a worst case of this problem, such as `result.up.w`.
@@ -31,9 +32,13 @@ def mismodelled(
         owned = [problem.channels[name].names for name in names]
         columns = [column for column in owned[0] if all(column in each for each in owned)]
     parts = [_selected(problem, w, name, columns) for name in names]
+    own = np.array([total for *_, total in parts])
+    totals = problem.cluster.combined(f"mismodelling {channel!r}", lambda: own, sum)
     return Channel(
         {column: np.concatenate([part[0][column] for part in parts]) for column in columns},
-        np.concatenate([weights * parts[0][2] / total for _, weights, total in parts]),
+        np.concatenate(
+            [part[1] * totals[0] / total for part, total in zip(parts, totals, strict=True)]
+        ),
     )
 
 
@@ -42,7 +47,7 @@ def _selected(
 ) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
     """The columns and weights under w, and Σu without it."""
     maps: dict[str, Any] = problem.maps
-    tables, total = [], 0.0
+    tables, total = [np.empty((1 + len(columns), 0))], 0.0
     for events in problem.channels[name].slices(name):
         weights, changes = events.weights, []
         total += weights @ events.passed

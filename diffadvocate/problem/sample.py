@@ -40,11 +40,14 @@ class Sample(Stream):
         super().__init__(problem)
         self.shares: WeakKeyDictionary[Basis, dict[Part, np.ndarray]] = WeakKeyDictionary()
         """Where the sums are linear: the sums with w set to each function of a basis."""
+        self.remembered: dict[Any, Any] = {}
+        """What advocates work out from the events alone. Restated samples share it."""
         bases = foresee(self) if foresee else {}
         self._total_up(bases if self.has_linear_sums else {})
         self._require_effective_companions()
         self._lay_out_rows()
         self._set_intervals()
+        self.cluster.meet(f"the intervals {np.float32(self.intervals).tolist()}")
         self.migrates, self.unmoved = probe_moves(self, self.sketch, self._strides)
         """Whether events cross cuts or bin edges, so that the sums change in steps; and each map
         that moves events, with the measurements of its channels that it never moves."""

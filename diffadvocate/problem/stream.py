@@ -36,6 +36,10 @@ def total(addends: Iterable[Any]) -> Any:
 class Stream:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.cluster = problem, problem.cluster
+        stated = [
+            (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.maps.items()
+        ]
+        self.cluster.meet(f"the mismodelling {stated}")
         self.surveys = {
             name: survey(name, channel, self._surveyed_quantities(name), self.cluster)
             for name, channel in problem.channels.items()

@@ -213,7 +213,7 @@ def _require_distinct(name: str, looks: Sequence[_Look | None]) -> None:
     for rank, look in enumerate(looks):
         if not (look and look.kept.shape[1] >= FEWEST_EFFECTIVE_EVENTS):
             continue
-        other = holders.setdefault(look.kept.tobytes(), rank)
+        other = holders.setdefault(np.sort(look.kept).tobytes(), rank)
         if other != rank and np.ptp(look.kept, axis=1).any():
             raise InputError(
                 f"Processes {other} and {rank} hold the same events of channel {name!r}. Give "

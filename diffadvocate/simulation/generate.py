@@ -14,6 +14,7 @@ from jax import Array, lax
 from diffadvocate.errors import InputError
 from diffadvocate.inputs import is_traced
 from diffadvocate.physics import FourVector
+from diffadvocate.precise import dot
 from diffadvocate.simulation import detector as detection
 from diffadvocate.simulation import phase_space
 from diffadvocate.simulation.detector import Detector
@@ -292,9 +293,8 @@ def _select(setup: _Setup, n: Array, room: int, radiation: bool) -> tuple[Array,
 def _running_count(flags: Array) -> Array:
     """`cumsum` as two products with triangular matrices, which on a CPU is several times faster."""
     rows = flags.reshape(-1, 32).astype(jnp.float32)
-    product = functools.partial(jnp.matmul, precision="highest")
-    within = product(rows, np.tri(32, dtype=np.float32).T)
-    before = product(np.tri(len(rows), k=-1, dtype=np.float32), within[:, -1])
+    within = dot(rows, np.tri(32, dtype=np.float32).T)
+    before = dot(np.tri(len(rows), k=-1, dtype=np.float32), within[:, -1])
     return (within + before[:, None]).astype(jnp.int32).reshape(-1)
 
 

@@ -4,7 +4,6 @@ Eq. 21 makes Q span −10⁶ to 40, while near a solution the actions differ by 
 therefore gives log(1 + shortfall), where the shortfall is the highest possible Q less Q.
 """
 
-import functools
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,8 +15,7 @@ from jax import Array, lax
 
 from diffadvocate.advocate.rl.environment import REWARD_CEILING, SUCCESS_REWARD
 from diffadvocate.advocate.rl.replay import Transitions
-
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+from diffadvocate.precise import dot
 
 
 class Layer(NamedTuple):
@@ -87,15 +85,15 @@ def _of_action(values: Array, action: Array) -> Array:
 @jax.custom_vjp
 def _dense(layer: Layer, columns: Array) -> Array:
     """With a batch of 32, transposing a kernel costs twice its product; `MLP` would do so."""
-    return _dot(layer.kernel, columns) + layer.bias[:, None]
+    return dot(layer.kernel, columns) + layer.bias[:, None]
 
 
 def _dense_backward(saved: tuple[Array, Array], slope: Array) -> tuple[Layer, Array]:
     kernel, columns = saved
     # The barriers keep XLA from moving the transposes onto the kernel.
     rows, inputs = lax.optimization_barrier((slope.T, columns.T))
-    upstream = lax.optimization_barrier(_dot(rows, kernel)).T
-    return Layer(_dot(slope, inputs), rows.sum(axis=0)), upstream
+    upstream = lax.optimization_barrier(dot(rows, kernel)).T
+    return Layer(dot(slope, inputs), rows.sum(axis=0)), upstream
 
 
 _dense.defvjp(lambda layer, x: (_dense(layer, x), (layer.kernel, x)), _dense_backward)

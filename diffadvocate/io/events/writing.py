@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffadvocate.atomic import atomic_path
 from diffadvocate.errors import InputError
-from diffadvocate.io.atomic import atomic_path
 from diffadvocate.io.events.table import BATCH_ROWS
 
 TREE_NAME = "DecayTree"
