@@ -22,7 +22,7 @@ TEST_JETS = {"qcd": 10_000, "top": 6000, "semi_visible": 2000}
 LOGARITHMS = ("mass", "multiplicity", "pt_dispersion", "tau1", "e2", "c2", "d2")
 RATIOS = ("tau21", "tau32")
 SCORES = {"distance from the mean": "grey", "AE": COLOURS["down"], "NAE": COLOURS["up"]}
-# Hotter chains that restart often, and a faster second stage. They serve both kinds of jet.
+# Hotter chains that restart often, and a faster second stage.
 FOR_JETS = ml.NAESettings(
     step_size=0.1, latent_temperature=1, replay=0.5, penalty=3e-4, rate_share=0.2
 )
@@ -103,7 +103,8 @@ def judge(task, seed, options):
     )
     events = np.concatenate([task.ordinary, task.anomalous])
     labels = np.arange(len(events)) >= len(task.ordinary)
-    radius = np.linalg.norm(model.standardise(events).reshape(len(events), -1), axis=1)
+    offsets = model.standardise(events) - model.standardise(task.training).mean(axis=0)
+    radius = np.linalg.norm(offsets.reshape(len(events), -1), axis=1)
     scores = dict(zip(SCORES, (radius, model.autoencoder(events), model(events)), strict=True))
     return model, {
         "auc": [ml.auc(each, labels) for each in scores.values()],

@@ -274,7 +274,7 @@ def test_a_loss_and_its_gradient_are_the_formula_on_the_chains_that_did_not_dive
         jax.value_and_grad(lambda p: FORMULAS[loss](errors(p, events), errors(p, starts[4:])))
     )(parameters)
     assert result.metrics["diverged"] == 0.25
-    assert result.loss == pytest.approx(value, 1e-4)
+    assert result.loss == pytest.approx(float(value), 1e-4)
     for found, wanted in zip(*map(jax.tree.leaves, (gradient, expected)), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-5)
     assert all(np.isfinite(leaf).all() for leaf in result.state)
@@ -295,17 +295,15 @@ def test_a_batch_whose_chains_all_diverge_has_no_gradient():
 
 @pytest.mark.slow
 def test_diverging_chains_give_a_warning_and_too_many_an_error():
+    unguarded = {"metropolis": False, "persistent": False, "smearing": 0, "latent_steps": 0}
     options = {"network": Autoencoder(Brittle(2.0), MLP((2,))), "epochs": 3}
     events = np.random.default_rng(0).uniform(-1, 1, (2000, 1)) + np.zeros(2)
     with pytest.warns(UserWarning, match="% of the chains diverged and were left out"):
-        survivor = train(events, nae=NAESettings(**BRITTLE, temperature=0.02), **options)
+        survivor = train(events, nae=NAESettings(**unguarded, temperature=0.4), **options)
     assert np.isfinite(survivor(events)).all()
     assert survivor.history.training["diverged"].mean() > 0.01
     with pytest.raises(InputError, match="diverged even in the best epoch"):
-        train(events, nae=NAESettings(**BRITTLE, temperature=5), **options)
-
-
-BRITTLE = {"metropolis": False, "persistent": False, "smearing": 0, "latent_steps": 0}
+        train(events, nae=NAESettings(**unguarded, temperature=5), **options)
 
 
 @pytest.mark.slow
@@ -328,14 +326,14 @@ def test_own_networks_on_images_compile_once_and_load(tmp_path):
     ordinary, unusual = (spots(rng.uniform(0, 2, (2, 600)) + shift) for shift in (0, 3))
     network, counts = Autoencoder(Encoder(), MLP((32, 36), nn.relu), spherical=True), []
     settings = FitSettings(15, 32, progress=lambda *_: counts.append(len(traces)))
-    own = train(ordinary, network=network, settings=settings)
+    own = train(ordinary, network=network, settings=settings, nae=NAESettings(step_size=0.02))
     assert len(set(counts[:15])) == len(set(counts[15:])) == 1
     assert auc(own(np.concatenate([ordinary, unusual])), np.arange(1200) >= 600) > 0.99
     assert own.reconstruct(ordinary).shape == ordinary.shape
     np.testing.assert_allclose(np.linalg.norm(own.encode(unusual), axis=1), 1, rtol=1e-4)
 
     before = len(traces)
-    nae = NAESettings(penalty=0.1, temperature=1e-3, step_size=0.02, replay=0.5)
+    nae = NAESettings(penalty=0.1, temperature=1e-3, step_size=0.01, replay=0.5)
     train(ordinary[::-1], network=own.autoencoder, settings=settings, nae=nae, key=1)
     assert len(traces) == before
 

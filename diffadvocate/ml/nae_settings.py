@@ -16,13 +16,16 @@ DEFAULTS = {
     "chains": (128, 64),
     "steps": (10, 2),
     "latent_temperature": (1.0, 0.3),
+    # Where the density has separate islands, new chains would skew their relative weights.
+    "replay": (0.999, 0.95),
     "persistent": (True, False),
     "metropolis": (True, False),
     "smearing": (0.1, 0.0),
     "rate_share": (1 / 3, 0.1),
 }
 # The temperature times the number of features, which is twice the variance of the residuals.
-HEAT = (0.3, 0.005)
+# log cosh learns nothing if heat alone lifts the samples' error to that of the events.
+HEAT = {"likelihood": (0.3, 0.005), "log_cosh": (0.1, 0.005), "wasserstein": (0.3, 0.005)}
 _WHOLE = {"chains": 1, "steps": 1, "latent_steps": 0}
 _POSITIVE = ("step_size", "latent_step_size", "temperature", "latent_temperature", "rate_share")
 
@@ -45,8 +48,8 @@ class NAESettings:
         latent_steps: of the chain among the codes, whose decoded end is the start in input space.
         latent_step_size: in units of the codes' variance.
         latent_temperature: of that chain, in units of the plain autoencoder's mean error.
-        temperature: T in the energy E = error / T. By default 0.3 over the number of features,
-            or 0.005 over that of pixels.
+        temperature: T in the energy E = error / T. By default 0.3 over the number of features
+            (0.1 for "log_cosh"), or 0.005 over that of pixels.
         replay: the share of the chains that go on from the buffer. The rest take a random code.
         persistent: those go on in input space too, and not only from their code.
         metropolis: reject steps in input space so that the density is exact, and adapt their size.
@@ -67,7 +70,7 @@ class NAESettings:
     latent_step_size: float = 0.05
     latent_temperature: float | None = None
     temperature: float | None = None
-    replay: float = 0.95
+    replay: float | None = None
     persistent: bool | None = None
     metropolis: bool | None = None
     smearing: float | None = None
@@ -91,12 +94,12 @@ class NAESettings:
                 isinstance(given[name], Real) and 0 <= given[name] < math.inf
             ):
                 raise InputError(f"{name} must be 0 or more, not {given[name]!r}.")
-        if not (isinstance(self.replay, Real) and 0 <= self.replay < 1):
+        if "replay" in given and not (isinstance(self.replay, Real) and 0 <= self.replay < 1):
             raise InputError(f"replay is a share, from 0 to below 1, not {self.replay!r}.")
 
     def resolved(self, shape: tuple[int, ...]) -> Any:
         """With the defaults filled in, for events of this shape."""
-        images, temperatures = len(shape) > 1, [heat / math.prod(shape) for heat in HEAT]
+        images, temperatures = len(shape) > 1, [heat / math.prod(shape) for heat in HEAT[self.loss]]
         defaults = {**DEFAULTS, "penalty": PENALTIES[self.loss], "temperature": temperatures}
         unset: dict[str, Any] = {
             name: pair[images] for name, pair in defaults.items() if getattr(self, name) is None
