@@ -3,18 +3,16 @@
 python benchmarks/nae.py --out out/nae    # needs the extra `benchmark`
 """
 
-import argparse
-import json
 import math
 import statistics
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
+from harness import benchmark_parser, save, use_fast_allocator
 from torch import nn
-from torch_training import mlp, our_epoch_seconds, torch_epoch_seconds, use_fast_allocator
+from torch_training import mlp, our_epoch_seconds, torch_epoch_seconds
 
 from diffadvocate import ml
 from diffadvocate.ml.negative_samples import ACCEPTANCE, CODE_REACH, MAX_DRIFT
@@ -156,8 +154,7 @@ def compare(shape, network, settings, steps, clock):
 
 def main():
     use_fast_allocator()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True)
+    parser = benchmark_parser(__doc__)
     parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
@@ -168,8 +165,7 @@ def main():
         own, peer = (1e3 * each for each in row.values())
         print(f"{name:16} {own:6.2f} {peer:9.2f} {peer / own:6.2f}")
         rows.append({"case": name, **row})
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "result.json").write_text(json.dumps({"steps": rows}, indent=1))
+    save(options.out, {"steps": rows})
 
 
 if __name__ == "__main__":

@@ -22,10 +22,9 @@ TEST_JETS = {"qcd": 10_000, "top": 6000, "semi_visible": 2000}
 LOGARITHMS = ("mass", "multiplicity", "pt_dispersion", "tau1", "e2", "c2", "d2")
 RATIOS = ("tau21", "tau32")
 SCORES = {"distance from the mean": "grey", "AE": COLOURS["down"], "NAE": COLOURS["up"]}
-# Hotter chains that restart often, and a faster second stage.
-FOR_JETS = ml.NAESettings(
-    step_size=0.1, latent_temperature=1, replay=0.5, penalty=3e-4, rate_share=0.2
-)
+# Chains that restart often, and a faster second stage.
+FOR_JETS = ml.NAESettings(step_size=0.1, replay=0.5, penalty=3e-4, rate_share=0.2)
+FOR_DIGITS = ml.NAESettings(latent_temperature=0.3)
 DEFAULTS = ml.NAESettings()
 
 
@@ -71,7 +70,8 @@ def digits(options, unit_length=True):
         pictures /= np.linalg.norm(pictures, axis=(1, 2), keepdims=True)
     rows = np.arange(len(labels))
     test = rows % 500 >= 400 if options.mnist is None else rows >= len(rows) * 6 // 7
-    task = partial(Task, epochs=60, network=ml.dense_autoencoder(14**2, 10, spherical=True))
+    network = ml.dense_autoencoder(14**2, 10, spherical=True)
+    task = partial(Task, epochs=60, nae=FOR_DIGITS, network=network)
     return [
         task(pictures[~test & ~held], pictures[test & ~held], pictures[test & held])
         for held in labels == np.arange(10)[:, None]

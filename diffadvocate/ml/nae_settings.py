@@ -15,7 +15,6 @@ PENALTIES = {"likelihood": (0.0, 0.001), "log_cosh": (0.01, 0.001), "wasserstein
 DEFAULTS = {
     "chains": (128, 64),
     "steps": (10, 2),
-    "latent_temperature": (1.0, 0.3),
     # Where the density has separate islands, new chains would skew their relative weights.
     "replay": (0.999, 0.95),
     "persistent": (True, False),
@@ -68,7 +67,7 @@ class NAESettings:
     step_size: float = 0.2
     latent_steps: int = 2
     latent_step_size: float = 0.05
-    latent_temperature: float | None = None
+    latent_temperature: float = 1.0
     temperature: float | None = None
     replay: float | None = None
     persistent: bool | None = None
