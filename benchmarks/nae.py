@@ -20,11 +20,13 @@ from diffadvocate.ml.normalized_autoencoder import BUFFER, IMAGE_CODE
 
 BATCH = 128
 IMAGE_NETWORK = ml.dense_autoencoder(256, IMAGE_CODE, spherical=True)
+# The networks are untrained, and a low rate keeps their chains from diverging. It costs the same.
+SETTINGS = partial(ml.NAESettings, rate_share=1e-3)
 # A name, one event's shape, the network, the settings and the steps of an epoch.
 CASES = (
-    ("9 features", (9,), ml.dense_autoencoder(9), ml.NAESettings(), 48),
-    ("16 × 16 pixels", (16, 16), IMAGE_NETWORK, ml.NAESettings(), 48),
-    ("10 + 50 steps", (16, 16), IMAGE_NETWORK, ml.NAESettings(latent_steps=10, steps=50), 8),
+    ("9 features", (9,), ml.dense_autoencoder(9), SETTINGS(), 48),
+    ("16 × 16 pixels", (16, 16), IMAGE_NETWORK, SETTINGS(), 48),
+    ("10 + 50 steps", (16, 16), IMAGE_NETWORK, SETTINGS(latent_steps=10, steps=50), 8),
 )
 
 
