@@ -93,13 +93,12 @@ VARIANTS = {
 
 def judge(task, seed, options):
     """The model, and each score's AUC and its share of ordinary events at 20% efficiency."""
-    epochs = 3 if options.quick else task.epochs
     model = ml.train_normalized_autoencoder(
         task.training,
         key=seed,
         network=task.network,
         nae=dataclasses.replace(task.nae, loss=options.loss),
-        settings=ml.FitSettings(epochs, batch_size=128, validation=0.1, patience=None),
+        settings=ml.FitSettings(task.epochs, batch_size=128, validation=0.1, patience=None),
     )
     events = np.concatenate([task.ordinary, task.anomalous])
     labels = np.arange(len(events)) >= len(task.ordinary)
@@ -145,7 +144,7 @@ def draw(results):
 
 
 def main():
-    parser = experiment_parser(__doc__, "the first study and seed, 500 jets, three epochs")
+    parser = experiment_parser(__doc__, "the first study and seed, with 500 jets of each kind")
     parser.add_argument("--cache", type=Path, help="the folder for the jets")
     parser.add_argument("--mnist", type=Path, help="a folder with the full set of digits")
     parser.add_argument("--studies", nargs="+", choices=STUDIES | VARIANTS, default=list(STUDIES))
