@@ -82,14 +82,14 @@ def in_python(name: str, events: int, seed: int) -> dict:
     def side(module: str, variables: dict[str, str]) -> dict:
         command = [__file__, "--job", module, name, f"--events={events}", f"--seed={seed}"]
         output, _, peak = process(command, env=os.environ | variables)
-        record = json.loads(output)
+        # FastJet prints a banner.
+        record = json.loads(next(line for line in output.splitlines() if line.startswith("{")))
         return record and record | {"GB": peak}
 
     row = side("workloads", {"JAX_ENABLE_COMPILATION_CACHE": "0"})
     del row["name"]
-    has_peer = hasattr(importlib.import_module("workload_peers"), name)
-    if has_peer and events <= LARGEST_FOR_PEER.get(name, events):
-        peer = side("workload_peers", ALLOCATOR)
+    # Importing the peers here would raise the peak memory of every process started from this one.
+    if events <= LARGEST_FOR_PEER.get(name, events) and (peer := side("workload_peers", ALLOCATOR)):
         row |= {
             "peer": peer["name"],
             **{f"peer {key}": peer[key] for key in ("cold", "warm", "GB")},

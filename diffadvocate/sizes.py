@@ -40,6 +40,8 @@ def capacity(count: int) -> int:
 def padded(rows: Any, length: int) -> np.ndarray:
     """With copies of the last row, which are valid wherever the others are."""
     rows = np.asarray(rows)
+    if len(rows) == length:
+        return rows
     return np.pad(rows, [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1), "edge")
 
 

@@ -20,7 +20,7 @@ SHARED_BY_SIZES = [
     *("bound_exact", "bound_neural", "advise", "scale", "simulate"),
     *("angular_moments", "fit_acceptance", "distance_correlation", "independence_test"),
     *("classifier", "scoring", "single_disco", "transfer_factor", "parametric", "adversarial"),
-    "autoencoder",
+    *("autoencoder", "bound_paper", "decay_angles"),
 ]
 BY_SIZE = ["solve_lp", "minimise_chi2", "train_agent", "simulate_weighted", "fit_tracks"]
 
@@ -79,3 +79,14 @@ def test_padding_and_tracing_give_the_same_events_and_correlation():
     np.testing.assert_allclose(events["K"].pz, traced["K"].pz, rtol=1e-4)
     x, y = events["K"].pz, events["mup"].pz
     assert da.distance_correlation(x, y) == pytest.approx(jax.jit(da.distance_correlation)(x, y))
+
+
+@pytest.mark.parametrize("shape", [(20_000, 8), (700, 10, 10)])
+def test_scoring_in_blocks_gives_each_event_its_own_score(shape):
+    features = np.random.default_rng(0).lognormal(0, 3, shape).astype(np.float32)
+    model = da.ml.AnomalyScore.untrained(features, key=0)
+    rows = np.r_[0 : len(features) : 97, -1]
+    np.testing.assert_array_equal(
+        model.standardise(features)[rows], model.standardise(features[rows])
+    )
+    np.testing.assert_allclose(np.asarray(model(features))[rows], model(features[rows]), rtol=1e-4)

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from diffadvocate.nn.networks import MLP
 from diffadvocate.precise import dot
+from diffadvocate.sizes import capacity
 
 
 class Chunks(NamedTuple):
@@ -28,7 +29,7 @@ class Chunks(NamedTuple):
     penalty_shares: Array
     """1/N for each of the N events of all channels; 0 for padding."""
     channel: Array
-    """One-hot, as (chunks, channels)."""
+    """One-hot, as (chunks, channels); 0 for an empty chunk."""
 
 
 def _chunk_size(events: int) -> int:
@@ -49,14 +50,19 @@ def _split(values: np.ndarray, size: int) -> np.ndarray:
 def in_chunks(features: Sequence[np.ndarray], shares: Sequence[np.ndarray]) -> Chunks:
     """Cut up each channel's (events, features) array and the events' shares in it."""
     counts = [len(channel) for channel in features]
-    size = _chunk_size(max(counts))
+    size = _chunk_size(capacity(max(counts)))
     uniform = [np.full(count, 1 / sum(counts)) for count in counts]
     fields = [
         np.concatenate([_split(channel, size) for channel in field])
         for field in (features, shares, uniform)
     ]
     channel = np.repeat(np.eye(len(counts)), [-(-count // size) for count in counts], axis=0)
-    return Chunks(*(jnp.asarray(field, float) for field in (*fields, channel)))
+    # Empty chunks at the end, which the passes skip, give samples of about one size one shape.
+    spare = sum(-(-capacity(count) // size) for count in counts) - len(channel)
+    filled = [
+        np.pad(each, [(0, spare)] + [(0, 0)] * (each.ndim - 1)) for each in (*fields, channel)
+    ]
+    return Chunks(*jax.device_put(filled))
 
 
 def _scores(network: MLP, params: Any, columns: Array) -> Array:
@@ -66,15 +72,20 @@ def _scores(network: MLP, params: Any, columns: Array) -> Array:
     return exponentials / functools.reduce(operator.add, exponentials)
 
 
-def _summed(function: Callable[[Any], Any], chunks: Any) -> Any:
-    """The sum of `function` over the chunks."""
+def _summed(function: Callable[[Any], Any], chunks: Any, count: Array | int) -> Any:
+    """The sum of `function` over the first `count` chunks."""
     traced = jax.jit(function)
     shapes = traced.eval_shape(jax.tree.map(lambda field: field[0], chunks))
 
-    def add(total: Any, chunk: Any) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, traced(chunk)), None
+    def add(total: Any, chunk: Any) -> Any:
+        return jax.tree.map(jnp.add, total, traced(chunk))
 
-    return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), chunks)[0]
+    def step(total: Any, numbered: Any) -> tuple[Any, None]:
+        number, chunk = numbered
+        return lax.cond(number < count, add, lambda total, _: total, total, chunk), None
+
+    numbers = jnp.arange(len(chunks[0]))
+    return lax.scan(step, jax.tree.map(jnp.zeros_like, shapes), (numbers, chunks))[0]
 
 
 def chunked_h_matrix(network: MLP, params: Any, chunks: Chunks) -> Array:
@@ -83,7 +94,7 @@ def chunked_h_matrix(network: MLP, params: Any, chunks: Chunks) -> Array:
     def of_chunk(chunk: Chunks) -> Array:
         return jnp.outer(chunk.channel, dot(_scores(network, params, chunk.columns), chunk.shares))
 
-    return _summed(of_chunk, chunks)
+    return _summed(of_chunk, chunks, chunks.channel.sum())
 
 
 def _scores_and_excess(
@@ -119,7 +130,8 @@ def loss_gradient(
             penalty = dot(excess, chunk.penalty_shares)
         return dot(dot(chunk.channel, loss_slope), dot(scores, chunk.shares)) + penalty, penalty
 
-    return _summed(lambda chunk: jax.grad(loss, has_aux=True)(params, chunk)[::-1], chunks)
+    gradient = functools.partial(jax.grad(loss, has_aux=True), params)
+    return _summed(gradient, chunks, chunks.channel.sum())[::-1]
 
 
 def draw_events(key: Array, chunks: Chunks, count: int) -> tuple[Array, Array, Array]:
@@ -147,4 +159,5 @@ def sampled_penalty(
     def penalty(params: Any, chunk: tuple[Array, Array]) -> Array:
         return dot(_scores_and_excess(network, params, chunk[0], onset)[1], chunk[1])
 
-    return _summed(functools.partial(jax.value_and_grad(penalty), params), (columns, shares))
+    of_chunk = functools.partial(jax.value_and_grad(penalty), params)
+    return _summed(of_chunk, (columns, shares), len(shares))

@@ -1,6 +1,7 @@
 """The paper's recipe as an advocate: trained as published, then judged like any other."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from diffadvocate.nn.networks import MLP
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.weighting import Shape
 from diffadvocate.progress import Progress
+from diffadvocate.sizes import row_by_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +33,19 @@ class SoftmaxBasis:
         return self.widths[-1]
 
     def _scores(self, features: np.ndarray | jax.Array) -> jax.Array:
-        logits = MLP(self.widths).apply(self.parameters, (features - self.centre) / self.scale)
-        return jax.nn.softmax(jnp.asarray(logits))
+        of_rows = partial(_softmax, MLP(self.widths), self.parameters)
+        return row_by_row(of_rows, (features - self.centre) / self.scale)
 
     def matrix(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self._scores(features), float)
 
     def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
         return (self._scores(features) * coefficients).sum(axis=1)
+
+
+@partial(jax.jit, static_argnums=0)
+def _softmax(network: MLP, parameters: dict, inputs: jax.Array) -> jax.Array:
+    return jax.nn.softmax(jnp.asarray(network.apply(parameters, inputs)))
 
 
 def paper_side(

@@ -14,15 +14,18 @@ import numpy as np
 from jax import Array
 
 from diffadvocate.errors import InputError
-from diffadvocate.inputs import Names, column_names
+from diffadvocate.inputs import Names, column_names, is_traced
 from diffadvocate.keys import as_key
 from diffadvocate.ml.features import feature_array
 from diffadvocate.ml.fitting import Context, History
 from diffadvocate.ml.scaling import Squash, scaling
 from diffadvocate.nn.networks import MLP
+from diffadvocate.parallel import threaded_map
 from diffadvocate.sizes import row_by_row
 
 HIDDEN = (32, 32, 32)
+# With blocks of so many inputs, the steps between stay in a CPU's cache.
+_NUMBERS_AT_ONCE = 2**16
 # The arguments by which flax networks learn that they are training, and the value that says so.
 _MODES = {
     "train": True,
@@ -112,6 +115,13 @@ class Model:
         """The logits for inputs that are standardised already."""
         return _predict(self.network, self.variables, inputs)
 
+    def apply_in_blocks(self, inputs: Any) -> Array:
+        """`apply` to any number of rows, with bounded memory and few compilations."""
+        numbers = _NUMBERS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 64)
+        on_device = jax.device_put(self.variables)
+        predict = partial(_predict, self.network, on_device)
+        return row_by_row(predict, inputs, at_once=max(numbers // self.centre.size, 256))
+
     def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> Self:
         return dataclasses.replace(self, parameters=parameters, state=state, history=history)
 
@@ -123,12 +133,24 @@ class Model:
                 f"The model takes events of shape {self.centre.shape}, one in each row, "
                 f"but {what} has shape {values.shape}."
             )
+        rows = max(_NUMBERS_AT_ONCE // self.centre.size, 1)
+        if len(values) <= rows or is_traced(values, self.centre):
+            return self._scaled(values).astype(np.float32)
+        inputs = np.empty(values.shape, np.float32)
+
+        def fill(start: int) -> None:
+            inputs[start : start + rows] = self._scaled(values[start : start + rows])
+
+        list(threaded_map(fill, range(0, len(values), rows)))
+        return inputs
+
+    def _scaled(self, values: Any) -> Any:
         inputs = (values - self.centre) / self.scale
-        return (inputs if self.squash is None else self.squash(inputs)).astype(np.float32)
+        return inputs if self.squash is None else self.squash(inputs)
 
     def logits(self, features: Any) -> Array:
         """The network's output: (events,) if it has one, else (events, outputs)."""
-        return row_by_row(self.apply, self.standardise(features))
+        return self.apply_in_blocks(self.standardise(features))
 
     def __call__(self, features: Any) -> Array:
         """The score from 0 to 1 or, with several outputs, each class's probability."""

@@ -152,10 +152,11 @@ def train_transfer_factor(
     scaled = np.concatenate(weights) * factors[samples]
     events = {"samples": samples, "weights": scaled / scaled.mean()}
     priors = np.log(factors)
+    inputs = models[0].standardise(features)
     fitted = fit(
         TransferObjective(models[0].network),
         tuple(model.parameters for model in models),
-        {"inputs": models[0].standardise(features), **events},
+        {"inputs": inputs, **events},
         key=key,
         settings=settings,
         state=tuple(model.state for model in models),
@@ -164,7 +165,7 @@ def train_transfer_factor(
         average=True,
     )
     trained = tuple(map(Model.with_fit, models, fitted.parameters, fitted.state))
-    logits = np.stack([model.logits(features) for model in trained])
+    logits = np.stack([model.apply_in_blocks(inputs) for model in trained])
     offsets = calibrated(offsets, logits, priors, events)
     ceiling = logits[0, samples == SAMPLES.index("data_d")].max() + offsets[0]
     return TransferFactor(trained, offsets, float(ceiling), fitted.history)

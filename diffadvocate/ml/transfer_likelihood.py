@@ -68,9 +68,10 @@ def calibrated(offsets: np.ndarray, logits: np.ndarray, priors: np.ndarray, even
     others = {"samples": events["samples"]}
     weights, others, columns = with_room(events["weights"], others, np.transpose(logits))
     filled = {**others, "weights": weights * (len(weights) / len(events["weights"]))}
+    constants = jax.device_put((columns.T, priors, filled))
 
     def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = _loss_and_slope(trial, columns.T, priors, filled)
+        value, slope = _loss_and_slope(trial, *constants)
         return float(value), np.asarray(slope, np.float64)
 
     # With negative weights and few events there may be no least loss.

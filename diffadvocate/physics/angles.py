@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from diffadvocate.errors import InputError
 from diffadvocate.inputs import as_numbers, column, is_traced
 from diffadvocate.physics.vectors import FourVector, to_rest_frame
+from diffadvocate.sizes import row_by_row
 
 SUSPECT_MASS_RATIO = 2000
 
@@ -64,8 +65,17 @@ def decay_angles(
     charge = as_numbers(kaon_charge, "kaon_charge")
     if not is_traced(charge) and not np.all((charge > 0) | (charge < 0)):
         raise InputError("kaon_charge must be above 0 for a B0 and below 0 for a B0bar, never 0.")
-    angles, mass_ratio = _angles(kaon, pion, mu_plus, mu_minus, charge)
-    if not is_traced(mass_ratio) and mass_ratio > SUSPECT_MASS_RATIO:
+    leaves, tree = jax.tree.flatten((kaon, pion, mu_plus, mu_minus, charge))
+
+    def of_leaves(*leaves: Any) -> Any:
+        return _angles(*jax.tree.unflatten(tree, leaves))
+
+    if is_traced(leaves):
+        return of_leaves(*leaves)[0]
+    columns = np.broadcast_arrays(*leaves)
+    angles, ratios = row_by_row(of_leaves, *columns) if columns[0].ndim else of_leaves(*leaves)
+    ratios = np.asarray(ratios)[~np.isnan(ratios)]
+    if ratios.size and (mass_ratio := ratios.mean(dtype=float)) > SUSPECT_MASS_RATIO:
         raise InputError(
             f"The four tracks make {mass_ratio:.0f} times the kaon's mass, where a B makes 11. "
             "Are the momenta in MeV and the masses in GeV? Use one unit."
@@ -81,7 +91,7 @@ def _angles(
     cos_k, cos_l, cos_phi, sin_phi = angle_cosines(kaon, pion, mu_plus, mu_minus)
     # Swapping the muons turns φ by π.
     angles = Angles(cos_k, flavour * cos_l, jnp.arctan2(sin_phi, flavour * cos_phi))
-    return angles, jnp.nanmean(((kaon + pion) + (mu_plus + mu_minus)).mass / kaon.mass)
+    return angles, ((kaon + pion) + (mu_plus + mu_minus)).mass / kaon.mass
 
 
 def angle_cosines(
