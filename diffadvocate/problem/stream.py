@@ -53,6 +53,8 @@ class Stream:
         self._strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
         # Channels of several slices are read again on every pass, so memory does not grow.
         self._kept: dict[str, list[Chunk]] = {}
+        # Only each event's half is kept, in one bit: hashing would cost more than most passes.
+        self._sides: dict[tuple[str, int], np.ndarray] = {}
         names = [each.name for each in self.measurements]
         self.cluster.combined(f"binning for {names}", self._keep_small_channels, lambda _: None)
 
@@ -61,21 +63,31 @@ class Stream:
         return self.surveys[channel].rows <= IN_MEMORY_EVENTS
 
     def map_chunks(
-        self, part: Part, function: Callable[[Chunk], Any], channel: str | None = None
+        self,
+        part: Part,
+        function: Callable[[Chunk], Any],
+        channel: str | None = None,
+        keyed: bool = True,
     ) -> Iterator[Any]:
-        """`function` of each of this process's chunks, in a fixed order. Every pass is this one."""
+        """`function` of each of this process's chunks, in a fixed order. Every pass is this one.
+
+        Without `keyed`, the chunks' keys may be zeros.
+        """
+
+        def of_slice(events: Events) -> list[Any]:
+            return list(map(function, self._split(events, part, keyed)))
+
         for name in self.channels if channel is None else [channel]:
             if name in self._kept:
                 yield from (function(chunk) for chunk in self._kept[name] if chunk.is_in(part))
                 continue
-            slices = self.problem.channels[name].slices(name)
-            for both in threaded_map(lambda s: list(map(function, self._split(s, part))), slices):
+            for both in threaded_map(of_slice, self.problem.channels[name].slices(name)):
                 yield from both
 
     def reduce(self, what: str, part: Part, function: Callable[[Chunk], Any]) -> Any:
         """The sum over all processes' chunks of a pytree of arrays."""
         return self.cluster.combined(
-            f"{what} ({part})", lambda: total(self.map_chunks(part, function)), total
+            f"{what} ({part})", lambda: total(self.map_chunks(part, function, keyed=False)), total
         )
 
     def agreed(self, shapes: Shapes) -> Shapes:
@@ -124,7 +136,7 @@ class Stream:
             for feature in self.problem.maps[name].features
         ]
 
-    def _split(self, events: Events, part: Part) -> Iterator[Chunk]:
+    def _split(self, events: Events, part: Part, keyed: bool = True) -> Iterator[Chunk]:
         uses = self.problem.applications(events.name)
         columns = [
             [events[use.column(feature)] for feature in self.problem.maps[use.map].features]
@@ -138,8 +150,11 @@ class Stream:
             for use, inputs in zip(uses, columns, strict=True)
             for column, spread in zip(inputs, self.features[use.map], strict=True)
         )
-        keys = event_keys(unitless, [*amounts.T, *positions.T, weights])
-        sides = is_held_out(keys)
+        keys, place = np.zeros(events.size, np.uint64), (events.name, events.rows.start)
+        if keyed or place not in self._sides:
+            keys = event_keys(unitless, [*amounts.T, *positions.T, weights])
+            self._sides[place] = np.packbits(is_held_out(keys))
+        sides = np.unpackbits(self._sides[place], count=events.size).view(bool)
         maps: Mapping[str, Any] = self.problem.maps
         moving = [use for use in uses if maps[use.map].moves]
         weighing = [pair for pair in zip(uses, columns, strict=True) if pair[0] not in moving]
