@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import diffadvocate as da
+from diffadvocate.ml.autoencoder import reconstruction_error
 from diffadvocate.sizes import capacity, row_by_row, standard_size
 
 with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "benchmarks"), *sys.path]):
@@ -90,3 +91,21 @@ def test_scoring_in_blocks_gives_each_event_its_own_score(shape):
         model.standardise(features)[rows], model.standardise(features[rows])
     )
     np.testing.assert_allclose(np.asarray(model(features))[rows], model(features[rows]), rtol=1e-4)
+
+
+def test_an_autoencoders_layers_are_not_fused_into_its_error():
+    """Fused, their cost grows as the square of the number of events."""
+    inputs = np.random.default_rng(0).random((4000, 8), np.float32)
+    model = da.ml.AnomalyScore.untrained(inputs, key=0)
+
+    @jax.jit
+    def errors(parameters, inputs):
+        return reconstruction_error(model.network, parameters, {}, inputs, None)[0]
+
+    np.testing.assert_allclose(
+        errors(model.parameters, model.standardise(inputs)), model(inputs), rtol=1e-4
+    )
+    parts = errors.lower(model.parameters, inputs).compile().as_text().split("\n\n")
+    fused = [part for part in parts if part.startswith("%fused")]
+    assert fused
+    assert not any(" dot(" in part and " reduce(" in part for part in fused)

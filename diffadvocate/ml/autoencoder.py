@@ -19,6 +19,7 @@ from diffadvocate.ml.features import feature_array
 from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import Model, mode_arguments, run_network
 from diffadvocate.nn.networks import MLP
+from diffadvocate.precise import dot
 
 
 class Autoencoder(nn.Module):
@@ -161,7 +162,9 @@ def reconstruction_error(
     codes = network.encoder.on_columns({"params": parameters["encoder"]}, columns)
     codes = on_sphere(codes, axis=0) if network.spherical else codes
     outputs = network.decoder.on_columns({"params": parameters["decoder"]}, codes)
-    return ((outputs - columns) ** 2).mean(axis=0), state
+    # As a reduction, XLA's CPU backend would fuse the whole network into it, at a quadratic cost.
+    shares = jnp.full(len(columns), 1 / len(columns), outputs.dtype)
+    return dot(shares, (outputs - columns) ** 2), state
 
 
 def unlabelled_events(model: Model, features: Any, weights: Any) -> dict[str, np.ndarray]:
