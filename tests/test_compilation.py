@@ -109,3 +109,12 @@ def test_an_autoencoders_layers_are_not_fused_into_its_error():
     fused = [part for part in parts if part.startswith("%fused")]
     assert fused
     assert not any(" dot(" in part and " reduce(" in part for part in fused)
+
+
+def test_padded_functions_take_constants_under_jit():
+    decays = da.simulate(jax.random.key(0), da.b_to_kstar_mumu(), 300)
+    features = np.random.default_rng(0).normal(size=(9000, 8))
+    model = da.ml.Model.create(features, key=0)
+    for work in (lambda: da.simulation.angles_of(decays).cos_theta_k, lambda: model(features)):
+        np.testing.assert_allclose(jax.jit(work)(), work(), atol=1e-3)
+    np.testing.assert_allclose(jax.jit(lambda own: own(features))(model), model(features), 1e-4)

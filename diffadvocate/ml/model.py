@@ -134,7 +134,7 @@ class Model:
                 f"but {what} has shape {values.shape}."
             )
         rows = max(_NUMBERS_AT_ONCE // self.centre.size, 1)
-        if len(values) <= rows or is_traced(values, self.centre):
+        if len(values) <= rows or is_traced(values, self.centre, self.scale, self.squash):
             return self._scaled(values).astype(np.float32)
         inputs = np.empty(values.shape, np.float32)
 

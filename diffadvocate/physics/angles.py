@@ -70,10 +70,12 @@ def decay_angles(
     def of_leaves(*leaves: Any) -> Any:
         return _angles(*jax.tree.unflatten(tree, leaves))
 
-    if is_traced(leaves):
-        return of_leaves(*leaves)[0]
-    columns = np.broadcast_arrays(*leaves)
-    angles, ratios = row_by_row(of_leaves, *columns) if columns[0].ndim else of_leaves(*leaves)
+    if is_traced(leaves) or not any(map(np.ndim, leaves)):
+        angles, ratios = of_leaves(*leaves)
+    else:
+        angles, ratios = row_by_row(of_leaves, *np.broadcast_arrays(*leaves))
+    if is_traced(ratios):
+        return angles
     ratios = np.asarray(ratios)[~np.isnan(ratios)]
     if ratios.size and (mass_ratio := ratios.mean(dtype=float)) > SUSPECT_MASS_RATIO:
         raise InputError(
