@@ -4,13 +4,12 @@ python benchmarks/decorrelated.py --out out/decorrelated
 """
 
 import statistics
-import time
 import warnings
 
 import jax
 import numpy as np
 import torch
-from harness import benchmark_parser, save, use_fast_allocator
+from harness import add_clock_option, benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import (
     cross_entropy,
@@ -135,9 +134,9 @@ def autoencoders(features, labels, weights, rng):
 def main():
     use_fast_allocator()
     parser = benchmark_parser(__doc__)
-    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    add_clock_option(parser)
     options = parser.parse_args()
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    clock = options.clock
     rng = np.random.default_rng(0)
     labels, weights = rng.integers(2, size=EVENTS), rng.uniform(0.5, 1.5, EVENTS)
     features = rng.normal(0.3 * labels[:, None], size=(EVENTS, FEATURES))

@@ -26,6 +26,18 @@ def benchmark_parser(description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def add_clock_option(parser: argparse.ArgumentParser) -> None:
+    """The parsed options then have a `clock`."""
+    parser.add_argument(
+        "--cpu-time",
+        dest="clock",
+        action="store_const",
+        const=time.process_time,
+        default=time.perf_counter,
+        help="for one core of a busy machine",
+    )
+
+
 def save(folder: Path | None, record: Any) -> None:
     """Under the script's name."""
     if folder is not None:

@@ -5,7 +5,6 @@ python benchmarks/lundnet.py --out out/lundnet    # needs the extras `jets` and 
 
 import math
 import statistics
-import time
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import fastjet
 import jax
 import numpy as np
 import torch
-from harness import benchmark_parser, save, use_fast_allocator
+from harness import add_clock_option, benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import (
     cross_entropy,
@@ -166,9 +165,9 @@ def main():
     use_fast_allocator()
     parser = benchmark_parser(__doc__)
     parser.add_argument("--cache", type=Path, help="the folder for the jets")
-    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    add_clock_option(parser)
     options = parser.parse_args()
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    clock = options.clock
     jets = [jet_sample(kind, 2000, cache=options.cache).constituents for kind in ("qcd", "w")]
     trees, result = compare_trees(ak.concatenate(jets), clock)
     rows = []

@@ -5,12 +5,11 @@ python benchmarks/nae.py --out out/nae    # needs the extra `benchmark`
 
 import math
 import statistics
-import time
 from functools import partial
 
 import numpy as np
 import torch
-from harness import benchmark_parser, save, use_fast_allocator
+from harness import add_clock_option, benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import mlp, our_epoch_seconds, torch_epoch_seconds
 
@@ -157,9 +156,9 @@ def compare(shape, network, settings, steps, clock):
 def main():
     use_fast_allocator()
     parser = benchmark_parser(__doc__)
-    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    add_clock_option(parser)
     options = parser.parse_args()
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    clock = options.clock
     rows = []
     print(f"ms for a step of {BATCH} events\n                   ours   PyTorch  ratio")
     for name, *case in CASES:

@@ -15,7 +15,7 @@ import numpy as np
 import sb3_baseline as baseline
 import threadpoolctl
 import torch
-from harness import benchmark_parser, save, use_fast_allocator
+from harness import add_clock_option, benchmark_parser, save, use_fast_allocator
 
 import diffadvocate as da
 
@@ -81,10 +81,10 @@ def paper_environments(events: int) -> tuple[da.Hypothesis, dict[str, baseline.P
 def main() -> None:
     parser = benchmark_parser(__doc__)
     parser.add_argument("--events", type=int, default=1_000_000)
-    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    add_clock_option(parser)
     options = parser.parse_args()
     use_fast_allocator()
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    clock = options.clock
 
     free = da.Hypothesis(lambda k: k, [1, -1], error=0.1, bounds=[(-3, 3)] * 2)
     paper, predictors, summary_seconds = paper_environments(options.events)

@@ -4,12 +4,11 @@ python benchmarks/training.py --out out/training
 """
 
 import statistics
-import time
 
 import jax
 import numpy as np
 import torch
-from harness import benchmark_parser, save, use_fast_allocator
+from harness import add_clock_option, benchmark_parser, save, use_fast_allocator
 from torch import nn
 from torch_training import (
     cross_entropy,
@@ -120,10 +119,10 @@ def compare(ours, theirs, batch_size, clock):
 def main():
     parser = benchmark_parser(__doc__)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[512, 2048])
-    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
+    add_clock_option(parser)
     options = parser.parse_args()
     use_fast_allocator()
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    clock = options.clock
     rng = np.random.default_rng(0)
     labels = np.arange(EVENTS) % 2
     features = rng.normal(0.4 * labels[:, None], size=(EVENTS, FEATURES))
