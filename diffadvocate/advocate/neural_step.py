@@ -15,6 +15,7 @@ import optax
 
 from diffadvocate.advocate.lp import solve_lp
 from diffadvocate.advocate.network_basis import Architecture
+from diffadvocate.precise import dot
 from diffadvocate.problem.readout import Readout
 
 # Shares of the steps.
@@ -153,7 +154,7 @@ class Step:
             slopes = jax.jacfwd(_product)(*arguments).reshape(-1, data.ranges.size)
             columns = jnp.concatenate([_product(*arguments)[:, None], slopes], axis=1)
             terms = jnp.where(batch.positions == positions, batch.amounts, 0).sum(axis=1)
-            total += jnp.matmul(terms, columns, precision="highest")
+            total += dot(terms, columns)
         return total
 
     def _standing(self, sums: jax.Array, data: Data) -> jax.Array:
@@ -177,7 +178,7 @@ class Step:
         # The variables: how far each α moves inwards from its end, and the worst breakage.
         inwards = (jnp.diff(data.ranges) * jnp.array([1, -1])).ravel()
         by_sums = jax.jacfwd(self._standing)(jax.lax.stop_gradient(sums), data)
-        response = jnp.matmul(by_sums, h_matrix * inwards, precision="highest")
+        response = dot(by_sums, h_matrix * inwards)
         freedom = jnp.eye(len(inwards), len(inwards) + 1)
         solution = solve_lp(
             jnp.append(response[0] + (pull[:, None] * response[1:]).sum(axis=0), BREAKING_COST),

@@ -23,6 +23,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from diffadvocate import precise
+
 # A float64 sum is taken for zero below this share of its terms' sizes.
 _ROUNDING = 2e-15
 # A wrong pivot ruins the basis, so it has to exceed its rounding error by this factor.
@@ -274,11 +276,11 @@ def _excess(point: Array, error: Array, columns: Array) -> Array:
 
 
 def dot(left: Array, right: Array) -> Array:
-    """The matrix product at full precision, which on GPUs is not the default."""
+    """The matrix product at full precision."""
     if right.ndim == 2 and left.size * right.shape[1] <= 256:
         # A tiny product fuses with its neighbours, and so runs and compiles faster.
         return jnp.sum(left[..., None] * right, axis=-2)
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+    return precise.dot(left, right)
 
 
 def _at(array: Array, index: Array) -> Array:

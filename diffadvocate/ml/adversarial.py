@@ -24,6 +24,7 @@ from diffadvocate.ml.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.model import Model, initial_variables, run_network
 from diffadvocate.ml.signal_inputs import binary_labels, entries_of
 from diffadvocate.nn.networks import MLP
+from diffadvocate.precise import dot
 
 FEWEST_EVENTS = 50
 _WIDTH = 32
@@ -77,8 +78,8 @@ def _adversary_input(columns: Array, signal: Array, strength: ArrayLike) -> Arra
     """Standardised, since a classifier could otherwise hide the process by shrinking a unit."""
     columns = _with_gradient_times(columns, -jnp.asarray(strength, columns.dtype))
     share = signal.astype(columns.dtype) / jnp.maximum(signal.sum(), 1)
-    centred = columns - jnp.dot(columns, share, precision="highest")[:, None]
-    variance = jnp.dot(centred**2, share, precision="highest")
+    centred = columns - dot(columns, share)[:, None]
+    variance = dot(centred**2, share)
     return centred * lax.rsqrt(variance + 1e-3 * variance.mean() + 1e-10)[:, None]
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
+from diffadvocate.precise import dot
+
 
 def earth_movers_distance(
     first: Array, second: Array, first_weights: Array, second_weights: Array
@@ -28,7 +30,7 @@ def earth_movers_distance(
     points = jnp.concatenate([first, second], axis=1)
     points -= lax.stop_gradient(first.mean(axis=1, keepdims=True))
     count, lengths = first.shape[1], (points**2).sum(axis=0)
-    products = jnp.matmul(points[:, :count].T, points, precision=lax.Precision.HIGHEST)
+    products = dot(points[:, :count].T, points)
     costs = jnp.sqrt(jnp.maximum(lengths[:count, None] + lengths - 2 * products, 1e-12))
     plan = _on_host(
         partial(_plan, _solver()), *lax.stop_gradient((costs, first_weights, second_weights))

@@ -18,13 +18,13 @@ from diffadvocate.errors import InputError
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
 from diffadvocate.physics.moments import unit_weights
+from diffadvocate.precise import dot
 from diffadvocate.sizes import row_by_row, with_room
 
 # Each angular function has a degree of at most 2 in either polar angle.
 DEGREE = 4
 TERMS = (DEGREE + 1) ** 2 + 2 * sum(n**2 for n in range(1, DEGREE + 1))
 CHUNK, MOST_STEPS, SETTLED = 1024, 60, 1e-7
-_HIGHEST = lax.Precision.HIGHEST
 
 
 class Acceptance(NamedTuple):
@@ -97,7 +97,7 @@ def _weights(acceptance: Acceptance, angles: Angles) -> Array:
 def _exponents(coefficients: Array, angles: Angles) -> Array:
     @jax.checkpoint
     def of_chunk(factors: Array) -> Array:
-        return jnp.matmul(coefficients, _basis(factors), precision=_HIGHEST)
+        return dot(coefficients, _basis(factors))
 
     return lax.map(of_chunk, _factors(angles)).ravel()[: len(angles.phi)]
 
@@ -108,8 +108,8 @@ def _newton(coefficients: Array, chunks: tuple[Array, Array]) -> tuple[Array, Ar
     @jax.checkpoint
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
         basis = _basis(chunk[0])
-        weighted = basis * (chunk[1] * jnp.exp(jnp.matmul(coefficients, basis, precision=_HIGHEST)))
-        products = jnp.matmul(weighted, basis.T, precision=_HIGHEST)
+        weighted = basis * (chunk[1] * jnp.exp(dot(coefficients, basis)))
+        products = dot(weighted, basis.T)
         return total + products, products[0]
 
     curvature, means = lax.scan(add, jnp.zeros((TERMS, TERMS)), chunks)

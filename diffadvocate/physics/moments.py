@@ -13,6 +13,7 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.inputs import event_weights, is_traced
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import AngularModel, Trigonometry, estimator
+from diffadvocate.precise import dot
 from diffadvocate.sizes import with_room
 
 
@@ -104,5 +105,5 @@ def _moments(weights: Array, angles: Angles) -> Moments:
     shares = weights / weights.sum()
     means = jnp.sum(each * shares, axis=1)
     pulls = (each - means[:, None]) * shares
-    covariance = jnp.matmul(pulls, pulls.T, precision=lax.Precision.HIGHEST)
+    covariance = dot(pulls, pulls.T)
     return Moments(AngularModel(*means), covariance)

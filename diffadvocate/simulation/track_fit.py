@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffadvocate.precise import dot
 from diffadvocate.simulation.tracker import Tracker
 
 
@@ -61,9 +62,9 @@ def fit(
     unweighted fit, so the weights do not know the true momentum.
     """
     modes = modes_of(tracker)
-    x, y = (product(modes.projection, view) for view in offsets)
+    x, y = (dot(modes.projection, view) for view in offsets)
     bending = (modes.projection @ tracker.displacement)[:, None]
-    gaps = [] if hit is None else [product(modes.projection, gap) for gap in _gaps(tracker, hit)]
+    gaps = [] if hit is None else [dot(modes.projection, gap) for gap in _gaps(tracker, hit)]
 
     is_mode = 1 - np.eye(len(bending))[:, -1:]
     first_x, first_bending = _without(gaps, [x, bending], is_mode)
@@ -82,7 +83,7 @@ def fit(
         slopes=[total(to_slope * v) for v in left],
         curvature_error=jax.lax.rsqrt(information),
         chi2=_dot(left[0], left[0], weights) + _dot(y, y, weights),
-        residuals=[product(to_planes, weights * v) for v in left],
+        residuals=[dot(to_planes, weights * v) for v in left],
     )
 
 
@@ -98,7 +99,7 @@ def _gaps(tracker: Tracker, hit: Array) -> list[Array]:
     """The first lost hit of each track, the second and so on, as 1 among zeros."""
     assert tracker.cuts is not None
     lost = 1.0 - hit
-    rank = lost * product(np.tri(len(hit)), lost)
+    rank = lost * dot(np.tri(len(hit)), lost)
     return [1.0 * (rank == n + 1) for n in range(len(hit) - tracker.cuts.fewest_hits)]
 
 
@@ -120,7 +121,3 @@ def _dot(a: Any, b: Any, weights: Any) -> Array:
 def total(rows: Any) -> Array:
     """The sum over the first axis. Written out, it fuses with what is summed."""
     return functools.reduce(jnp.add, jnp.unstack(rows))
-
-
-def product(matrix: Any, columns: Array) -> Array:
-    return jnp.matmul(matrix, columns, precision="highest")

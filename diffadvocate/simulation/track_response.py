@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from diffadvocate.precise import dot
 from diffadvocate.simulation.fusion import computed_once
-from diffadvocate.simulation.track_fit import can_be_fitted, fit, product, total
+from diffadvocate.simulation.track_fit import can_be_fitted, fit, total
 from diffadvocate.simulation.tracker import Tracker
 
 
@@ -40,8 +41,8 @@ def respond(
     kinks = tracker.levers * tracker.scattering(material, jnp)
     angle, zero = jnp.sqrt(_strength(momentum**2, mass, secant)), jnp.zeros(len(tracker.planes))
     twist = kinds.get("curvature", 0.0) * tracker.displacement
-    x = angle * product(kinks, noise[0]) + (twist - kinds.get("x", zero))[:, None]
-    y = angle * product(kinks, noise[1]) - kinds.get("y", zero)[:, None]
+    x = angle * dot(kinks, noise[0]) + (twist - kinds.get("x", zero))[:, None]
+    y = angle * dot(kinks, noise[1]) - kinds.get("y", zero)[:, None]
     if "z" in kinds:
         x += kinds["z"][:, None] * (slope_x + tracker.deflection[:, None] * curvature)
         y += kinds["z"][:, None] * slope_y
