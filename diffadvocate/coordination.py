@@ -37,7 +37,7 @@ class Mailbox:
     """Named messages that any process can leave or wait for. If one dies, JAX ends the others."""
 
     def __init__(self, coordinator: str, processes: int, rank: int, patience: int) -> None:
-        self._service = None
+        self._processes, self._rank, self._service = processes, rank, None
         if rank == 0:
             _require_free(coordinator)
             self._service = _jax.get_distributed_runtime_service(
@@ -48,6 +48,7 @@ class Mailbox:
             rank,
             init_timeout=max(5 * patience, 60),
             heartbeat_timeout=patience,
+            # Ctrl-C would otherwise hang in JAX's closing barrier. `close` takes its place.
             shutdown_on_destruction=False,
             use_compression=False,
         )
@@ -68,11 +69,18 @@ class Mailbox:
         self._client.key_value_delete(name)
 
     def close(self) -> None:
-        # All have agreed to end, so the service may be gone before its last reply arrives.
-        with suppress(jax.errors.JaxRuntimeError):
+        """The service outlasts every client: one that still read or listened would fail."""
+        if self._service is None:
+            # This stops the heartbeat and the watch for errors, and leaves the connection open.
             self._client.shutdown()
-        if self._service is not None:
-            self._service.shutdown()
+            # The service may be gone before its reply to this last message arrives.
+            with suppress(jax.errors.JaxRuntimeError):
+                self.leave(f"gone/{self._rank}", b"gone")
+            return
+        for rank in range(1, self._processes):
+            self.wait_for(f"gone/{rank}")
+        self._client.shutdown()
+        self._service.shutdown()
 
 
 def _require_free(coordinator: str) -> None:

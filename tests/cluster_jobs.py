@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from functools import partial
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 import toys
 
 import diffadvocate as da
+from diffadvocate.coordination import Mailbox
 
 NEURAL = da.NeuralSettings(blocks=4, block_steps=50)
 
@@ -145,6 +147,26 @@ def killed(cluster):
 
     problem = weighted_problem(cluster, dimensions=1)
     return figures(da.sweep([problem, problem], progress=die)[1])
+
+
+def _delay(cluster, step, seconds):
+    prompt = getattr(Mailbox, step)
+
+    def late(*arguments):
+        time.sleep(seconds)
+        return prompt(*arguments)
+
+    if not cluster.is_leader:
+        setattr(Mailbox, step, late)
+
+
+def slow_to_read(cluster):
+    _delay(cluster, "wait_for", 1)
+
+
+def slow_to_leave(cluster):
+    # A service that is told to stop keeps its open calls for 5 s.
+    _delay(cluster, "close", 8)
 
 
 def devices(_):

@@ -71,7 +71,7 @@ def run_jobs(*jobs):
 
 def answers_of(*jobs):
     endings = run_jobs(*jobs)
-    assert [each.status for each in endings] == [0, 0], endings
+    assert [each.status for each in endings] == [0, 0], "\n".join(e.errors for e in endings)
     first, second = (json.loads(each.output) for each in endings)
     assert first == second
     return first
@@ -121,6 +121,19 @@ def test_when_one_process_fails_all_do_and_none_has_a_result(job, cause):
     assert cause in leader.errors
     assert leader.status != 0 != other.status
     assert leader.output == other.output == ""
+
+
+@pytest.mark.parametrize(
+    "delay", ["slow_to_read", pytest.param("slow_to_leave", marks=pytest.mark.slow)]
+)
+def test_the_leader_outlasts_a_slow_process(delay):
+    assert answers_of(delay) == {delay: None}
+
+
+@pytest.mark.slow
+def test_a_slow_process_still_hears_why_the_job_failed():
+    for ending in run_jobs("slow_to_read", "crash"):
+        assert "Process 1 stopped with ZeroDivisionError" in ending.errors
 
 
 @pytest.fixture
