@@ -285,22 +285,3 @@ def test_streaming_gives_the_figures_of_one_chunk(monkeypatch):
     np.testing.assert_allclose(streamed[:2], whole[:2], rtol=1e-6)
     np.testing.assert_allclose(streamed[2:], whole[2:], rtol=0.05)
     assert not np.array_equal(streamed[2:], whole[2:])
-
-
-@pytest.mark.parametrize("gentle", [{}, {"y": 0.01}])
-def test_a_comb_along_a_steep_feature_is_within_the_limit(gentle):
-    """The channels' teeth alternate, so w can be 2 on the signal's and 1 on the control's."""
-    rng, teeth, events = np.random.default_rng(0), 5000, 20_000
-
-    def comb(offset):
-        places = rng.integers(teeth, size=events) + offset + rng.uniform(-0.05, 0.05, events)
-        return {"x": places / teeth, "y": rng.normal(size=events)}
-
-    slopes = {"x": 4.0 * teeth, **gentle}
-    problem = da.Problem(
-        {"signal": comb(0.25), "control": comb(0.75)},
-        da.efficiency("signal"),
-        [da.Check(da.efficiency("control"), 0.03)],
-        da.Map(list(slopes), (0, 2), slopes),
-    )
-    assert da.bound(problem, directions="up").up.limit == pytest.approx(1, abs=1e-3)

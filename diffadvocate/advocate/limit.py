@@ -135,7 +135,8 @@ def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[
     )
     slopes = summit.point.reading.shift_slope
     pull = lagrangian(sample, sign, summit.multipliers) @ np.nan_to_num(slopes, posinf=0, neginf=0)
-    return max(margin, unresolved_gain(sample, grids.at(level), pull))
+    unresolved = unresolved_gain(sample, grids.at(level), pull)
+    return max(margin + unresolved.along_steep_axes, unresolved.across_ridges)
 
 
 def _outruns_grid(ladder: Ladder, level: int) -> bool:

@@ -3,6 +3,9 @@
 Nested grids cannot extrapolate to what none of them sees, such as the side of a narrow ridge on
 which two strongly correlated features lie. The events can show it: the cells are halved again and
 again, and each time a χ² says whether the channels part further than noise would make them.
+
+Nor do grids foresee what is left along a steep axis, whose cells stay full of events long after the
+grid's have emptied. There every parting counts, be it noise or not.
 """
 
 import math
@@ -16,8 +19,9 @@ from diffadvocate.problem.sample import Sample
 
 HALVINGS = 10
 SIGNIFICANCE = 4.0
-# An axis is steep if w can cross this share of its range within a typical cell.
-STEEP = 0.25
+# An axis is steep if w can change, within a typical cell, by this share of its range, or by so many
+# times as much as along the gentlest axis.
+STEEP, LOPSIDED = 0.25, 2.0
 
 
 class _Parts(NamedTuple):
@@ -26,11 +30,18 @@ class _Parts(NamedTuple):
     """After each halving: which of the ordered events each part holds, and its widths."""
 
 
-def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> float:
-    """A generous estimate of it. `pull` is the derivative of the Lagrangian by the sums."""
+class Unresolved(NamedTuple):
+    """Generous estimates of what the target could still gain."""
+
+    across_ridges: float
+    along_steep_axes: float
+
+
+def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> Unresolved:
+    """`pull` is the derivative of the Lagrangian by the sums."""
     per_weight = pull / sample.total_weights["all"]
 
-    def in_map(name: str) -> float:
+    def in_map(name: str) -> tuple[float, float]:
         chunks = [chunk for chunk in sample.sketch if list(chunk.maps) == [name]]
 
         def own() -> list[tuple[np.ndarray, np.ndarray]]:
@@ -38,20 +49,20 @@ def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) ->
                 (c.features[0], per_weight @ c.plain_terms / np.sqrt(c.chances)) for c in chunks
             ]
 
-        def gain(parts: list[Any]) -> float:
+        def gains(parts: list[Any]) -> tuple[float, float]:
             if not parts:
-                return 0.0
+                return 0.0, 0.0
             features, pulls = map(np.concatenate, zip(*parts, strict=True))
             return _in_one_map(sample, name, grids[name], features, pulls)
 
-        return sample.cluster.pooled("the margin", own, gain)
+        return sample.cluster.pooled("the margin", own, gains)
 
-    return float(sum(map(in_map, grids)))
+    return Unresolved(*np.sum([in_map(name) for name in grids], axis=0).tolist())
 
 
 def _in_one_map(
     sample: Sample, name: str, grid: Grid, features: np.ndarray, pulls: np.ndarray
-) -> float:
+) -> tuple[float, float]:
     assumed = sample.problem.maps[name]
     # Along any other feature the knots are part of the assumption, and nothing lies between them.
     refined = [
@@ -62,20 +73,43 @@ def _in_one_map(
         and sample.features[name][axis].categories is None
     ]
     if not refined:
-        return 0.0
+        return 0.0, 0.0
     span, slopes = assumed.range[1] - assumed.range[0], np.array(assumed.slopes)
 
-    def gain(axes: tuple[int, ...], halved: list[int]) -> float:
-        # The parts depend on neither slopes nor pulls, so both directions and all scans share them.
-        if (key := (grid, axes, *halved)) not in sample.remembered:
-            own = Grid(tuple(grid.knots[axis] for axis in axes))
-            sample.remembered[key] = _halved(own, halved, features[:, axes])
-        return _gain(sample.remembered[key], pulls, slopes[list(axes)][halved], span)
+    def parts(halved: list[int], strides: list[int]) -> _Parts:
+        # They do not depend on the pulls, so both directions and most scans share them.
+        if (key := (grid, *strides, *halved)) not in sample.remembered:
+            pairs = zip(grid.knots, strides, strict=True)
+            own = Grid(tuple(np.union1d(knots[::stride], knots[-1]) for knots, stride in pairs))
+            sample.remembered[key] = _halved(own, halved, features)
+        return sample.remembered[key]
 
-    # Halving all axes at once leaves events alone long before a steep one is resolved.
-    steep = [a for a in refined if slopes[a] * np.median(np.diff(grid.knots[a])) > STEEP * span]
-    alone = [gain((axis,), [0]) for axis in steep if len(slopes) > 1]
-    return max([gain(tuple(range(len(slopes))), refined), *alone])
+    swings = slopes * [np.median(np.diff(knots)) if len(knots) > 1 else 1 for knots in grid.knots]
+    steep = [a for a in refined if swings[a] > min(STEEP * span, LOPSIDED * swings[refined].min())]
+
+    def along(axis: int) -> float:
+        # Cells of the other axes are joined until w can change as much across them.
+        cells = STEEP * min(swings[axis], span) / np.maximum(swings, 1e-6 * swings[axis])
+        strides = (2 ** np.log2(cells.clip(1, None)).astype(int)).tolist()
+        return _parting_gain(parts([axis], strides), pulls, slopes[axis], span)
+
+    ridges = _gain(parts(refined, [1] * len(slopes)), pulls, slopes[refined], span)
+    return ridges, sum(map(along, steep))
+
+
+def _parting_gain(parts: _Parts, pulls: np.ndarray, slope: float, span: float) -> float:
+    """Opposite pulls cancel in a part. Once a halving parts them, w can differ between them."""
+    pulls = pulls[parts.order]
+    moments = np.stack([pulls, np.abs(pulls)], axis=1)
+    gain = 0.0
+    for level, (members, (widths,)) in enumerate(parts.levels):
+        net, mass = (members @ moments).T
+        # The halves of a part lie half of its width apart.
+        reach = np.minimum(slope * widths / 2, span)
+        # What still cancels here was counted as parted, one halving before.
+        counted = np.minimum(slope * widths, span) if level else 0
+        gain += (reach - counted) @ (mass - np.abs(net)) / 2
+    return float(gain)
 
 
 def _gain(parts: _Parts, pulls: np.ndarray, slopes: np.ndarray, span: float) -> float:

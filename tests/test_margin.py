@@ -1,0 +1,42 @@
+"""The limit where grids are too coarse, against optima that need no grid."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+with mock.patch.object(sys, "path", [str(Path(__file__).parents[1] / "experiments"), *sys.path]):
+    from gridless_study import gridless_optimum, upward_limit
+
+
+def test_the_gridless_optimum_of_two_events_is_their_distance_times_the_slopes():
+    signal, control = np.array([[0.0, 1.0]]), np.array([[2.0, 0.5]])
+    assert gridless_optimum(signal, control, np.array([0.1, 0.4])) == pytest.approx(0.03 + 0.4)
+
+
+@pytest.mark.parametrize(
+    "slopes",
+    [(300,), (10, 0.01), (100, 0.01), (0.01, 1000), (100, 0.3), (100, 0.03, 0.1), (0.1, 5, 5)],
+    ids=str,
+)
+def test_the_limit_holds_against_every_map_however_unequal_the_slopes(slopes):
+    signal, control = np.random.default_rng(1).normal(size=(2, 800, len(slopes)))
+    case = signal + 0.2, control, np.array(slopes, float)
+    assert 0.999 < upward_limit(*case) / gridless_optimum(*case) < 1.3
+
+
+@pytest.mark.parametrize("teeth", [5000, 50_000, 1_000_000])
+@pytest.mark.parametrize("gentle", [(), (0.01,), (1.0,)], ids=str)
+@pytest.mark.parametrize("rise", [4.0, 1.0])
+def test_a_comb_along_a_steep_feature_is_within_the_limit(teeth, gentle, rise):
+    """The channels' teeth alternate, 0.4 or more of a period apart, and w can zigzag with them."""
+    rng, events = np.random.default_rng(0), 20_000
+
+    def comb(offset):
+        places = rng.integers(teeth, size=events) + offset + rng.uniform(-0.05, 0.05, events)
+        return np.c_[places / teeth, rng.normal(size=(events, len(gentle)))]
+
+    limit = upward_limit(comb(0.25), comb(0.75), np.array([rise * teeth, *gentle]))
+    assert min(0.03 + 0.4 * rise, 0.999) < limit < 1.001
