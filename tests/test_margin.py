@@ -27,6 +27,15 @@ def test_the_limit_holds_against_every_map_however_unequal_the_slopes(slopes):
     assert 0.999 < upward_limit(*case) / gridless_optimum(*case) < 1.3
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_correlated_features_keep_their_cells_full_for_longer(seed):
+    """Counted as if spread over all cells, these events give limits 4 and 10% too small."""
+    rng = np.random.default_rng(seed)
+    signal, control = rng.normal(size=(2, 400, 1)) + 0.2 * rng.normal(size=(2, 400, 3))
+    case = signal, control, np.full(3, 0.3)
+    assert 0.98 < upward_limit(*case) / gridless_optimum(*case) < 1.3
+
+
 @pytest.mark.parametrize("teeth", [5000, 50_000, 1_000_000])
 @pytest.mark.parametrize("gentle", [(), (0.01,), (1.0,)], ids=str)
 @pytest.mark.parametrize("rise", [4.0, 1.0])

@@ -129,13 +129,12 @@ def _margin(ladder: Ladder, level: int, sign: int, summit: Summit, optima: list[
     sample, grids = ladder.sample, ladder.grids
     if not grids.dimensions:
         return 0.0
-    events = sum(sample.surveys[name].size for name in sample.measured_channels)
-    margin = grid_margin(
-        sign * np.array(optima), grids.dimensions, events / ladder.family(level).size
-    )
     slopes = summit.point.reading.shift_slope
     pull = lagrangian(sample, sign, summit.multipliers) @ np.nan_to_num(slopes, posinf=0, neginf=0)
     unresolved = unresolved_gain(sample, grids.at(level), pull)
+    events = sum(sample.surveys[name].size for name in sample.measured_channels)
+    filling = unresolved.crowding * events / ladder.family(level).size
+    margin = grid_margin(sign * np.array(optima), grids.dimensions, filling)
     return max(margin + unresolved.along_steep_axes, unresolved.across_ridges)
 
 

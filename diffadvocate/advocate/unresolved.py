@@ -31,17 +31,19 @@ class _Parts(NamedTuple):
 
 
 class Unresolved(NamedTuple):
-    """Generous estimates of what the target could still gain."""
+    """Generous estimates of what the target could still gain, and how full the cells are."""
 
-    across_ridges: float
-    along_steep_axes: float
+    across_ridges: float = 0.0
+    along_steep_axes: float = 0.0
+    crowding: float = 1.0
+    """How many times as often events share a cell as they would with independent features."""
 
 
 def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) -> Unresolved:
     """`pull` is the derivative of the Lagrangian by the sums."""
     per_weight = pull / sample.total_weights["all"]
 
-    def in_map(name: str) -> tuple[float, float]:
+    def in_map(name: str) -> tuple[float, ...]:
         chunks = [chunk for chunk in sample.sketch if list(chunk.maps) == [name]]
 
         def own() -> list[tuple[np.ndarray, np.ndarray]]:
@@ -49,20 +51,21 @@ def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) ->
                 (c.features[0], per_weight @ c.plain_terms / np.sqrt(c.chances)) for c in chunks
             ]
 
-        def gains(parts: list[Any]) -> tuple[float, float]:
+        def gains(parts: list[Any]) -> tuple[float, ...]:
             if not parts:
-                return 0.0, 0.0
+                return tuple(Unresolved())
             features, pulls = map(np.concatenate, zip(*parts, strict=True))
-            return _in_one_map(sample, name, grids[name], features, pulls)
+            return tuple(_in_one_map(sample, name, grids[name], features, pulls))
 
         return sample.cluster.pooled("the margin", own, gains)
 
-    return Unresolved(*np.sum([in_map(name) for name in grids], axis=0).tolist())
+    ridges, steep, crowding = zip(*map(in_map, grids), strict=True)
+    return Unresolved(sum(ridges), sum(steep), max(crowding))
 
 
 def _in_one_map(
     sample: Sample, name: str, grid: Grid, features: np.ndarray, pulls: np.ndarray
-) -> tuple[float, float]:
+) -> Unresolved:
     assumed = sample.problem.maps[name]
     # Along any other feature the knots are part of the assumption, and nothing lies between them.
     refined = [
@@ -73,7 +76,7 @@ def _in_one_map(
         and sample.features[name][axis].categories is None
     ]
     if not refined:
-        return 0.0, 0.0
+        return Unresolved()
     span, slopes = assumed.range[1] - assumed.range[0], np.array(assumed.slopes)
 
     def parts(halved: list[int], strides: list[int]) -> _Parts:
@@ -94,7 +97,19 @@ def _in_one_map(
         return _parting_gain(parts([axis], strides), pulls, slopes[axis], span)
 
     ridges = _gain(parts(refined, [1] * len(slopes)), pulls, slopes[refined], span)
-    return ridges, sum(map(along, steep))
+    if (grid, "crowding") not in sample.remembered:
+        sample.remembered[grid, "crowding"] = _crowding(grid, features)
+    return Unresolved(ridges, sum(map(along, steep)), sample.remembered[grid, "crowding"])
+
+
+def _crowding(grid: Grid, features: np.ndarray) -> float:
+    def sharing(cells: np.ndarray) -> float:
+        counts = np.bincount(cells)
+        return float(counts @ (counts - 1) + 1) / len(cells) ** 2
+
+    cells = grid.cells(features)
+    together = sharing(np.ravel_multi_index(cells, grid.shape))
+    return max(together / math.prod(map(sharing, cells)), 1.0)
 
 
 def _parting_gain(parts: _Parts, pulls: np.ndarray, slope: float, span: float) -> float:
