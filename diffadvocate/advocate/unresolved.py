@@ -22,6 +22,11 @@ SIGNIFICANCE = 4.0
 # An axis is steep if w can change, within a typical cell, by this share of its range, or by so many
 # times as much as along the gentlest axis.
 STEEP, LOPSIDED = 0.25, 2.0
+# Events in the two halves of a part are taken to lie this share of its width apart. It would be ½
+# for an even spread, but the teeth of a comb can lie further.
+APART = 2 / 3
+# Among a share of the events the χ² sees only part of a structure, so it counts this many times.
+SPARSE = 3.0
 
 
 class _Parts(NamedTuple):
@@ -46,16 +51,19 @@ def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) ->
     def in_map(name: str) -> tuple[float, ...]:
         chunks = [chunk for chunk in sample.sketch if list(chunk.maps) == [name]]
 
-        def own() -> list[tuple[np.ndarray, np.ndarray]]:
+        def own() -> list[tuple[np.ndarray, ...]]:
             return [
-                (c.features[0], per_weight @ c.plain_terms / np.sqrt(c.chances)) for c in chunks
+                (c.features[0], per_weight @ c.plain_terms, np.ones(len(c.weights)) * c.chances)
+                for c in chunks
             ]
 
         def gains(parts: list[Any]) -> tuple[float, ...]:
             if not parts:
                 return tuple(Unresolved())
-            features, pulls = map(np.concatenate, zip(*parts, strict=True))
-            return tuple(_in_one_map(sample, name, grids[name], features, pulls))
+            features, kept, chances = map(np.concatenate, zip(*parts, strict=True))
+            pulls = kept / np.sqrt(chances)
+            quiet = np.linalg.norm(kept) / np.linalg.norm(pulls) if pulls.any() else 1.0
+            return tuple(_in_one_map(sample, name, grids[name], features, pulls, float(quiet)))
 
         return sample.cluster.pooled("the margin", own, gains)
 
@@ -64,8 +72,9 @@ def unresolved_gain(sample: Sample, grids: dict[str, Grid], pull: np.ndarray) ->
 
 
 def _in_one_map(
-    sample: Sample, name: str, grid: Grid, features: np.ndarray, pulls: np.ndarray
+    sample: Sample, name: str, grid: Grid, features: np.ndarray, pulls: np.ndarray, quiet: float
 ) -> Unresolved:
+    """`quiet` is the noise of all events over that of these, which may be a random share."""
     assumed = sample.problem.maps[name]
     # Along any other feature the knots are part of the assumption, and nothing lies between them.
     refined = [
@@ -94,7 +103,14 @@ def _in_one_map(
         # Cells of the other axes are joined until w can change as much across them.
         cells = STEEP * min(swings[axis], span) / np.maximum(swings, 1e-6 * swings[axis])
         strides = (2 ** np.log2(cells.clip(1, None)).astype(int)).tolist()
-        return _parting_gain(parts([axis], strides), pulls, slopes[axis], span)
+        halved = parts([axis], strides)
+        seen = _parting_gain(halved, pulls, slopes[axis], span)
+        if quiet == 1:
+            return seen
+        # Noise shrinks with more events. Structure does not, and may lie below the last halving.
+        below = min(swings[axis] / 2**HALVINGS, span) * np.abs(pulls).sum() / 2
+        structure = SPARSE * _gain(halved, pulls, slopes[[axis]], span)
+        return min(seen, float(quiet * seen + structure + below))
 
     ridges = _gain(parts(refined, [1] * len(slopes)), pulls, slopes[refined], span)
     if (grid, "crowding") not in sample.remembered:
@@ -119,11 +135,10 @@ def _parting_gain(parts: _Parts, pulls: np.ndarray, slope: float, span: float) -
     gain = 0.0
     for level, (members, (widths,)) in enumerate(parts.levels):
         net, mass = (members @ moments).T
-        # The halves of a part lie half of its width apart.
-        reach = np.minimum(slope * widths / 2, span)
+        swing = APART * slope * widths
         # What still cancels here was counted as parted, one halving before.
-        counted = np.minimum(slope * widths, span) if level else 0
-        gain += (reach - counted) @ (mass - np.abs(net)) / 2
+        counted = np.minimum(2 * swing, span) if level else 0
+        gain += (np.minimum(swing, span) - counted) @ (mass - np.abs(net)) / 2
     return float(gain)
 
 
