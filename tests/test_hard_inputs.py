@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import toys
+from scipy.spatial import KDTree
 
 import diffadvocate as da
 
@@ -49,8 +50,16 @@ def test_a_fifth_of_the_events_at_a_sentinel(method):
 def test_tails_over_many_decades():
     channels = {n: {c: np.exp(5 * v) for c, v in e.items()} for n, e in toys.gaussians().items()}
     known = witness(channels, lambda x0, x1: (0.3 * (x0 + x1)).clip(0, 1.41))
+    signal, control = (0.3 * np.c_[*channels[name].values()] for name in ("signal", "control"))
+    # Far out events lie so far apart that w can dip at each of the control's, within its slopes.
+    is_lone = KDTree(signal).query(control, p=1)[0] > 2
+    dips = KDTree(np.c_[control, np.where(is_lone, 0, control.sum(axis=1).clip(0, 1.8))])
+    by_event = witness(
+        channels, lambda x0, x1: dips.query(0.3 * np.c_[x0, x1, 0 * x0], p=1)[0].clip(0, 2)
+    )
     side = up(toys.problem(channels, checks=ONE_CHECK))
-    assert known < side.found < side.limit < 1.15 * side.found
+    assert known < side.found < side.proof.proved < 1.15 * side.found
+    assert 1.15 * side.found < by_event < side.limit <= 1
 
 
 @pytest.mark.parametrize(("width", "slope"), [(0.003, 150), (0.0005, 40)])
