@@ -57,7 +57,7 @@ def test_a_share_of_the_events_gives_the_margin_of_all(slopes, stream):
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
-@pytest.mark.parametrize("teeth", [500, 50_000, 1_000_000])
+@pytest.mark.parametrize("teeth", [500, 5000, 50_000, 1_000_000])
 @pytest.mark.parametrize("gentle", [(), (0.01,)], ids=str)
 @pytest.mark.parametrize("rise", [4.0, 1.0])
 def test_a_comb_along_a_steep_feature_is_within_the_limit(teeth, gentle, rise, is_streamed, stream):
