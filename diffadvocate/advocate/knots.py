@@ -70,13 +70,17 @@ def continuous_features(assumed: Map, distributions: Sequence[Distribution]) -> 
     return [feature for feature, slope, spread in rows if slope > 0 and spread.categories is None]
 
 
-def lay_out_axes(assumed: Map, distributions: Sequence[Distribution]) -> list[Axis]:
+def lay_out_axes(
+    assumed: Map, distributions: Sequence[Distribution], emphasised: Sequence[Distribution]
+) -> list[Axis]:
+    """Knots that are free to choose follow the `emphasised` distributions."""
     if not assumed.features:
         return [Axis(math.inf, assumed.indices)]
     free = free_features(assumed, distributions)
     axes: dict[str, Axis] = {}
     rulers: dict[str, Ruler] = {}
-    for feature, slope, spread in zip(assumed.features, assumed.slopes, distributions, strict=True):
+    rows = zip(assumed.features, assumed.slopes, distributions, emphasised, strict=True)
+    for feature, slope, spread, bearing in rows:
         if slope == 0:
             axes[feature] = Axis(slope, np.array([spread.low]))
         elif feature in assumed.resolution:
@@ -85,10 +89,11 @@ def lay_out_axes(assumed: Map, distributions: Sequence[Distribution]) -> list[Ax
             axes[feature] = Axis(slope, spread.categories)
         elif feature in free:
             continuous = len(continuous_features(assumed, distributions))
-            cells = int(np.clip((spread.size / EVENTS_IN_A_FREE_CELL) ** (1 / continuous), 2, 128))
-            axes[feature] = Axis(slope, np.unique(spread.quantiles(np.linspace(0, 1, cells + 1))))
+            events = spread.size * min(_effective_size(bearing) / _effective_size(spread), 1)
+            cells = int(np.clip((events / EVENTS_IN_A_FREE_CELL) ** (1 / continuous), 2, 128))
+            axes[feature] = Axis(slope, np.unique(bearing.quantiles(np.linspace(0, 1, cells + 1))))
         else:
-            rulers[feature] = _ruler(spread, (assumed.range[1] - assumed.range[0]) / slope)
+            rulers[feature] = _ruler(bearing, (assumed.range[1] - assumed.range[0]) / slope)
     if rulers:
         # An axis along which w can change more gets more of the cells.
         swings = np.array([assumed.max_slope[name] * each.extent for name, each in rulers.items()])
@@ -98,6 +103,10 @@ def lay_out_axes(assumed: Map, distributions: Sequence[Distribution]) -> list[Ax
             cells = max(round(FIRST_CELLS[len(rulers)] * share), 2)
             axes[feature] = Axis(assumed.max_slope[feature], ruler=ruler, cells=cells)
     return [axes[feature] for feature in assumed.features]
+
+
+def _effective_size(spread: Distribution) -> float:
+    return float(spread.weights.sum() ** 2 / np.square(spread.weights).sum())
 
 
 def _ruler(spread: Distribution, reach: float) -> Ruler:

@@ -75,7 +75,7 @@ class Grids:
             raise InputError(f"{cure}: {reason}.")
         self.settings, self._sums = settings, len(stream.sum_channels)
         self.axes = {
-            name: knots.lay_out_axes(assumed, stream.features[name])
+            name: knots.lay_out_axes(assumed, stream.features[name], stream.emphasised[name])
             for name, assumed in stream.problem.maps.items()
         }
         self._levels: dict[int, dict[str, Grid]] = {}

@@ -88,7 +88,7 @@ class _Trainee:
 
     def _untrained(self, rng: np.random.Generator, index: int) -> NetworkBasis:
         name = self.names[index]
-        assumed, distributions = self.sample.problem.maps[name], self.sample.features[name]
+        assumed, distributions = self.sample.problem.maps[name], self.sample.emphasised[name]
         seen = [
             features[draws.order[:512]]
             for maps, draws in zip(self.applied, self.draws, strict=True)

@@ -24,6 +24,8 @@ PRETRAINING, SHARPENING = 0.08, 0.8
 STIFFNESS, MULTIPLIER_RATE, USUAL_MULTIPLIER = 15.0, 0.03, 1.5
 # The program may move α this share of the range inwards, or break the checks at this cost.
 ALPHA_FREEDOM, BREAKING_COST = 0.03, 0.05
+# Pretraining lets go of events whose w is within this share of the range from the end it wants.
+SATURATED = 0.02
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _Outputs = list[list[tuple[jax.Array, jax.Array]]]
@@ -191,12 +193,16 @@ class Step:
     def _cross_entropy(self, outputs: _Outputs, data: Data) -> jax.Array:
         """Between the events whose w the target wants raised, and all the others."""
         cost_slope = jax.grad(lambda s: self._standing(s, data)[0])(data.anchor.nominal_sums)
-        wishes, logits = [], []
+        wishes, shares, logits = [], [], []
         for uses, batch in zip(outputs, data.batches, strict=True):
             wishes += [-(cost_slope[batch.positions] * batch.amounts).sum(axis=0)] * len(uses)
+            shares += [share for share, _ in uses]
             logits += [logit for _, logit in uses]
         wish = jnp.concatenate(wishes)
         wish -= wish.mean()
+        # Pushed far beyond an end of the range, events would have no gradient to be called back by.
+        room = jnp.where(wish > 0, 1 - jnp.concatenate(shares), jnp.concatenate(shares))
+        wish *= room > SATURATED
         return (jnp.abs(wish) * jax.nn.softplus(-jnp.sign(wish) * jnp.concatenate(logits))).sum()
 
 

@@ -1,6 +1,6 @@
 """Chunks, the only form in which advocates see events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,11 +9,24 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse
 
-from diffadvocate.problem.channel import Events
+from diffadvocate.problem.channel import Events, Quantity
 from diffadvocate.problem.measurement import Sum
 from diffadvocate.problem.split import below
 from diffadvocate.problem.survey import values_of
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
+
+
+def placed(
+    term: Sum, values: Callable[[Quantity], np.ndarray], size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's bin of one `Sum`, and its f, which is 0 outside all bins."""
+    amount = np.ones(size) if term.of is None else values(term.of)
+    cell = np.zeros(size, np.int32)
+    for axis in term.bins:
+        index = axis.locate(values(axis.of)).astype(np.int32)
+        cell = cell * axis.size + np.maximum(index, 0)
+        amount = np.where(index >= 0, amount, 0.0)
+    return cell, amount
 
 
 def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -23,15 +36,9 @@ def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray
     for term, start in starts.items():
         if term.channel != events.name:
             continue
-        amount = np.ones(events.size) if term.of is None else values_of(term.of, events)
-        amount = amount if passed is None else amount * passed
-        cell = np.zeros(events.size, np.int32)
-        for axis in term.bins:
-            index = axis.locate(values_of(axis.of, events)).astype(np.int32)
-            cell = cell * axis.size + np.maximum(index, 0)
-            amount = np.where(index >= 0, amount, 0.0)
+        cell, amount = placed(term, lambda quantity: values_of(quantity, events), events.size)
         positions.append(start + cell)
-        amounts.append(amount)
+        amounts.append(amount if passed is None else amount * passed)
     events.derived.clear()
     return np.column_stack(positions), np.column_stack(amounts)
 
@@ -81,7 +88,7 @@ class Chunk:
             _matrices=WeakKeyDictionary(),
         )
 
-    def thinned(self, typical: float) -> Self:
+    def thinned(self, typical: np.ndarray | float) -> Self:
         """Each event with the chance |u|/typical, weighted so that sums of u² stay unbiased."""
         chance = np.minimum(np.abs(self.weights) / typical, 1)
         rows = np.flatnonzero(below(self.keys, chance))

@@ -1,6 +1,6 @@
 """Where the sums of some measurements lie in one vector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from diffadvocate.problem.channel import Quantity
@@ -12,6 +12,11 @@ def counted_quantities(measurements: Sequence[Measurement], channel: str) -> lis
     """Those that a survey of this channel must cover, to find the edges of their bins."""
     terms = (term for each in measurements for term in each.sums if term.channel == channel)
     return [axis.of for term in terms for axis in term.bins if axis.edges is None]
+
+
+def read_quantities(terms: Iterable[Sum]) -> list[Quantity]:
+    """All that these sums add up or bin."""
+    return [q for term in terms for q in (term.of, *(a.of for a in term.bins)) if q is not None]
 
 
 def with_edges(measurement: Measurement, surveys: Mapping[str, Survey]) -> Measurement:

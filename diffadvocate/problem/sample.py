@@ -142,7 +142,7 @@ class Sample(Stream):
             if self.is_small(chunk.channel):
                 return chunk.held_out, (weight, sums, shares), chunk
             typical = self.surveys[chunk.channel].absolute_weight / SKETCH_EVENTS
-            return chunk.held_out, (weight, sums, shares), chunk.thinned(typical)
+            return chunk.held_out, (weight, sums, shares), chunk.thinned(typical / self.emphasis(chunk))
 
         def own() -> tuple[Any, np.ndarray]:
             zeros = np.zeros(len(owners))

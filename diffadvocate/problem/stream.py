@@ -1,21 +1,24 @@
 """A problem's events after the first pass: binned, split in two, and served as chunks."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from diffadvocate.parallel import threaded_map
-from diffadvocate.problem.channel import IN_MEMORY_EVENTS, Events, Quantity
+from diffadvocate.problem.channel import IN_MEMORY_EVENTS, Apply, Events, Quantity
 from diffadvocate.problem.chunk import Chunk, contributions
-from diffadvocate.problem.layout import counted_quantities, lay_out_sums, with_edges
+from diffadvocate.problem.emphasis import Emphasis, attention, emphasise
+from diffadvocate.problem.layout import counted_quantities, lay_out_sums, read_quantities, with_edges
+from diffadvocate.problem.measurement import Measurement, Sum
 from diffadvocate.problem.moves import Move, some_rows
 from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.split import event_keys, is_held_out
-from diffadvocate.problem.survey import Distribution, pooled_feature, survey
+from diffadvocate.problem.survey import Distribution, Survey, distribution_of, pooled, pooled_feature, survey
 from diffadvocate.problem.weighting import Shape, Shapes
 
 Part = Literal["training", "held_out", "all"]
@@ -40,15 +43,15 @@ class Stream:
             (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.maps.items()
         ]
         self.cluster.meet(f"the mismodelling {stated}")
-        self.surveys = {
-            name: survey(name, channel, self._surveyed_quantities(name), self.cluster)
-            for name, channel in problem.channels.items()
-        }
+        self.surveys = {name: self._survey(name) for name in problem.channels}
         self.features = {name: self._pooled_features(name) for name in problem.maps}
         self.measurements = [with_edges(each, self.surveys) for each in problem.measurements]
         self.starts, self.sum_channels = lay_out_sums(self.measurements, problem.backgrounds)
         self.channels = list(dict.fromkeys(self.sum_channels))
         """The channels that are measured."""
+        self._emphases: dict[str, Emphasis] = {}
+        self.emphasised = self._emphasise()
+        """As `features`, with each event weighted by its bearing on the target and the checks."""
         self.has_linear_sums = all(map(problem.is_linear, self.channels))
         self._strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
         # Channels of several slices are read again on every pass, so memory does not grow.
@@ -61,6 +64,12 @@ class Stream:
     def is_small(self, channel: str) -> bool:
         """Whether one process would hold all of it in memory."""
         return self.surveys[channel].rows <= IN_MEMORY_EVENTS
+
+    def emphasis(self, chunk: Chunk) -> np.ndarray | float:
+        """How much each event bears on the target and the checks, beside its |u|; 1 on average."""
+        if chunk.channel not in self._emphases:
+            return 1.0
+        return self._emphases[chunk.channel](chunk.positions, chunk.amounts)
 
     def map_chunks(
         self,
@@ -112,6 +121,45 @@ class Stream:
             if len(slices) <= 1:
                 self._kept[name] = [chunk for each in slices for chunk in self._split(each, "all")]
 
+    def _survey(self, channel: str) -> Survey:
+        problem, quantities = self.problem, self._surveyed_quantities(channel)
+        previewed = read_quantities(self._attention(problem.measurements, channel))
+        return survey(channel, problem.channels[channel], quantities, self.cluster, previewed)
+
+    def _attention(self, measurements: Sequence[Measurement], channel: str) -> dict[Sum, float]:
+        judged = measurements[: 1 + len(self.problem.checks)]
+        return attention(judged, channel, self.problem.backgrounds)
+
+    def _emphasise(self) -> dict[str, list[Distribution]]:
+        """It uses up the surveys' previews."""
+        spreads = {}
+        for channel, seen in self.surveys.items():
+            if not (shares := self._attention(self.measurements, channel)):
+                continue
+            spreads[channel] = seen.distributions
+            if seen.preview is not None:
+                self._emphases[channel], factors = emphasise(seen.preview, self.starts, shares)
+                weights = factors * np.abs(seen.preview.weights)
+                spreads[channel] = {
+                    quantity: distribution_of(each, seen.preview.columns[quantity], weights)
+                    for quantity, each in seen.distributions.items()
+                }
+                self.surveys[channel] = replace(seen, preview=None)
+
+        def of_map(name: str) -> list[Distribution]:
+            everywhere = self._uses_of(name)
+            uses = [(channel, use) for channel, use in everywhere if channel in spreads]
+            if not uses or (uses == everywhere and not self._emphases):
+                return self.features[name]
+            parts = (
+                pooled([spreads[channel][use.column(feature)] for channel, use in uses])
+                for feature in self.problem.maps[name].features
+            )
+            pairs = zip(self.features[name], parts, strict=True)
+            return [replace(a, values=b.values, weights=b.weights) for a, b in pairs]
+
+        return {name: of_map(name) for name in self.problem.maps}
+
     def _surveyed_quantities(self, channel: str) -> list[Quantity]:
         problem = self.problem
         quantities: list[Quantity] = [
@@ -121,13 +169,16 @@ class Stream:
         ]
         return list(dict.fromkeys(quantities + counted_quantities(problem.measurements, channel)))
 
-    def _pooled_features(self, name: str) -> list[Distribution]:
-        uses = [
+    def _uses_of(self, name: str) -> list[tuple[str, Apply]]:
+        return [
             (channel, use)
             for channel in self.problem.channels
             for use in self.problem.applications(channel)
             if use.map == name
         ]
+
+    def _pooled_features(self, name: str) -> list[Distribution]:
+        uses = self._uses_of(name)
         return [
             pooled_feature(
                 feature,

@@ -117,10 +117,14 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
 
 
 def pull_spread(sample: Sample) -> np.ndarray:
-    """For each row, the largest shift that a change of w with a root mean square of 1 can cause."""
+    """For each row, the largest shift that a change of w with a root mean square of 1 can cause.
+
+    The mean is over the events as they are emphasised.
+    """
 
     def squares(chunk: Chunk) -> np.ndarray:
-        rooted = replace(chunk, weights=np.sqrt(np.abs(chunk.weights))).plain_terms.tocsr()
+        roots = np.sqrt(np.abs(chunk.weights) / sample.emphasis(chunk))
+        rooted = replace(chunk, weights=roots).plain_terms.tocsr()
         return len(chunk.maps) ** 2 * (rooted @ rooted.T).toarray()
 
     products = sample.reduce("spreads", "training", squares) / sample.total_weights["training"]

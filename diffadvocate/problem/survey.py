@@ -1,7 +1,7 @@
 """The first pass over the events: their extents and quantiles, and whether they make sense."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -77,6 +77,12 @@ class Distribution:
         )
 
 
+def distribution_of(like: Distribution, values: np.ndarray, weights: np.ndarray) -> Distribution:
+    """The quantity of `like`, with other weights on its events."""
+    order = np.argsort(values)
+    return replace(like, values=values[order], weights=weights[order] / weights.sum())
+
+
 def pooled(parts: Sequence[Distribution]) -> Distribution:
     values = np.concatenate([part.values for part in parts])
     order = np.argsort(values, kind="stable")
@@ -101,6 +107,13 @@ def _categories(parts: Sequence[np.ndarray | None]) -> np.ndarray | None:
     return distinct if len(distinct) <= MOST_CATEGORIES else None
 
 
+class Preview(NamedTuple):
+    """A channel's selected events; of a large channel, a random share. Every process has them."""
+
+    columns: dict[Quantity, np.ndarray]
+    weights: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Survey:
     """What the first pass learns of one channel."""
@@ -114,6 +127,7 @@ class Survey:
     effective_size: float
     """(Σu)²/Σu²."""
     distributions: dict[Quantity, Distribution]
+    preview: Preview | None = None
 
 
 class _Look(NamedTuple):
@@ -128,24 +142,33 @@ class _Look(NamedTuple):
 
 
 def survey(
-    name: str, channel: Channel, quantities: Sequence[Quantity], cluster: Cluster = ALONE
+    name: str,
+    channel: Channel,
+    quantities: Sequence[Quantity],
+    cluster: Cluster = ALONE,
+    previewed: Sequence[Quantity] = (),
 ) -> Survey:
+    """With any `previewed` quantities it keeps a `Preview`, of those and of the surveyed ones."""
+    further = [each for each in dict.fromkeys(previewed) if each not in quantities]
+
     def count(events: Events) -> tuple[int, Any]:
         return events.size, events.size if channel.cut is None else np.count_nonzero(events.passed)
 
     def look_at(events: Events) -> _Look | None:
-        columns, weights = [values_of(each, events) for each in quantities], events.weights
+        columns = [values_of(each, events) for each in (*quantities, *further)]
+        weights = events.weights
         if channel.cut is not None:
             passed = events.passed
             columns, weights = [column[passed] for column in columns], weights[passed]
         if not len(weights):
             return None
+        columns, others = columns[: len(quantities)], [*columns[len(quantities) :], weights]
         totals = weights.sum(), np.abs(weights).sum(), np.square(weights).sum()
         extents = [[column.min() for column in columns], [column.max() for column in columns]]
         rows: Any = slice(None)
         if size > KEPT_EVENTS:
-            rows = np.flatnonzero(below(event_keys(columns, [weights]), KEPT_EVENTS / size))
-        kept = np.stack([column[rows] for column in (*columns, weights)])
+            rows = np.flatnonzero(below(event_keys(columns, others), KEPT_EVENTS / size))
+        kept = np.stack([column[rows] for column in (*columns, *others)])
         categories = [_categories([column]) for column in columns]
         return _Look(np.array(totals), np.array(extents), categories, kept)
 
@@ -158,14 +181,17 @@ def survey(
         raise InputError(f"Channel {name!r} is empty.")
     if not size:
         raise InputError(f"No event of channel {name!r} passes its cut.")
-    *totals, distributions = cluster.combined(
+    *totals, distributions, kept = cluster.combined(
         f"surveying {list(map(quantity_name, quantities))} in {name!r}",
         lambda: _joined(list(threaded_map(look_at, channel.slices(name)))),
-        lambda looks: _summary(name, size, [look and _Look(*look) for look in looks]),
+        lambda looks: _summary(name, size, [each and _Look(*each) for each in looks], bool(previewed)),
     )
     total, absolute, effective_size = map(float, totals)
     by_quantity = dict(zip(quantities, distributions, strict=True))
-    return Survey(rows, size, total, absolute, effective_size, by_quantity)
+    preview = None
+    if previewed:
+        preview = Preview(dict(zip((*quantities, *further), kept[:-1], strict=True)), kept[-1])
+    return Survey(rows, size, total, absolute, effective_size, by_quantity, preview)
 
 
 def _joined(looks: Sequence[_Look | None]) -> _Look | None:
@@ -180,8 +206,8 @@ def _joined(looks: Sequence[_Look | None]) -> _Look | None:
     )
 
 
-def _summary(name: str, size: int, looks: Sequence[_Look | None]) -> tuple[Any, ...]:
-    """Σu, Σ|u|, the effective size and the distributions, from each process's look."""
+def _summary(name: str, size: int, looks: Sequence[_Look | None], keep: bool) -> tuple[Any, ...]:
+    """Σu, Σ|u|, the effective size, the distributions and the kept events, from each process."""
     _require_distinct(name, looks)
     (total, absolute, squares), extents, categories, kept = _joined(looks)  # type: ignore[misc]
     if not total > 0:
@@ -198,11 +224,11 @@ def _summary(name: str, size: int, looks: Sequence[_Look | None]) -> tuple[Any, 
     weights = np.abs(kept[-1]) / np.abs(kept[-1]).sum()
     distributions = []
     for values, (low, high), distinct in zip(
-        kept[:-1], extents.T.tolist(), categories, strict=True
+        kept[: len(categories)], extents.T.tolist(), categories, strict=True
     ):
         order = np.argsort(values)
         distributions.append(Distribution(low, high, distinct, size, values[order], weights[order]))
-    return total, absolute, effective_size, distributions
+    return total, absolute, effective_size, distributions, kept if keep else None
 
 
 def _require_distinct(name: str, looks: Sequence[_Look | None]) -> None:

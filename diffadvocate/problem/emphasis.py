@@ -1,0 +1,98 @@
+"""Where in a channel the target and the checks have their weight.
+
+A bin far out in a tail holds almost none of the channel's weight, and yet decides the answer. So
+knots and training follow |u| times an emphasis, under which every bin of a measurement counts alike.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from diffadvocate.problem.chunk import placed
+from diffadvocate.problem.layout import addends
+from diffadvocate.problem.measurement import Measurement, Sum, every_event
+from diffadvocate.problem.survey import Preview
+
+# This share follows |u| alone, for what a preview misses and for events that may move into a bin.
+PLAIN_SHARE = 0.05
+
+
+def attention(
+    judged: Sequence[Measurement], channel: str, backgrounds: Mapping[str, str]
+) -> dict[Sum, float]:
+    """Each of a channel's sums, and its share. The target is first, and counts as all the checks."""
+    own = [
+        [a for term in each.sums for a in addends(term, backgrounds) if a.channel == channel]
+        for each in judged
+    ]
+    checks = sum(map(bool, own[1:]))
+    shares: dict[Sum, float] = defaultdict(float)
+    for index, terms in enumerate(own):
+        for term in terms:
+            shares[term] += 1 / len(terms) / (checks if index else 1)
+    return {term: share / sum(shares.values()) for term, share in shares.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Emphasis:
+    """A factor for each event of one channel, whose mean under |u| is 1."""
+
+    even: float
+    """The part that all events have."""
+    counts: Sequence[int]
+    """For each of the channel's `Sum`s, the one that counts the events in its bins, or itself."""
+    centres: np.ndarray
+    """For each sum that has a count beside it, as a mean does, the mean of its f; else 0."""
+    scales: np.ndarray
+
+    def __call__(self, positions: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """From the events' `contributions`."""
+        return self.even + (self.scales[positions] * self.levers(positions, amounts)).sum(axis=1)
+
+    def levers(self, positions: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        return np.abs(amounts - self.centres[positions] * amounts[:, self.counts])
+
+
+def emphasise(
+    preview: Preview, starts: Mapping[Sum, int], shares: Mapping[Sum, float]
+) -> tuple[Emphasis, np.ndarray]:
+    """The emphasis that gives each sum its share of `attention`, and its value on the preview."""
+    channel, size = next(iter(shares)).channel, sum(term.size for term in starts)
+    terms = [term for term in starts if term.channel == channel]
+    weights = np.abs(preview.weights) / np.abs(preview.weights).sum()
+    positions = np.tile([starts[term] for term in terms], (len(weights), 1))
+    amounts = np.zeros(positions.shape)
+    for index, term in enumerate(terms):
+        if term in shares:
+            cells, amounts[:, index] = placed(term, preview.columns.__getitem__, len(weights))
+            positions[:, index] += cells
+
+    def per_sum(values: np.ndarray) -> np.ndarray:
+        return np.bincount(positions.ravel(), (weights[:, None] * values).ravel(), size)
+
+    counts = [terms.index(_count_beside(term, shares)) for term in terms]
+    is_centred = np.array(counts) != np.arange(len(terms))
+    centres = _ratio(per_sum(amounts * is_centred), per_sum(amounts[:, counts]))
+    emphasis = Emphasis(1.0, counts, centres, np.zeros(size))
+    masses = per_sum(emphasis.levers(positions, amounts))
+    # An f that is constant within a bin leaves only rounding once it is centred.
+    masses[masses <= 1e-12 * per_sum(np.abs(amounts))] = 0
+    due = np.zeros(size)
+    for term, share in shares.items():
+        filled = starts[term] + np.flatnonzero(masses[starts[term] :][: term.size])
+        due[filled] = (1 - PLAIN_SHARE) * share / max(len(filled), 1)
+    emphasis = replace(emphasis, even=1 - due.sum(), scales=_ratio(due, masses))
+    return emphasis, emphasis(positions, amounts)
+
+
+def _count_beside(term: Sum, judged: Mapping[Sum, float]) -> Sum:
+    if term.of in (None, every_event):
+        return term
+    counts = (Sum(term.channel, of, term.bins) for of in (None, every_event))
+    return next((count for count in counts if count in judged), term)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
