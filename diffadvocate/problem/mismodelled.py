@@ -53,7 +53,7 @@ def _selected(
         total += weights @ events.passed
         for use in problem.applications(name):
             if maps[use.map].moves:
-                move = Move(use, maps[use.map], events)
+                move = Move(use, maps[use.map], events, w.spellings.get(use.map, ()))
                 changes.append(move.change(w.shapes[use.map](move.inputs)))
                 weights = weights * changes[-1].factor
             else:

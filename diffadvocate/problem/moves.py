@@ -11,6 +11,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Apply, Events
 from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.shifts import Shift
+from diffadvocate.problem.spellings import Spellings, respelt_columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,6 +77,7 @@ class Move:
     use: Apply
     assumed: Shift | Parameters
     events: Events
+    spellings: Spellings = ()
 
     @cached_property
     def seen(self) -> Events:
@@ -87,7 +89,8 @@ class Move:
         """Where its shape is read: at each event or, without features, at each number's index."""
         if not self.assumed.features:
             return self.assumed.indices[:, None]
-        return np.stack([self.seen[feature] for feature in self.assumed.features]).T
+        columns = [self.seen[feature] for feature in self.assumed.features]
+        return np.stack(respelt_columns(columns, self.spellings)).T
 
     @cached_property
     def levers(self) -> Mapping[str, np.ndarray]:

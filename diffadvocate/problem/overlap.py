@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.spellings import respelt
 from diffadvocate.problem.stream import total
 
 # Cells are kept this full, since noise in nearly empty ones reads as a lack of overlap.
@@ -37,8 +38,9 @@ def _shares(sample: Sample, channel: str, name: str, edges: list[np.ndarray]) ->
         for events in problem.channels[channel].slices(channel):
             for use in (use for use in problem.applications(channel) if use.map == name):
                 cell = np.zeros(events.size, np.int64)
-                for feature, inner in zip(problem.maps[name].features, edges, strict=True):
-                    index = np.searchsorted(inner, events[use.column(feature)])
+                axes = zip(problem.maps[name].features, edges, sample.spellings[name], strict=True)
+                for feature, inner, pairs in axes:
+                    index = np.searchsorted(inner, respelt(events[use.column(feature)], pairs))
                     # With very many features, cells wrap around and so merge.
                     cell = (cell * (len(inner) + 1) + index) % (cells - 3)
                 yield np.bincount(cell, events.weights * events.passed, cells)

@@ -90,7 +90,8 @@ class Sample(Stream):
         features = {name: tuple(each.features) for name, each in maps}
         uses = {name: problem.applications(name) for name in problem.channels}
         moving = {n: m.names if isinstance(m, Parameters) else () for n, m in maps if m.moves}
-        return Weighting(shapes, features, uses, moving)
+        spellings = {n: s for n, s in self.spellings.items() if any(pairs.size for pairs in s)}
+        return Weighting(shapes, features, uses, moving, spellings)
 
     def unchanged_w(self, channel: str) -> float:
         """It is 1, except that a hidden background is absent."""

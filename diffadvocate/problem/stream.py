@@ -9,20 +9,35 @@ import jax
 import numpy as np
 
 from diffadvocate.parallel import threaded_map
-from diffadvocate.problem.channel import IN_MEMORY_EVENTS, Apply, Events, Quantity
+from diffadvocate.problem.channel import IN_MEMORY_EVENTS, Events, Quantity
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.emphasis import Emphasis, attention, emphasise
-from diffadvocate.problem.layout import counted_quantities, lay_out_sums, read_quantities, with_edges
+from diffadvocate.problem.layout import (
+    counted_quantities,
+    lay_out_sums,
+    read_quantities,
+    with_edges,
+)
 from diffadvocate.problem.measurement import Measurement, Sum
 from diffadvocate.problem.moves import Move, some_rows
 from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.spellings import float32_images, respelt_columns, respelt_distribution
 from diffadvocate.problem.split import event_keys, is_held_out
-from diffadvocate.problem.survey import Distribution, Survey, distribution_of, pooled, pooled_feature, survey
+from diffadvocate.problem.survey import (
+    Distribution,
+    Survey,
+    distribution_of,
+    pooled,
+    pooled_feature,
+    survey,
+)
 from diffadvocate.problem.weighting import Shape, Shapes
 
 Part = Literal["training", "held_out", "all"]
 HALVES: tuple[Part, Part] = ("training", "held_out")
+_Spreads = Mapping[str, Mapping[Quantity, Distribution]]
+"""For some channels, the distribution of each surveyed quantity."""
 
 
 def add(first: Any, second: Any) -> Any:
@@ -44,7 +59,12 @@ class Stream:
         ]
         self.cluster.meet(f"the mismodelling {stated}")
         self.surveys = {name: self._survey(name) for name in problem.channels}
-        self.features = {name: self._pooled_features(name) for name in problem.maps}
+        surveyed = {name: each.distributions for name, each in self.surveys.items()}
+        self.spellings = {
+            name: tuple(float32_images(self._by_channel(name, f, surveyed)) for f in each.features)
+            for name, each in problem.maps.items()
+        }
+        self.features = {name: self._pooled_features(name, surveyed) for name in problem.maps}
         self.measurements = [with_edges(each, self.surveys) for each in problem.measurements]
         self.starts, self.sum_channels = lay_out_sums(self.measurements, problem.backgrounds)
         self.channels = list(dict.fromkeys(self.sum_channels))
@@ -146,19 +166,21 @@ class Stream:
                 }
                 self.surveys[channel] = replace(seen, preview=None)
 
-        def of_map(name: str) -> list[Distribution]:
-            everywhere = self._uses_of(name)
-            uses = [(channel, use) for channel, use in everywhere if channel in spreads]
-            if not uses or (uses == everywhere and not self._emphases):
-                return self.features[name]
-            parts = (
-                pooled([spreads[channel][use.column(feature)] for channel, use in uses])
-                for feature in self.problem.maps[name].features
-            )
-            pairs = zip(self.features[name], parts, strict=True)
-            return [replace(a, values=b.values, weights=b.weights) for a, b in pairs]
+        if len(spreads) == len(self.surveys) and not self._emphases:
+            return self.features
 
-        return {name: of_map(name) for name in self.problem.maps}
+        def bearing(name: str, index: int, whole: Distribution) -> Distribution:
+            parts = self._by_channel(name, self.problem.maps[name].features[index], spreads)
+            if not parts:
+                return whole
+            pairs = self.spellings[name][index]
+            together = pooled([respelt_distribution(part, pairs) for _, part in parts])
+            return replace(whole, values=together.values, weights=together.weights)
+
+        return {
+            name: [bearing(name, *each) for each in enumerate(distributions)]
+            for name, distributions in self.features.items()
+        }
 
     def _surveyed_quantities(self, channel: str) -> list[Quantity]:
         problem = self.problem
@@ -169,28 +191,31 @@ class Stream:
         ]
         return list(dict.fromkeys(quantities + counted_quantities(problem.measurements, channel)))
 
-    def _uses_of(self, name: str) -> list[tuple[str, Apply]]:
+    def _by_channel(
+        self, name: str, feature: str, spreads: _Spreads
+    ) -> list[tuple[str, Distribution]]:
+        """One feature of a map, in each use that these channels make of it."""
         return [
-            (channel, use)
-            for channel in self.problem.channels
+            (channel, distributions[use.column(feature)])
+            for channel, distributions in spreads.items()
             for use in self.problem.applications(channel)
             if use.map == name
         ]
 
-    def _pooled_features(self, name: str) -> list[Distribution]:
-        uses = self._uses_of(name)
-        return [
-            pooled_feature(
-                feature,
-                [(c, self.surveys[c].distributions[use.column(feature)]) for c, use in uses],
-            )
-            for feature in self.problem.maps[name].features
-        ]
+    def _pooled_features(self, name: str, spreads: _Spreads) -> list[Distribution]:
+        def of_feature(feature: str, pairs: np.ndarray) -> Distribution:
+            parts = self._by_channel(name, feature, spreads)
+            return pooled_feature(feature, [(c, respelt_distribution(d, pairs)) for c, d in parts])
+
+        return list(map(of_feature, self.problem.maps[name].features, self.spellings[name]))
 
     def _split(self, events: Events, part: Part, keyed: bool = True) -> Iterator[Chunk]:
         uses = self.problem.applications(events.name)
         columns = [
-            [events[use.column(feature)] for feature in self.problem.maps[use.map].features]
+            respelt_columns(
+                [events[use.column(feature)] for feature in self.problem.maps[use.map].features],
+                self.spellings[use.map],
+            )
             for use in uses
         ]
         weights = events.weights
@@ -231,7 +256,9 @@ class Stream:
                     **vars(chunk),
                     events=own,
                     starts=self.starts,
-                    moves=[Move(use, maps[use.map], own) for use in moving],
+                    moves=[
+                        Move(use, maps[use.map], own, self.spellings[use.map]) for use in moving
+                    ],
                     strides=self._strides[events.name],
                 )
             yield chunk

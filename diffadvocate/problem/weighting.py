@@ -12,6 +12,7 @@ import numpy as np
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Apply, Channel
+from diffadvocate.problem.spellings import Spellings, respelt_columns
 
 # Events at a time on the host, so that they stay in the cache.
 _BLOCK = 2**15
@@ -104,6 +105,8 @@ class Weighting:
     """How each of the problem's channels applies the maps."""
     moving: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The maps that move events; of `Parameters`, with their names."""
+    spellings: Mapping[str, Spellings] = field(default_factory=dict)
+    """For each map, the float32 values of its discrete features that stand for float64 ones."""
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -142,7 +145,8 @@ class Weighting:
             raise unknown_name("column", missing[0], names, "the events given to w")
         columns = [events[column] for column in wanted]
         xp: Any = jnp if any(isinstance(column, jax.Array) for column in columns) else np
-        table = xp.stack(xp.broadcast_arrays(*map(xp.asarray, columns)), axis=-1)
+        columns = respelt_columns(list(map(xp.asarray, columns)), self.spellings.get(use.map, ()))
+        table = xp.stack(xp.broadcast_arrays(*columns), axis=-1)
         return self.shapes[use.map](table.reshape(-1, len(wanted))).reshape(table.shape[:-1])
 
     def uses(self, like: str | Sequence[Apply] | None = None) -> tuple[Apply, ...]:
