@@ -6,14 +6,15 @@ Anything else is linearised again at each step, within a trust region.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from diffadvocate.problem.readout import Reading
 from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.sparse_rows import Rows, SparseRows, sparse_of
 from diffadvocate.problem.stream import Part
-from diffadvocate.problem.sums import sum_slopes, sums_at_zero, weighted_sums
+from diffadvocate.problem.sums import pull_spread, sum_slopes, sums_at_zero, weighted_sums
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
 MOST_STEPS = 40
@@ -21,6 +22,10 @@ SMALLEST_TRUST = 2.0**-14
 BISECTIONS = 9
 # Where a target's denominator can vanish, the search stops at this fraction of it.
 SMALLEST_DENOMINATOR = 1e-3
+# The solver meets a row to better than this share of what w can do to it.
+RESOLUTION = 1e-8
+# A program's rows are sparse if there are more than this many, and as many unknowns.
+MOST_DENSE = 32
 
 
 class Program(NamedTuple):
@@ -28,7 +33,7 @@ class Program(NamedTuple):
 
     cost: np.ndarray
     constant: float
-    rows: np.ndarray
+    rows: Rows
     bounds: np.ndarray
 
 
@@ -97,9 +102,19 @@ def violations(sample: Sample, shifts: np.ndarray, intervals: np.ndarray) -> np.
 
 
 def clearly_fails(sample: Sample, point: Point, intervals: np.ndarray) -> bool:
-    """Whether a check is broken by more than curvature or an early stop would explain."""
-    beyond = violations(sample, point.reading.shifts, intervals)
-    return bool(np.any(beyond > 0.05 * sample.check_widths))
+    """Whether a check is broken by more than curvature, an early stop or rounding explains."""
+    return exceeds(sample, violations(sample, point.reading.shifts, intervals), 0.05)
+
+
+def exceeds(sample: Sample, beyond: np.ndarray, share: float) -> bool:
+    """Whether any of these `violations` is over a share of its tolerance, and over rounding."""
+    beyond = np.where(beyond > share * sample.check_widths, beyond, 0)
+    if np.any(beyond > RESOLUTION * sample.check_responses):
+        return True
+    # The responses overstate what w can do to a mean that lies far from zero.
+    return bool(
+        beyond.any() and np.any(beyond > RESOLUTION * pull_spread(sample)[sample.check_rows])
+    )
 
 
 def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -> Program:
@@ -111,15 +126,27 @@ def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -
     row = np.r_[0, row + checks.start]
     ends, outward = np.r_[reading.shifts[0], ends], np.r_[-sign, outward]
     values = outward * (reading.numerator[row] - ends * reading.denominator[row])
-    slopes = reading.numerator_slope[row] - ends[:, None] * reading.denominator_slope[row]
-    slopes = (outward[:, None] * slopes) @ point.sum_slope
-    offsets = values - slopes @ point.x
-    return Program(slopes[0], float(offsets[0]), slopes[1:], -offsets[1:])
+
+    def by_sums(above: Any, below: Any) -> Any:
+        return outward[:, None] * (above[row] - ends[:, None] * below[row])
+
+    rows: Rows
+    if len(row) <= MOST_DENSE:
+        slopes = by_sums(reading.numerator_slope, reading.denominator_slope) @ point.sum_slope
+        cost, rows = slopes[0], slopes[1:]
+    else:
+        sparse = by_sums(*map(sparse_of, (reading.numerator_slope, reading.denominator_slope)))
+        first, rest = sparse.tocsr()[:1], sparse.tocsr()[1:]
+        cost = (first @ point.sum_slope)[0]
+        is_wide = len(point.x) > MOST_DENSE
+        rows = SparseRows.product(rest, point.sum_slope) if is_wide else rest @ point.sum_slope
+    return Program(cost, float(values[0] - cost @ point.x), rows, rows @ point.x - values[1:])
 
 
 def _slopes(sample: Sample, part: Part, family: Family, at: Shapes | None) -> np.ndarray:
     """The (sums, entries of x) derivative."""
-    return np.concatenate(list(sum_slopes(sample, part, at, family.along).values()), axis=1)
+    by_map = list(sum_slopes(sample, part, at, family.along).values())
+    return by_map[0] if len(by_map) == 1 else np.concatenate(by_map, axis=1)
 
 
 class Terrain:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 
 from diffadvocate.advocate.ascent import Point, Program, Terrain, violations
 from diffadvocate.advocate.grid import Grid
@@ -40,15 +41,16 @@ class Mixtures(NamedTuple):
         return {n: mixture(s, row) for (n, s), row in zip(self.along.items(), shares, strict=True)}
 
     def solve(self, program: Program) -> _Shares:
-        count, size = program.rows.shape
+        rows = np.asarray(program.rows)
+        count, size = rows.shape
         # Shares sum to 1, so a common part of the columns tells the solver nothing.
         cost_scale = np.ptp(program.cost) or 1.0
-        scales = np.ptp(program.rows, axis=1)
-        scales[scales <= 1e-12 * np.abs(program.rows).max(axis=1)] = 1.0
+        scales = np.ptp(rows, axis=1)
+        scales[scales <= 1e-12 * np.abs(rows).max(axis=1)] = 1.0
         totals = np.kron(np.eye(len(self.along)), np.ones(size // len(self.along)))
         solution = scipy.optimize.linprog(
             np.r_[program.cost / cost_scale, np.full(count, 1e5)],
-            np.c_[program.rows / scales[:, None], -np.eye(count)],
+            scipy.sparse.hstack([rows / scales[:, None], -scipy.sparse.eye_array(count)]),
             program.bounds / scales,
             np.c_[totals, np.zeros((len(totals), count))],
             np.ones(len(totals)),

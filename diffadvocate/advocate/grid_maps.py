@@ -60,7 +60,10 @@ class GridMaps:
     def certificate(self, program: Program, solution: Solution) -> Certificate:
         lattice = self.lattice
         return Certificate(
-            *program,
+            program.cost,
+            program.constant,
+            np.asarray(program.rows),
+            program.bounds,
             lattice.heads,
             lattice.tails,
             lattice.steps,

@@ -72,7 +72,7 @@ def paper_side(
         [np.concatenate([chunk.features[0] for chunk in each]) for each in chunks],
         [np.concatenate([chunk.weights for chunk in each]) for each in chunks],
         program.cost,
-        program.rows,
+        np.asarray(program.rows),
         program.bounds,
         recipe,
         progress,

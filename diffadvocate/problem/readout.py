@@ -16,6 +16,9 @@ from diffadvocate.errors import InputError
 from diffadvocate.problem.layout import addends
 from diffadvocate.problem.measurement import Fraction, Measurement, Quotient, Solved, Sum
 
+# With more sums than this, a measurement's derivative is first tried bin by bin.
+FEW_SUMS = 100
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -68,6 +71,54 @@ def _is_affine(formula: Formula, size: int) -> bool:
 def _expand(formula: Formula, sums: jax.Array, nominal_sums: jax.Array) -> tuple[jax.Array, ...]:
     slopes = jax.jacfwd(formula.fraction, argnums=(0, 1))(sums, nominal_sums)
     return formula.value(nominal_sums), formula.fraction(sums, nominal_sums), *slopes
+
+
+@partial(jax.jit, static_argnums=0)
+def _expand_along(
+    formula: Formula, sums: jax.Array, nominal_sums: jax.Array, directions: jax.Array
+) -> tuple[jax.Array, ...]:
+    """As `_expand`, with the derivatives along a few directions only."""
+
+    def moved(steps: jax.Array, nominal_steps: jax.Array) -> jax.Array:
+        return formula.fraction(
+            sums + steps @ directions, nominal_sums + nominal_steps @ directions
+        )
+
+    still = jnp.zeros(len(directions))
+    slopes = jax.jacfwd(moved, argnums=(0, 1))(still, still)
+    return formula.value(nominal_sums), moved(still, still), *slopes
+
+
+def _read_by_bin(
+    formula: Formula, spread: scipy.sparse.csr_array, sums: np.ndarray, nominal_sums: np.ndarray
+) -> "Reading | None":
+    """One derivative for each argument serves all bins, if no row reads another's bin."""
+    sizes = np.array([np.prod(shape, dtype=int) for shape in formula.shapes])
+    bins, firsts = sizes.max(), np.cumsum(sizes) - sizes
+    if bins == 1 or not np.isin(sizes, (1, bins)).all():
+        return None
+    # One further, irregular direction shows whether that is so.
+    probe = np.random.default_rng(0).uniform(1, 2, sizes.sum())
+    directions = np.vstack([np.repeat(np.eye(len(sizes)), sizes, axis=1), probe])
+    expansion = _expand_along(formula, spread @ sums, spread @ nominal_sums, directions)
+    nominal, (above, below), *slopes = map(np.asarray, expansion)
+    if len(above) != bins:
+        return None
+    by_argument, probed = np.split(np.concatenate(slopes), [len(sizes)], axis=2)
+    columns = firsts + np.arange(bins)[:, None] * (sizes > 1)
+    parts = by_argument * probe[columns]
+    if not np.all(np.abs(parts.sum(axis=2) - probed[..., 0]) <= 1e-12 * np.abs(parts).sum(axis=2)):
+        return None
+
+    def dense(entries: np.ndarray) -> np.ndarray:
+        starts = len(sizes) * np.arange(bins + 1)
+        local = scipy.sparse.csr_array(
+            (entries.ravel(), columns.ravel(), starts), (bins, len(probe))
+        )
+        return (local @ spread).toarray()
+
+    nominal_slope = _quotient_rule(above, below, by_argument[2], by_argument[3])
+    return Reading(nominal, above, below, *map(dense, (*by_argument[:2], nominal_slope)))
 
 
 def _expand_solved(formula: Formula, sums: Any, nominal_sums: Any) -> tuple[Any, ...]:
@@ -180,8 +231,13 @@ class Readout:
         for formula, positions in zip(self.formulas, self.positions, strict=True):
             # One sum may be in several arguments, and its slopes then add.
             spread = _selection(positions, len(sums))
+            is_solved = isinstance(formula.function, Solved)
             with jax.enable_x64():
-                expand = _expand_solved if isinstance(formula.function, Solved) else _expand
+                is_large = len(positions) > FEW_SUMS and not is_solved
+                if is_large and (reading := _read_by_bin(formula, spread, sums, nominal_sums)):
+                    readings.append(reading)
+                    continue
+                expand = _expand_solved if is_solved else _expand
                 expansion = expand(formula, spread @ sums, spread @ nominal_sums)
             nominal, (above, below), *local_slopes = map(np.asarray, expansion)
             slopes = (np.stack(local_slopes).reshape(-1, len(positions)) @ spread).reshape(

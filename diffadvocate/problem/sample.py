@@ -143,7 +143,11 @@ class Sample(Stream):
             if self.is_small(chunk.channel):
                 return chunk.held_out, (weight, sums, shares), chunk
             typical = self.surveys[chunk.channel].absolute_weight / SKETCH_EVENTS
-            return chunk.held_out, (weight, sums, shares), chunk.thinned(typical / self.emphasis(chunk))
+            return (
+                chunk.held_out,
+                (weight, sums, shares),
+                chunk.thinned(typical / self.emphasis(chunk)),
+            )
 
         def own() -> tuple[Any, np.ndarray]:
             zeros = np.zeros(len(owners))
@@ -234,7 +238,9 @@ class Sample(Stream):
         nominal_sums = self.nominal_sums["all"]
         slope = self.read_shifts("all", nominal_sums).shift_slope[self.check_rows]
         half_widths = np.diff(self.intervals, axis=0)[0] / 2
-        self.check_widths = np.minimum(half_widths, 0.1 * np.abs(slope) @ self._sum_sizes + 1e-12)
+        self.check_responses = np.abs(slope) @ self._sum_sizes
+        """To first order, no change of w by up to 1 shifts a row by more."""
+        self.check_widths = np.minimum(half_widths, 0.1 * self.check_responses + 1e-12)
         """A scale for each row: its tolerance or, where that is wide or one-sided, its response."""
         self._require_fixed_scale(slope)
 

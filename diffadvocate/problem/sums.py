@@ -4,25 +4,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
 
-from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.chunk import Chunk, sparse_terms
+from diffadvocate.problem.influence import Influence
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.stream import Part, total
 from diffadvocate.problem.weighting import Basis, Constant, Shape, Shapes
 
 _CONSTANT = Constant()
-# With no more sums than this, dense products are quicker than sparse ones.
-FEW_SUMS = 16
 
 
 def weighted_sums(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     if not sample.has_linear_sums:
-        at = sample.agreed(shapes)
-        sums = sample.reduce("summing", part, lambda chunk: chunk.under(at).sums(chunk.w(at)))
-        return sums / sample.total_weights[part]
+        return weighted_sums_of_each(sample, part, [shapes])[0]
     slopes = sum_slopes(sample, part, shapes, {name: [shape] for name, shape in shapes.items()})
     return sums_at_zero(sample, part) + np.sum(list(slopes.values()), axis=0)[:, 0]
+
+
+def weighted_sums_of_each(sample: Sample, part: Part, several: Sequence[Shapes]) -> np.ndarray:
+    """As (mismodellings, sums), in one pass."""
+    agreed = list(map(sample.agreed, several))
+
+    def of_chunk(chunk: Chunk) -> np.ndarray:
+        return np.array([chunk.under(at).sums(chunk.w(at)) for at in agreed])
+
+    return sample.reduce("summing", part, of_chunk) / sample.total_weights[part]
 
 
 def sums_at_zero(sample: Sample, part: Part) -> np.ndarray:
@@ -90,30 +96,21 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     taken to be independent.
     """
     sums, shapes = weighted_sums(sample, part, shapes), sample.agreed(shapes)
-    means, owners = np.r_[sums, sample.nominal_sums[part]], np.tile(sample.sum_channels, 2)
+    reading, norm = sample.read(part, sums), sample.total_weights[part]
+    by_sums, by_nominal = reading.shift_slope / norm, reading.nominal_slope / norm
+    owners = np.array(sample.sum_channels)[:, None] == np.array(sample.channels)
+    by_weight = -by_sums @ (sums[:, None] * owners)
+    by_weight -= by_nominal @ (sample.nominal_sums[part][:, None] * owners)
+    influence = Influence([by_sums, by_nominal, by_weight])
 
     def scatter(chunk: Chunk) -> np.ndarray:
-        """Σ u²(z − mean)(z − mean)ᵀ, where z holds each sum's f·w and then its f."""
         nominal = chunk.plain_terms if sample.unchanged_w(chunk.channel) else chunk.terms(0.0)
-        pair = [chunk.under(shapes).terms(chunk.w(shapes)), nominal]
-        if len(sums) <= FEW_SUMS:
-            both = np.concatenate([each.toarray(order="F").T for each in pair], axis=1).T
-            second = both @ both.T
-        else:
-            both = scipy.sparse.vstack(pair, format="csr")
-            second = (both @ both.T).toarray()
-        own = means * (owners == chunk.channel)
-        cross = np.outer(both @ chunk.counted, own)
-        return second - cross - cross.T + chunk.counted @ chunk.counted * np.outer(own, own)
+        own = np.full((len(chunk.weights), 1), sample.channels.index(chunk.channel), np.int32)
+        weights = sparse_terms(own, chunk.counted[:, None], len(sample.channels))
+        return influence.products([chunk.under(shapes).terms(chunk.w(shapes)), nominal, weights])
 
     chunks = [chunk for chunk in sample.sketch if chunk.is_in(part)]
-    covariance = sample.cluster.combined(
-        f"errors ({part})", lambda: total(map(scatter, chunks)), total
-    )
-    norm = np.tile(sample.total_weights[part], 2)
-    reading = sample.read(part, sums)
-    slopes = np.concatenate([reading.shift_slope, reading.nominal_slope], axis=1) / norm
-    return slopes @ covariance @ slopes.T
+    return sample.cluster.combined(f"errors ({part})", lambda: total(map(scatter, chunks)), total)
 
 
 def pull_spread(sample: Sample) -> np.ndarray:
@@ -121,13 +118,13 @@ def pull_spread(sample: Sample) -> np.ndarray:
 
     The mean is over the events as they are emphasised.
     """
+    slope = sample.read_shifts("training", sample.nominal_sums["training"]).shift_slope
+    influence = Influence([slope / np.sqrt(sample.total_weights["training"])])
 
     def squares(chunk: Chunk) -> np.ndarray:
         roots = np.sqrt(np.abs(chunk.weights) / sample.emphasis(chunk))
-        rooted = replace(chunk, weights=roots).plain_terms.tocsr()
-        return len(chunk.maps) ** 2 * (rooted @ rooted.T).toarray()
+        rooted = replace(chunk, weights=roots).plain_terms
+        return len(chunk.maps) ** 2 * np.diag(influence.products([rooted]))
 
-    products = sample.reduce("spreads", "training", squares) / sample.total_weights["training"]
-    slope = sample.read("training", sample.nominal_sums["training"]).shift_slope
-    spread = np.sqrt(np.abs(((slope @ products) * slope).sum(axis=1)))
+    spread = np.sqrt(np.abs(sample.reduce("spreads", "training", squares)))
     return np.where(spread > 0, spread, 1.0)
