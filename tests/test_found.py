@@ -1,5 +1,7 @@
 """Both advocates search where the target and the checks have their weight."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,7 @@ def falling_tail(seed=0, size=2000, unit=1.0, shuffled=False, other=False):
     """A pT⁻⁵ spectrum in weighted slices. A tent shifts the target's bin by +28.9%."""
     rng, slices = np.random.default_rng(seed), np.array([20, 50, 150, 400, 1000, 3000.0])
     above = (slices / 20) ** -4
-    pairs = zip(above[:-1], above[1:], strict=True)
+    pairs = itertools.pairwise(above)
     pt = np.concatenate([20 * rng.uniform(b, a, size) ** -0.25 for a, b in pairs])
     events = {"pt": unit * pt, "eta": rng.uniform(-2.5, 2.5, len(pt))}
     # With `other`, the bins are in a function of the feature, which only the events reveal.

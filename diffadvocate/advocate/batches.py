@@ -33,7 +33,9 @@ def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> 
     """
 
     def weight_sums(chunk: Chunk) -> np.ndarray:
-        return np.array([np.sum(np.abs(chunk.weights) * sample.emphasis(chunk)), chunk.weights.sum()])
+        return np.array(
+            [np.sum(np.abs(chunk.weights) * sample.emphasis(chunk)), chunk.weights.sum()]
+        )
 
     absolute, weight = sample.cluster.combined(
         f"weighing {channel!r}",
@@ -50,7 +52,12 @@ def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> 
         keys = chunk.keys + offset
         copies = whole.astype(int) + below(keys, rest)
         rows = np.flatnonzero(copies)
-        columns = (chunk.positions, chunk.amounts, np.sign(chunk.weights) / emphasis, *chunk.features)
+        columns = (
+            chunk.positions,
+            chunk.amounts,
+            np.sign(chunk.weights) / emphasis,
+            *chunk.features,
+        )
         return [column[rows] for column in (keys, copies, *columns)]
 
     def by_key(parts: list[Any]) -> list[np.ndarray]:

@@ -44,7 +44,7 @@ def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
     """The far end of the bracket. Only with `relax` are checks or ratios given up for a proof."""
     sample = ladder.sample
     moved = _moved_by(sample)
-    start = best_start(ladder, sign) if moved else None
+    start = None if sample.is_fractional else best_start(ladder, sign)
     if reason := unbounded_features(sample):
         return Limits(None, None, (no_limit(reason),), start)
     try:

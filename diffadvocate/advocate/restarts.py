@@ -1,17 +1,19 @@
-"""Other places from which to climb, for mismodellings that move events.
+"""Other places from which to climb, for problems that may have several summits.
 
-Their effect may have no slope at the simulation's own values: a window about a peak loses events
-to a shift either way, and a coupling that does not interfere enters squared.
+An effect may have no slope at the simulation's own values: a window about a peak loses events to a
+shift either way, a coupling that does not interfere enters squared, and so does a map that is
+applied to two tracks which lie close together.
 """
 
 import itertools
 
 import numpy as np
 
-from diffadvocate.advocate.ascent import Summit, clearly_fails, violations
+from diffadvocate.advocate.ascent import Summit, Terrain, clearly_fails, violations
 from diffadvocate.advocate.ladder import Ladder
-from diffadvocate.problem.sums import weighted_sums
-from diffadvocate.problem.weighting import Shapes
+from diffadvocate.advocate.plain_maps import plain_maps
+from diffadvocate.problem.sums import weighted_sums_of_each
+from diffadvocate.problem.weighting import Shape, Shapes
 
 MOST_CORNERS = 32
 INNER_POINTS_FOR_EACH_NUMBER, MOST_INNER_POINTS = 6, 32
@@ -22,7 +24,7 @@ PRECISION = 3e-3
 
 
 def best_start(ladder: Ladder, sign: int) -> Shapes:
-    """The best summit on the coarsest grid, from no mismodelling and from a scan of constants."""
+    """The best summit on the coarsest grid, from no mismodelling and from a scan of plain ones."""
     sample, terrain, family = ladder.sample, ladder.terrain("all", 0), ladder.family(0)
     first = terrain.climb(sign, sample.intervals, family.unchanged, PRECISION)
     ends = np.where(np.isfinite(sample.intervals), sample.intervals, 0)
@@ -38,9 +40,8 @@ def best_start(ladder: Ladder, sign: int) -> Shapes:
         passes = not clearly_fails(sample, summit.point, sample.intervals)
         return passes, sign * summit.point.reading.shifts[0]
 
-    places = _scan(ladder, first.point.x)
-    sums = (weighted_sums(sample, "all", family.shapes(x)) for x in places)
-    readings = [sample.read_shifts("all", each).shifts for each in sums]
+    places = [*plain_maps(ladder, 0), *_scan(ladder, first.point.x)]
+    readings = _shifts_at(ladder, terrain, places)
     promises = np.array(list(map(promise, readings)))
     passes, reached = standing(first)
     bar = reached + PROMISE * abs(reached) if passes else -np.inf
@@ -48,8 +49,26 @@ def best_start(ladder: Ladder, sign: int) -> Shapes:
     # Where the checks had no price, the promises take no account of them.
     allowed = [i for i in order if not violations(sample, readings[i], sample.intervals).any()]
     worthy = [i for i in dict.fromkeys([*order[:RESTARTS], *allowed[:1]]) if promises[i] > bar]
+    if any(assumed.features for assumed in sample.problem.maps.values()):
+        # No plain map has the shape of a summit, so even a lesser promise may lead to a higher one.
+        worthy = list(dict.fromkeys([order[0], *worthy]))
     others = (terrain.climb(sign, sample.intervals, places[i], PRECISION) for i in worthy)
     return family.shapes(max([first, *others], key=standing).point.x)
+
+
+def _shifts_at(ladder: Ladder, terrain: Terrain, places: list[np.ndarray]) -> list[np.ndarray]:
+    """In one pass at most."""
+    sample, family = ladder.sample, ladder.family(0)
+    if sample.has_linear_sums:
+        return [terrain.at(x).reading.shifts for x in places]
+
+    def shapes(x: np.ndarray) -> Shapes:
+        """Most maps are constant at any one place, and then cost next to nothing."""
+        pairs = zip(family.shapes(x).items(), family.by_map(x), strict=True)
+        return {name: shape if np.ptp(own) else Shape(own[0]) for (name, shape), own in pairs}
+
+    sums = weighted_sums_of_each(sample, "all", list(map(shapes, places)))
+    return [sample.read_shifts("all", each).shifts for each in sums]
 
 
 def _scan(ladder: Ladder, x: np.ndarray) -> np.ndarray:
@@ -61,6 +80,8 @@ def _scan(ladder: Ladder, x: np.ndarray) -> np.ndarray:
         if assumed.moves
         for entries in ([own] if assumed.features else own[:, None])
     ]
+    if not groups:
+        return np.empty((0, len(x)))
     count, rng = len(groups), np.random.default_rng(0)
     if 2**count <= MOST_CORNERS:
         corners = np.array(list(itertools.product((0, 1), repeat=count)))

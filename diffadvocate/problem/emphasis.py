@@ -1,7 +1,7 @@
 """Where in a channel the target and the checks have their weight.
 
 A bin far out in a tail holds almost none of the channel's weight, and yet decides the answer. So
-knots and training follow |u| times an emphasis, under which every bin of a measurement counts alike.
+knots and training follow |u| times an emphasis, under which all bins of a sum count alike.
 """
 
 from collections import defaultdict
@@ -22,7 +22,7 @@ PLAIN_SHARE = 0.05
 def attention(
     judged: Sequence[Measurement], channel: str, backgrounds: Mapping[str, str]
 ) -> dict[Sum, float]:
-    """Each of a channel's sums, and its share. The target is first, and counts as all the checks."""
+    """Each of a channel's sums, and its share. The target, first, counts as all the checks."""
     own = [
         [a for term in each.sums for a in addends(term, backgrounds) if a.channel == channel]
         for each in judged

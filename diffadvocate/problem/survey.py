@@ -184,7 +184,9 @@ def survey(
     *totals, distributions, kept = cluster.combined(
         f"surveying {list(map(quantity_name, quantities))} in {name!r}",
         lambda: _joined(list(threaded_map(look_at, channel.slices(name)))),
-        lambda looks: _summary(name, size, [each and _Look(*each) for each in looks], bool(previewed)),
+        lambda looks: _summary(
+            name, size, [each and _Look(*each) for each in looks], bool(previewed)
+        ),
     )
     total, absolute, effective_size = map(float, totals)
     by_quantity = dict(zip(quantities, distributions, strict=True))
