@@ -75,6 +75,10 @@ class Cluster:
         """The leader's `value`, which other machines may have rounded differently."""
         return self.combined(what, lambda: value if self.is_leader else None, lambda all: all[0])
 
+    def by_leader(self, what: str, work: Callable[[], Any]) -> Any:
+        """The answer of `work`, which only the leader does. It must not use the cluster."""
+        return self.combined(what, lambda: None, lambda _: work())
+
     def meet(self, what: str) -> None:
         """End the job unless all processes say the same."""
         self.combined(what, lambda: None, lambda _: None)

@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from diffadvocate.progress import Progress
+from diffadvocate.progress import Progress, abandoned, announce, heed, watched_by
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
@@ -23,19 +24,27 @@ _blas_limits: list[threadpool_limits] = []
 
 def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
     """`map`, with a few jobs at a time under way. Within a job it is plain `map`."""
+
+    def heeding(job: Job) -> Answer:
+        heed()
+        return work(job)
+
     if threading.current_thread().name.startswith(_WORKER):
-        yield from map(work, jobs)
+        yield from map(heeding, jobs)
         return
-    pool = ThreadPoolExecutor(THREADS, _WORKER)
+    pool, has_ended = ThreadPoolExecutor(THREADS, _WORKER), threading.Event()
     under_way: deque[Future[Answer]] = deque()
     try:
         for job in jobs:
-            under_way.append(pool.submit(work, job))
+            context = copy_context()
+            context.run(abandoned.set, has_ended)
+            under_way.append(pool.submit(context.run, heeding, job))
             if len(under_way) > 2 * THREADS:
                 yield under_way.popleft().result()
         while under_way:
             yield under_way.popleft().result()
     finally:
+        has_ended.set()
         pool.shutdown(cancel_futures=True)
 
 
@@ -61,12 +70,16 @@ def in_parallel(
     label: str = "",
     spread: Callable[..., Iterator[Answer]] = threaded_map,
 ) -> list[Answer]:
-    """`work` on each job, in order. A single job is left free to spread its own work."""
+    """`work` on each job, in order. A single job spreads its own work, and tells of its steps."""
     answers: list[Answer] = []
-    report = progress or (lambda *_: None)
-    with single_threaded_blas():
-        report(label, 0, len(jobs))
+
+    def in_whole_jobs(*_: object) -> None:
+        if progress:
+            progress(label, len(answers), len(jobs))
+
+    with single_threaded_blas(), watched_by(in_whole_jobs if len(jobs) > 1 else progress):
+        announce(label, 0, len(jobs))
         for answer in (spread if len(jobs) > 1 else map)(work, jobs):
             answers.append(answer)
-            report(label, len(answers), len(jobs))
+            announce(label, len(answers), len(jobs))
     return answers

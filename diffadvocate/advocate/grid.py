@@ -61,8 +61,8 @@ class Grid:
         return jnp.stack([values[index] * share for index, share in corners]).sum(axis=0)
 
     @cached_property
-    def _locators(self) -> list["_Locator"]:
-        return [_Locator(axis[1:-1]) for axis in self.knots]
+    def _locators(self) -> list["Locator"]:
+        return [Locator(axis[1:-1]) for axis in self.knots]
 
     def _corners(
         self, features: Any, cells: Sequence[Any], knots: Sequence[Any]
@@ -83,7 +83,7 @@ class Grid:
         return corners
 
 
-class _Locator:
+class Locator:
     """`searchsorted`, several times faster: a table answers for all but the values near an edge."""
 
     def __init__(self, edges: np.ndarray) -> None:

@@ -19,6 +19,7 @@ from diffadvocate.advocate.normal_equations import (
 )
 from diffadvocate.advocate.screening import CrowdedError, Screen
 from diffadvocate.problem.sparse_rows import Rows, SparseRows
+from diffadvocate.progress import heed
 
 __all__ = ["Lattice", "Solution", "solve_on_lattice"]
 
@@ -94,6 +95,7 @@ def _iterate(system: "_System", gap: float, screen: Screen | None = None) -> Sol
     w, slack, dual = system.start()
     best, steps = (np.inf, w, dual, system), 0
     while steps < MOST_ITERATIONS:
+        heed()
         primal_error, dual_error = system.errors(w, slack, dual)
         complementarity = slack * dual
         missed = np.abs(primal_error).max(initial=0)

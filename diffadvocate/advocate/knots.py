@@ -93,7 +93,7 @@ def lay_out_axes(
             cells = int(np.clip((events / EVENTS_IN_A_FREE_CELL) ** (1 / continuous), 2, 128))
             axes[feature] = Axis(slope, np.unique(bearing.quantiles(np.linspace(0, 1, cells + 1))))
         else:
-            rulers[feature] = _ruler(bearing, (assumed.range[1] - assumed.range[0]) / slope)
+            rulers[feature] = ruler_of(bearing, (assumed.range[1] - assumed.range[0]) / slope)
     if rulers:
         # An axis along which w can change more gets more of the cells.
         swings = np.array([assumed.max_slope[name] * each.extent for name, each in rulers.items()])
@@ -109,7 +109,7 @@ def _effective_size(spread: Distribution) -> float:
     return float(spread.weights.sum() ** 2 / np.square(spread.weights).sum())
 
 
-def _ruler(spread: Distribution, reach: float) -> Ruler:
+def ruler_of(spread: Distribution, reach: float) -> Ruler:
     """Marks by ∫√density, which minimises the mean width of an event's cell.
 
     Over the distance `reach` w can cross its range, so a wider gap between events counts as that

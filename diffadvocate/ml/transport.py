@@ -1,6 +1,5 @@
 """The earth mover's distance between weighted events and a model's samples."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
+from diffadvocate.network_simplex import network_simplex
 from diffadvocate.precise import dot
 
 
@@ -33,7 +33,7 @@ def earth_movers_distance(
     products = dot(points[:, :count].T, points)
     costs = jnp.sqrt(jnp.maximum(lengths[:count, None] + lengths - 2 * products, 1e-12))
     plan = _on_host(
-        partial(_plan, _solver()), *lax.stop_gradient((costs, first_weights, second_weights))
+        partial(_plan, network_simplex()), *lax.stop_gradient((costs, first_weights, second_weights))
     )
     return (plan * costs).sum()
 
@@ -54,15 +54,6 @@ def _on_host(function: Callable[..., np.ndarray], *arrays: Array) -> Array:
     )
 
 
-def _solver() -> Callable[..., np.ndarray]:
-    """Imported late, since POT loads PyTorch wherever that is installed."""
-    with warnings.catch_warnings():
-        # Python warns of POT's docstrings when it first compiles them.
-        warnings.filterwarnings("ignore", ".*invalid escape sequence")
-        import ot
-    return ot.emd
-
-
 def _plan(
     emd: Callable[..., np.ndarray], costs: Array, first_weights: Array, second_weights: Array
 ) -> np.ndarray:
@@ -75,5 +66,5 @@ def _plan(
     masses = np.concatenate([first / first.sum(), -second / second.sum()])
     sources, sinks = np.flatnonzero(masses > 0), np.flatnonzero(masses < 0)
     used = np.ix_(sources, sinks)
-    plan[used] = emd(masses[sources], -masses[sinks], table[used], numItermax=10**8)
+    plan[used] = emd(masses[sources], -masses[sinks], table[used])
     return plan

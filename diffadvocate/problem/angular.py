@@ -1,6 +1,6 @@
 """Angular observables as measurements."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry, estimator
 from diffadvocate.physics.moments import definition
-from diffadvocate.problem.measurement import Binning, Fraction, Measurement, Quotient, Sum, in_bins
+from diffadvocate.problem.lines import Lines, root_line
+from diffadvocate.problem.measurement import Binning, Curved, Measurement, Quotient, Sum, in_bins
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,25 @@ class Estimator:
 
 
 @dataclass(frozen=True)
-class OverRoot(Fraction):
+class OverRoot(Curved):
     """S/√(FL(1 − FL)), from the sums for S, for FL and for 1."""
 
     def split(self, *sums: Any) -> tuple[Any, Any]:
         moment, longitudinal, total = sums
         return moment, jnp.sqrt(longitudinal * (total - longitudinal))
+
+    def ratios(self, sums: Sequence[np.ndarray], one: np.ndarray) -> list[tuple[Any, Any]]:
+        return [(sums[1], sums[2])]
+
+    def lines(
+        self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
+    ) -> Lines:
+        moment, longitudinal, total = sums
+        low, high = ranges[0].clip(0, 1).T
+        usual = np.clip((longitudinal @ nominal) / (total @ nominal), low, high)
+        touching = usual, low, (low + high) / 2, high
+        tangents = [root_line(at, at, longitudinal, total) for at in touching]
+        return Lines(moment, [root_line(low, high, longitudinal, total)], tangents)
 
 
 def observable(

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Quantity, quantity_name
+from diffadvocate.problem.lines import Lines, product_lines
 
 MAX_BINS = 2000
 
@@ -122,8 +123,25 @@ class Solved(Fraction):
         """Its (1,) value and (1, sums) derivative, while x64 is on."""
 
 
+class Curved(Fraction):
+    """A fraction whose denominator can be bounded by lines, so that it can enter a proof.
+
+    Each sum is given as a linear form for each bin, and `one` is the form of the number 1.
+    """
+
+    @abstractmethod
+    def ratios(self, sums: Sequence[np.ndarray], one: np.ndarray) -> list[tuple[Any, Any]]:
+        """The numerators and denominators of the ratios whose ranges the lines need."""
+
+    @abstractmethod
+    def lines(
+        self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
+    ) -> Lines:
+        """Given the (ratios, bins, 2) ranges. A form times `nominal` is its value at w = 1."""
+
+
 @dataclass(frozen=True)
-class Quotient(Fraction):
+class Quotient(Curved):
     """The product of the first `above` arguments over the product of the rest."""
 
     above: int
@@ -133,6 +151,22 @@ class Quotient(Fraction):
 
     def split(self, *sums: Any) -> tuple[Any, Any]:
         return math.prod(sums[: self.above]), math.prod(sums[self.above :])
+
+    def ratios(self, sums: Sequence[np.ndarray], one: np.ndarray) -> list[tuple[Any, Any]]:
+        above, below = self._paired(sums, one)
+        pairs = zip(above[1:], below[1:], strict=True)
+        return [(each, top) for top, bottom in pairs for each in (bottom, below[0])]
+
+    def lines(
+        self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
+    ) -> Lines:
+        return product_lines(*self._paired(sums, one), ranges)
+
+    def _paired(self, sums: Sequence[np.ndarray], one: np.ndarray) -> tuple[Any, Any]:
+        ones = np.broadcast_to(one, sums[0].shape)
+        pairs = itertools.zip_longest(sums[: self.above], sums[self.above :], fillvalue=ones)
+        above, below = zip(*pairs, strict=True)
+        return above, below
 
 
 @dataclass(frozen=True)

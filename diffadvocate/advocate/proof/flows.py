@@ -1,0 +1,102 @@
+"""The two forms of a flow, and how the events' weights reach them.
+
+`entries` gives what some events add to a tally, and `cost` gives the bound from the tally of all.
+Rounding an event to a node is paid for in the tally, so chunks and processes simply add up.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from diffadvocate.advocate.grid import Locator
+from diffadvocate.advocate.proof.costs import arc_cost, grid_cost, range_cost
+from diffadvocate.advocate.proof.space import Space
+from diffadvocate.advocate.proof.tree import Tree
+
+# From this many knots on, the compiled sum is quicker than NumPy's even in its first call.
+COMPILED_KNOTS = 2**17
+_compiled_grid_cost = jax.jit(grid_cost)
+
+Entries = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class TreeFlow:
+    """Weight that moves between any nodes, in any number of features."""
+
+    tree: Tree
+    tails: np.ndarray
+    heads: np.ndarray
+    flows: np.ndarray
+
+    @property
+    def tally_size(self) -> int:
+        return self.tree.size + 1
+
+    def entries(self, space: Space, points: np.ndarray, weights: np.ndarray) -> Entries:
+        nodes, distances = self.tree.rounded(points, space.span)
+        yield nodes, weights
+        yield np.array([-1]), np.array([np.abs(weights) @ distances])
+
+    def cost(self, space: Space, tally: np.ndarray) -> float:
+        lengths = self.tree.lengths(self.heads, self.tails)
+        arcs = self.tails, self.heads, self.flows, lengths
+        return float(arc_cost(tally[:-1], *arcs, space.low, space.high) + tally[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class GridFlow:
+    """Weight that moves along the edges of a grid."""
+
+    knots: tuple[np.ndarray, ...]
+    flows: tuple[np.ndarray, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.knots))
+
+    @property
+    def gaps(self) -> list[np.ndarray]:
+        return list(np.ix_(*map(np.diff, self.knots)))
+
+    @property
+    def tally_size(self) -> int:
+        return (2 + 4 * len(self.knots)) * math.prod(self.shape) + 1
+
+    def masses(self, tally: np.ndarray) -> np.ndarray:
+        return tally[: 2 * math.prod(self.shape)].reshape(2, *self.shape)
+
+    def entries(self, space: Space, points: np.ndarray, weights: np.ndarray) -> Entries:
+        nearest = [locate(axis) for locate, axis in zip(self._locators, points, strict=True)]
+        offsets = points - [knots.take(at) for knots, at in zip(self.knots, nearest, strict=True)]
+        # Further from its knot than w can change, an event does better to take an end of the range.
+        is_stray = np.abs(offsets).sum(axis=0) > space.span
+        yield np.array([-1]), np.array([range_cost(weights[is_stray], space.low, space.high)])
+        masses, size = np.where(is_stray, 0, np.abs(weights)), math.prod(self.shape)
+        knots, sides = np.ravel_multi_index(nearest, self.shape), (weights < 0).astype(np.intp)
+        yield sides * size + knots, masses
+        for axis, offset in enumerate(offsets):
+            layers = 2 + 4 * axis + 2 * sides + (offset > 0)
+            yield layers * size + knots, masses * np.abs(offset)
+
+    def cost(self, space: Space, tally: np.ndarray) -> float:
+        if not all((gap > 0).all() for gap in self.gaps):
+            return math.inf
+        masses = self.masses(tally)
+        offsets = tally[masses.size : -1].reshape(-1, 2, 2, *self.shape)
+        flows = [np.asarray(flow, float) for flow in self.flows]
+        add_up = _compiled_grid_cost if masses[0].size >= COMPILED_KNOTS else grid_cost
+        with jax.enable_x64():
+            cost = add_up(masses, offsets, flows, self.gaps, space.low, space.high)
+        return float(cost) + float(tally[-1])
+
+    @cached_property
+    def _locators(self) -> list[Locator]:
+        return [Locator((knots[1:] + knots[:-1]) / 2) for knots in self.knots]
+
+
+Flow = TreeFlow | GridFlow

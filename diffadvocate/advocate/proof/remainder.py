@@ -1,0 +1,143 @@
+"""What a product of maps adds beyond first order.
+
+Each map is written as α·(1 + v), where its level α is its mean over some anchors. An event's w is
+then a product of levels times 1 + Σv + Σvv + …, and this module bounds Σ c·(Σvv + …).
+
+With events rounded to the anchors, the second order is a quadratic form vᵀQv. The rounding and
+the higher orders are bounded by squares of v, which join Q. If Q lies under a weighted sum of
+squared steps of v and of squared distances from the middle of the range, then slopes and range
+bound it (Shor's relaxation).
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+from scipy.spatial.distance import cdist
+
+from diffadvocate.advocate.proof.space import Space
+from diffadvocate.advocate.proof.tree import Tree
+from diffadvocate.advocate.proof.view import Entry, Pattern, single
+
+
+@dataclass(frozen=True, eq=False)
+class Anchors:
+    """Nodes at which a map's values, times `shares`, add up to its level."""
+
+    tree: Tree
+    weights: np.ndarray
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return np.abs(self.weights) / np.abs(self.weights).sum()
+
+    @cached_property
+    def distances(self) -> np.ndarray:
+        return cdist(self.tree.nodes.T, self.tree.nodes.T, "cityblock")
+
+    def reach(self, span: float) -> np.ndarray:
+        """How far the map can lie from its level at each node."""
+        return self.distances.clip(max=span) @ self.shares
+
+
+@dataclass(frozen=True, eq=False)
+class Ellipsoid:
+    """Weights for the squared steps along some arcs, and for the squares at the nodes."""
+
+    tails: np.ndarray
+    heads: np.ndarray
+    on_arcs: np.ndarray
+    on_nodes: np.ndarray
+
+    def matrix(self) -> scipy.sparse.csc_array:
+        nodes = scipy.sparse.eye_array(len(self.on_nodes), format="csr")
+        steps = nodes[self.heads] - nodes[self.tails]
+        laplacian = steps.T @ scipy.sparse.diags_array(self.on_arcs) @ steps
+        return (laplacian + scipy.sparse.diags_array(self.on_nodes)).tocsc()
+
+
+class Remainder:
+    """Of one pattern. Its nodes are its maps' anchors, map after map."""
+
+    def __init__(
+        self,
+        pattern: Pattern,
+        spaces: Mapping[str, Space],
+        anchors: Mapping[str, Anchors],
+        lowest: Mapping[str, float],
+    ) -> None:
+        """`lowest` holds each map's lowest level, which must be above 0."""
+        self.pattern, self.spaces, self.lowest = pattern, spaces, lowest
+        self.anchors = {name: anchors[name] for name in pattern}
+        ends = np.cumsum([each.tree.size for each in self.anchors.values()])
+        self.size = int(ends[-1])
+        self.blocks = dict(zip(self.anchors, map(slice, [0, *ends], ends), strict=False))
+        self.reach = np.concatenate(
+            [each.reach(spaces[name].span) / lowest[name] for name, each in self.anchors.items()]
+        )
+        """The largest |v| at each node."""
+
+    @property
+    def tally_sizes(self) -> dict[tuple[Pattern, str], int]:
+        return {(self.pattern, "form"): self.size**2, (self.pattern, "rest"): 1}
+
+    def entries(
+        self, rounded: Sequence[tuple[np.ndarray, np.ndarray]], weights: np.ndarray
+    ) -> Iterator[Entry]:
+        """For events with, for each factor, their anchors and their distances from them."""
+        pairs = list(zip(self.pattern, rounded, strict=True))
+        nodes = np.stack([self.blocks[name].start + at for name, (at, _) in pairs])
+        errors = np.stack([distances / self.lowest[name] for name, (_, distances) in pairs])
+        reach = self.reach[nodes]
+        largest = reach + errors
+        other_errors = errors.sum(axis=0) - errors
+        # What the other factors give together, from second order on.
+        others = (1 + largest).prod(axis=0) / (1 + largest) - 1 - (largest.sum(axis=0) - largest)
+        # With y = |v|/reach ≤ 1 at the node: y ≤ y² + ¼, and a product of three or more such
+        # shares is at most the mean of their squares.
+        rest = other_errors * (reach / 4 + errors / 2) + errors * others / 3
+        squares = (other_errors + others / 3) / np.where(reach > 0, reach, np.inf)
+        yield single((self.pattern, "rest"), rest.sum(axis=0) @ np.abs(weights))
+        for first, at in enumerate(nodes):
+            yield (self.pattern, "form"), at * (self.size + 1), squares[first] * np.abs(weights)
+            for second in nodes[:first]:
+                yield (self.pattern, "form"), at * self.size + second, weights
+
+    def form(self, tally: Mapping[object, np.ndarray]) -> np.ndarray:
+        """Q as a form in the maps' values over their levels, of which v lacks the mean."""
+        form = tally[self.pattern, "form"].reshape(self.size, self.size)
+        form = (form + form.T) / 2
+        for name, block in self.blocks.items():
+            shares = self.anchors[name].shares
+            form[block] -= np.outer(shares, form[block].sum(axis=0))
+            form[:, block] -= np.outer(form[:, block].sum(axis=1), shares)
+        return form
+
+    def largest_squares(self, tails: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Of each arc's step, and of each node's distance from the middle of the range."""
+        steps, halves = np.full(len(tails), math.inf), np.empty(self.size)
+        for name, block in self.blocks.items():
+            span, lowest = self.spaces[name].span, self.lowest[name]
+            own = (np.minimum(tails, heads) >= block.start) & (np.maximum(tails, heads) < block.stop)
+            ends = heads[own] - block.start, tails[own] - block.start
+            steps[own] = self.anchors[name].tree.lengths(*ends).clip(max=span) / lowest
+            halves[block] = span / 2 / lowest
+        return steps**2, halves**2
+
+    def cost(self, ellipsoid: Ellipsoid, tally: Mapping[object, np.ndarray]) -> float:
+        weights = ellipsoid.on_arcs, ellipsoid.on_nodes
+        if any((each < 0).any() for each in weights) or not covers(ellipsoid, self.form(tally)):
+            return math.inf
+        squares = self.largest_squares(ellipsoid.tails, ellipsoid.heads)
+        return float(sum(map(np.dot, weights, squares)) + tally[self.pattern, "rest"][0])
+
+
+def covers(ellipsoid: Ellipsoid, form: np.ndarray) -> bool:
+    """Whether its matrix less the form is positive definite, as a Cholesky factor shows."""
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(ellipsoid.matrix() - form)).all())
+    except np.linalg.LinAlgError:
+        return False

@@ -1,0 +1,57 @@
+"""A few nodes for each map, placed where the target and the checks have their weight."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from diffadvocate.advocate.proof.remainder import Anchors
+from diffadvocate.advocate.proof.search.supports import sketch_of
+from diffadvocate.advocate.proof.search.trees import grow_tree
+from diffadvocate.advocate.proof.view import View
+from diffadvocate.problem.split import below
+
+# Up to this many points, each gets a node of its own. Matrices of nodes × nodes set the limit.
+MOST_OWN_NODES = 4000
+# At an effort of 1: the nodes of a map, and of all the maps in one product.
+NODES, NODES_IN_A_PRODUCT = 1000, 2000
+# A tree is grown on about this many points for each of its nodes.
+POINTS_FOR_EACH_NODE = 100
+
+
+def has_few_points(view: View) -> bool:
+    surveys = view.sample.surveys
+    uses = [(name, surveys[c].size) for c, pattern in view.patterns.items() for name in pattern]
+    return not view.factors and all(
+        sum(size for used, size in uses if used == name) <= MOST_OWN_NODES for name in view.spaces
+    )
+
+
+def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
+    sample, growth = view.sample, float(np.clip(effort ** (1 / 3), 0.25, 2))
+    counts = dict.fromkeys(view.spaces, MOST_OWN_NODES if has_few_points(view) else NODES * growth)
+    for name in view.factors:
+        sharing = max(len(set(pattern)) for pattern in view.products if name in pattern)
+        counts[name] = NODES_IN_A_PRODUCT * growth / sharing
+
+    def points() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+        for chunk in sketch_of(view):
+            masses = np.abs(chunk.weights) * sample.emphasis(chunk)
+            masses /= sample.surveys[chunk.channel].absolute_weight
+            for name, features in view.features(chunk):
+                for places, shares in view.spaces[name].spread(features):
+                    yield name, places, masses * shares, chunk.keys
+
+    def grown(parts: list[Any]) -> dict[str, Anchors]:
+        anchors = {}
+        for name, space in view.spaces.items():
+            own = zip(*(part[1:] for part in parts if part[0] == name), strict=True)
+            places, masses, keys = (np.concatenate(each, axis=-1) for each in own)
+            due = np.maximum(masses, masses.sum() / (POINTS_FOR_EACH_NODE * counts[name]))
+            rows = np.flatnonzero(below(keys, masses / due) if len(masses) > MOST_OWN_NODES else masses)
+            places, masses = places[:, rows], (due if len(masses) > MOST_OWN_NODES else masses)[rows]
+            tree = grow_tree(places, masses, space.span, int(counts[name]))
+            anchors[name] = Anchors(tree, np.bincount(tree.locate(places), masses, tree.size))
+        return anchors
+
+    return sample.cluster.pooled("placing the anchors", points, grown)

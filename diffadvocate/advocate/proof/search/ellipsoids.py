@@ -1,0 +1,54 @@
+"""A cheap ellipsoid over a quadratic form, by multiplicative weights."""
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse.linalg
+
+from diffadvocate.advocate.proof.remainder import Ellipsoid, Remainder, covers
+from diffadvocate.advocate.proof.search.neighbours import nearest_arcs
+from diffadvocate.progress import heed
+
+# So many of the worst directions are followed, each weighted by this power of its eigenvalue.
+DIRECTIONS, SHARPNESS = 12, 6
+
+
+def find_ellipsoid(remainder: Remainder, form: np.ndarray, rounds: int) -> Ellipsoid:
+    """Weight moves to the arcs and nodes that the form's worst directions strain most."""
+    arcs = [
+        block.start + nearest_arcs(each.distances, 2 * len(each.tree.nodes) + 3)
+        for each, block in zip(remainder.anchors.values(), remainder.blocks.values(), strict=True)
+    ]
+    tails, heads = np.concatenate(arcs, axis=1)
+    steps, halves = remainder.largest_squares(tails, heads)
+    # Very short arcs would make the matrix so stiff that rounding decided whether it covers.
+    sizes = np.r_[steps.clip(min=1e-4 * np.median(steps) if steps.size else 0), halves]
+    shares = np.r_[np.full(len(steps), 1.0), np.full(len(halves), 0.3)]
+
+    def ellipsoid(shares: np.ndarray) -> Ellipsoid:
+        return Ellipsoid(tails, heads, *np.split(shares / sizes, [len(steps)]))
+
+    vectors = np.random.default_rng(0).normal(size=(len(form), min(DIRECTIONS, len(form))))
+    images, best = form @ vectors, (np.inf, shares)
+    for count in range(rounds):
+        heed()
+        shares = shares / shares.sum() + 1e-4 / len(shares)
+        matrix = ellipsoid(shares).matrix()
+        solve = scipy.sparse.linalg.splu(matrix, "MMD_AT_PLUS_A", 0.0).solve
+        for _ in range(2 if count else 8):
+            basis = np.linalg.qr(np.c_[vectors, solve(images)])[0]
+            mapped = form @ basis
+            values, mixes = scipy.linalg.eigh(basis.T @ mapped, basis.T @ (matrix @ basis))
+            values, mixes = values[-DIRECTIONS:], mixes[:, -DIRECTIONS:]
+            vectors, images = basis @ mixes, mapped @ mixes
+        if not values[-1] > 0:
+            best = 0.0, shares
+            break
+        best = min(best, (values[-1], shares), key=lambda pair: pair[0])
+        weights = (values.clip(min=0) / values[-1]) ** SHARPNESS
+        strains = np.r_[vectors[heads] - vectors[tails], vectors] ** 2 @ weights / sizes
+        shares = shares * (strains / (shares @ strains) + 1e-3) ** 0.5
+    scale, shares = best
+    scale, growth = max(scale, 1e-12 * np.abs(form).sum(), 1e-100), 0.02
+    while not covers(found := ellipsoid(shares * scale * (1 + growth)), form) and growth < 1e15:
+        growth *= 3
+    return found

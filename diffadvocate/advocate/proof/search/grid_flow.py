@@ -1,0 +1,208 @@
+"""A cheap flow on a grid: exact on a coarse one, then refined by primal–dual steps."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+import scipy.ndimage
+from jax import Array
+
+from diffadvocate.advocate.interior_point import Lattice, solve_on_lattice
+from diffadvocate.advocate.knots import ruler_of
+from diffadvocate.advocate.proof.costs import outflow, padded
+from diffadvocate.advocate.proof.flows import GridFlow
+from diffadvocate.advocate.proof.space import Space
+from diffadvocate.problem.survey import MOST_CATEGORIES, Distribution
+from diffadvocate.progress import heed
+
+MOST_KNOTS_ON_AN_AXIS = 4096
+# Up to this many knots × bandwidth², or along one axis, the interior-point method is quick.
+EXACT_OPERATIONS, EXACT_KNOTS = 5e7, 2**14
+# Steps on the finest grid; each coarser one takes twice as many, up to the second number.
+STEPS, MOST_STEPS = 100, 400
+# A flow's step, as a share of its knots' mass, falls from the first to the second.
+FIRST_PACE, LAST_PACE = 0.03, 0.003
+OVER_RELAXATION = 1.8
+
+
+def lay_out_grid(points: np.ndarray, masses: np.ndarray, span: float, size: int) -> GridFlow | None:
+    """Up to `size` knots, placed so that rounding costs little; None if no grid suits the points."""
+    knots: dict[int, np.ndarray] = {}
+    rulers = {}
+    for axis, values in enumerate(points):
+        order = np.argsort(values)
+        ordered = values.take(order)
+        distinct = ordered[np.diff(ordered, prepend=np.nan) != 0]
+        knots[axis] = distinct
+        if len(distinct) > (MOST_CATEGORIES if len(points) > 1 else EXACT_KNOTS):
+            spread = Distribution(*ordered[[0, -1]], None, len(order), ordered, masses.take(order))
+            rulers[axis] = ruler_of(spread, span)
+    fixed = math.prod(len(knots[axis]) for axis in knots if axis not in rulers)
+    if len(rulers) > 3 or len(points) > 6 or fixed * 8 ** len(rulers) > max(size, EXACT_KNOTS):
+        return None
+    counts = dict.fromkeys(rulers, 2)
+    most = MOST_KNOTS_ON_AN_AXIS if len(points) > 1 else EXACT_KNOTS
+    # Powers of two let different problems share their compiled programs.
+    while 2 * fixed * math.prod(counts.values()) <= size or len(points) == 1:
+        if not (axes := [a for a in rulers if counts[a] < min(most, len(knots[a]))]):
+            break
+        counts[max(axes, key=lambda axis: rulers[axis].extent / counts[axis])] *= 2
+    for axis, count in counts.items():
+        if count < len(knots[axis]):
+            knots[axis] = rulers[axis].knots(count - 1)
+    return GridFlow(tuple(knots.values()), ())
+
+
+def with_flows(grid: GridFlow, space: Space, tally: np.ndarray) -> GridFlow:
+    positive, negative = grid.masses(tally)
+    net = positive - negative
+    w, flows = _solved(grid.knots, net, positive + negative, space, STEPS)
+    if not _is_small(grid.shape):
+        flows = _balanced(grid.knots, net, w, flows, space)
+    pairs = list(zip(flows, grid.gaps, strict=True))
+    # Single precision halves the saved size, where what it leaves over is worth next to nothing.
+    left_over = np.finfo(np.float32).eps * space.span * sum(np.abs(flow).sum() for flow in flows)
+    is_harmless = left_over < 1e-4 * sum((np.abs(flow) * gap).sum() for flow, gap in pairs)
+    kind = np.float32 if is_harmless and not _is_small(grid.shape) else np.float64
+    return GridFlow(grid.knots, tuple(flow.astype(kind) for flow in flows))
+
+
+def _is_small(shape: Sequence[int]) -> bool:
+    size = math.prod(shape)
+    return size <= EXACT_KNOTS and size * (size / max(shape)) ** 2 <= EXACT_OPERATIONS
+
+
+def _solved(
+    knots: Sequence[np.ndarray], net: np.ndarray, mass: np.ndarray, space: Space, steps: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The w that makes Σ net·w largest, and the flows that show it."""
+    gaps = list(np.ix_(*map(np.diff, knots)))
+    if _is_small(net.shape):
+        return _exactly(gaps, net, space)
+    widths = np.array([np.median(gap) if gap.size else np.inf for gap in gaps])
+    halved = np.flatnonzero(widths <= 3 * widths.min())
+    coarse = list(knots), net, mass
+    for axis in halved:
+        coarse = _halved(*coarse, axis)
+    w, flows = _solved(*coarse, space, min(2 * steps, MOST_STEPS))
+    for axis in halved:
+        w, flows = _doubled(w, flows, coarse[0][axis], knots[axis], axis)
+    heed()
+    # Near its mean and in units of a cell, w keeps its precision however gentle the slopes are.
+    centre, unit = np.average(w, weights=mass + 1e-300), widths.min()
+    scale = mass.mean() or 1.0
+    ends = (np.array([space.low, space.high]) - centre) / unit
+    lengths = [np.where(gap < space.span, gap / unit, 0).clip(max=1e30) for gap in gaps]
+    nearby = scipy.ndimage.uniform_filter(np.float32(mass / scale), 5).clip(min=0) + 0.01
+    arguments = net / scale, nearby, lengths, ends, (w - centre) / unit, [f / scale for f in flows]
+    with jax.enable_x64(False):
+        w, flows = primal_dual(*jax.tree.map(lambda a: a.astype(np.float32), arguments), steps)
+    return centre + unit * np.asarray(w, float), [scale * np.asarray(f, float) for f in flows]
+
+
+def _exactly(
+    gaps: Sequence[np.ndarray], net: np.ndarray, space: Space
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    numbers = np.arange(net.size).reshape(net.shape)
+    tails = [np.delete(numbers, -1, axis) for axis in range(net.ndim)]
+    heads = [np.delete(numbers, 0, axis) for axis in range(net.ndim)]
+    lengths = [np.broadcast_to(gap, each.shape) for gap, each in zip(gaps, tails, strict=True)]
+    edges = [np.concatenate([each.ravel() for each in part]) for part in (heads, tails, lengths)]
+    binds = edges[2] < space.span
+    ends = (np.full(net.size, end) for end in (space.low, space.high))
+    lattice = Lattice(*ends, *(each[binds] for each in edges))
+    solution = solve_on_lattice(lattice, -net.ravel(), np.empty((0, net.size)), np.empty(0))
+    flows = np.zeros(len(binds))
+    flows[binds] = -solution.flows
+    by_axis = np.split(flows, np.cumsum([each.size for each in tails])[:-1])
+    shaped = [flow.reshape(each.shape) for flow, each in zip(by_axis, tails, strict=True)]
+    return solution.x.reshape(net.shape), shaped
+
+
+def _halved(
+    knots: list[np.ndarray], net: np.ndarray, mass: np.ndarray, axis: int
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """With the knots along an axis joined in pairs."""
+    firsts = np.arange(0, net.shape[axis], 2)
+    middles = (knots[axis][firsts] + knots[axis].take(firsts + 1, mode="clip")) / 2
+    net, mass = (np.add.reduceat(each, firsts, axis) for each in (net, mass))
+    return [*knots[:axis], middles, *knots[axis + 1 :]], net, mass
+
+
+def _doubled(
+    w: np.ndarray, flows: Sequence[np.ndarray], coarse: np.ndarray, fine: np.ndarray, axis: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    def between(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+        below, share = np.divmod(places, 1)
+        lower, upper = (values.take(below.astype(int) + n, axis, mode="clip") for n in (0, 1))
+        return lower + (upper - lower) * share.reshape(-1, *[1] * (w.ndim - 1 - axis))
+
+    pairs = np.arange(len(fine)) // 2
+    shares = (1 / np.bincount(pairs))[pairs].reshape(-1, *[1] * (w.ndim - 1 - axis))
+    finer = [
+        between(padded(flow, axis, 1, 1), np.arange(1, len(fine)) / 2)
+        if along == axis
+        else flow.take(pairs, axis) * shares
+        for along, flow in enumerate(flows)
+    ]
+    return between(w, np.interp(fine, coarse, np.arange(len(coarse)))), finer
+
+
+@jax.jit
+def primal_dual(
+    net: Array,
+    mass: Array,
+    lengths: Sequence[Array],
+    ends: Array,
+    w: Array,
+    flows: list[Array],
+    steps: int,
+) -> tuple[Array, list[Array]]:
+    """Over-relaxed, diagonally preconditioned steps (Pock and Chambolle) towards the best flow.
+
+    An edge whose length is given as 0 carries nothing.
+    """
+    conductances = [
+        jnp.where(length > 0, (jnp.delete(mass, 0, axis) + jnp.delete(mass, -1, axis)) / 2 / length, 0)
+        for axis, length in enumerate(lengths)
+    ]
+    around = sum(padded(c, axis, 1, 0) + padded(c, axis, 0, 1) for axis, c in enumerate(conductances))
+    softness = 1 / (2 * around + 1e-12)
+
+    def step(count: Array, state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        w, flows = state
+        pace = FIRST_PACE * (LAST_PACE / FIRST_PACE) ** (count / steps)
+        change = jnp.clip(w + softness / pace * (net - outflow(flows)), ends[0], ends[1]) - w
+        ahead, moved = w + 2 * change, []
+        for axis, (flow, conductance) in enumerate(zip(flows, conductances, strict=True)):
+            pushed = flow - pace * conductance * jnp.diff(ahead, axis=axis)
+            friction = pace * conductance * lengths[axis]
+            moved.append(flow + OVER_RELAXATION * (pushed - jnp.clip(pushed, -friction, friction) - flow))
+        return w + OVER_RELAXATION * change, moved
+
+    flows = [jnp.where(length > 0, flow, 0) for flow, length in zip(flows, lengths, strict=True)]
+    return jax.lax.fori_loop(0, steps, step, (w, flows))
+
+
+def _balanced(
+    knots: Sequence[np.ndarray], net: np.ndarray, w: np.ndarray, flows: list[np.ndarray], space: Space
+) -> list[np.ndarray]:
+    """With the weight that unfinished steps leave over carried off, as a current would be."""
+    left = net - outflow(flows)
+    near = 1e-4 * min(np.ptp(w), space.span)
+    left[((w > space.high - near) & (left > 0)) | ((w < space.low + near) & (left < 0))] = 0
+    gaps = list(map(np.diff, knots))
+    usual = min(np.median(gap) for gap in gaps if gap.size)
+    conductances = [np.where(gap < space.span, 1 / (gap / usual).clip(min=1), 0) for gap in gaps]
+    modes = [scipy.linalg.eigh_tridiagonal(np.r_[0, c] + np.r_[c, 0], -c) for c in conductances]
+    for _, vectors in modes:
+        left = np.tensordot(left, vectors, (0, 0))
+    rates = sum(np.ix_(*(rate for rate, _ in modes)))
+    potential = np.divide(left, rates, out=np.zeros(left.shape), where=rates > 1e-12)
+    for _, vectors in modes:
+        potential = np.tensordot(potential, vectors, (0, 1))
+    pairs = enumerate(zip(flows, np.ix_(*conductances), strict=True))
+    return [flow - c * np.diff(potential, axis=axis) for axis, (flow, c) in pairs]

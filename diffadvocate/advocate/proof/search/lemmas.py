@@ -1,0 +1,116 @@
+"""From a claim to a lemma that bounds it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from diffadvocate.advocate.proof.certificate import Lemma
+from diffadvocate.advocate.proof.flows import GridFlow
+from diffadvocate.advocate.proof.ledger import Claim, Ledger
+from diffadvocate.advocate.proof.search.multipliers import Guess, guess_for
+from diffadvocate.advocate.proof.search.supports import find_support, remainders
+from diffadvocate.advocate.proof.search.surrogate import Surrogate
+from diffadvocate.advocate.proof.support import Expansion
+from diffadvocate.advocate.proof.view import Pattern
+
+# Lemmas that only serve others get this share of the effort.
+SIDE_EFFORT = 1 / 32
+# Further work is worth it for this share of a shift, at an effort of 1.
+WORTHWHILE = 0.005
+# Flows between single events are tried after those on a grid if these leave open this share of the
+# shift: in two features, and in more.
+OPEN_IN_A_PLANE, OPEN_IN_SPACE = 0.2, 0.03
+
+
+class Bounded(NamedTuple):
+    bound: float
+    lemma: Lemma | None
+    """None where the ranges alone do as well."""
+
+
+@dataclass(frozen=True)
+class LemmaSearch:
+    ledger: Ledger
+    surrogate: Callable[[], Surrogate]
+    """It is made only if it is needed."""
+    effort: float
+
+    @property
+    def aside(self) -> "LemmaSearch":
+        return replace(self, effort=SIDE_EFFORT * self.effort)
+
+    def guess(
+        self,
+        claim: Claim,
+        least_pivot: float = -math.inf,
+        start: np.ndarray | None = None,
+        waste: Mapping[Pattern, float] | None = None,
+    ) -> Guess:
+        solved = partial(guess_for, claim, self.surrogate(), start, waste, least_pivot)
+        return Guess(*self.ledger.view.sample.cluster.by_leader("finding multipliers", solved))
+
+    def bounded(self, claim: Claim, guess: Guess, least_pivot: float = -math.inf) -> Bounded:
+        """The best of a few attempts, which start from the guess."""
+        ledger, is_ratio = self.ledger, claim.ratio.denominator[:-1].any()
+        waste: dict[Pattern, float] = {}
+        if ledger.view.products and is_ratio and math.isfinite(guess.pivot):
+            waste = remainders(self._expansion(claim, guess), self.aside.effort)
+            if all(map(math.isfinite, waste.values())):
+                guess = self.guess(claim, least_pivot, guess.x, waste)
+        if not (math.isfinite(guess.pivot) and np.isfinite(guess.multipliers).all()):
+            return Bounded(ledger.bound(claim, None), None)
+        nominal = np.divide(*(form @ ledger.statement.nominal for form in claim.ratio))
+        shift = abs(guess.pivot - nominal)
+        best, excess = self._attempt(claim, guess, shift, False)
+        assert best.lemma is not None
+        flows = best.lemma.support.flows.values()
+        axes = max((len(each.knots) for each in flows if isinstance(each, GridFlow)), default=0)
+        is_open = (best.bound - guess.pivot) * self.effort**0.5 / (shift or 1)
+        in_pairs = axes > 1 and is_open > (OPEN_IN_A_PLANE if axes == 2 else OPEN_IN_SPACE)
+        if in_pairs:
+            other = self._attempt(claim, guess, shift, True)
+            if in_pairs := other[0].bound < best.bound:
+                best, excess = other
+        # What the flows waste is divided by the least denominator. In the pivot it costs less.
+        for _ in range(2 if is_ratio and math.isfinite(excess) else 0):
+            if self._is_negligible(best.bound - guess.pivot - excess / guess.denominator, shift):
+                break
+            waste[()] = waste.get((), 0) + excess
+            guess = self.guess(claim, least_pivot, None, waste)
+            if not math.isfinite(guess.pivot):
+                break
+            other = self._attempt(claim, guess, shift, in_pairs)
+            if not other[0].bound < best.bound:
+                break
+            best, excess = other
+        if not best.bound - guess.pivot < 0.1 * shift or ledger.view.products:
+            best = min(best, Bounded(ledger.bound(claim, None), None), key=lambda each: each.bound)
+        return best
+
+    def _attempt(
+        self, claim: Claim, guess: Guess, shift: float, in_pairs: bool
+    ) -> tuple[Bounded, float]:
+        """Also the excess of the Lagrangian."""
+        expansion = self._expansion(claim, guess)
+        support, excess = find_support(expansion, guess.drains, self.effort, in_pairs)
+        lemma = Lemma(float(guess.pivot), guess.multipliers, support)
+        bound = self.ledger.beyond(claim, lemma.pivot, excess, 0.0)
+        hoped = guess.pivot + excess / guess.denominator
+        if 0 < excess < math.inf and not self._is_negligible(bound - hoped, shift):
+            below = claim.floor()
+            lowest, floor = self.aside.bounded(below, self.guess(below))
+            if floor is not None:
+                lemma = replace(lemma, floor=floor)
+                bound = self.ledger.beyond(claim, lemma.pivot, excess, -lowest)
+        return Bounded(bound, lemma), excess
+
+    def _is_negligible(self, loss: float, shift: float) -> bool:
+        return loss <= WORTHWHILE * shift / self.effort**0.5 + 1e-12
+
+    def _expansion(self, claim: Claim, guess: Guess) -> Expansion:
+        ledger, form = self.ledger, claim.lagrangian(guess.pivot, guess.multipliers)
+        return Expansion(ledger.view, ledger.anchors, ledger.box, form, guess.levels)

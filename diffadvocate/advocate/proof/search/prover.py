@@ -1,0 +1,157 @@
+"""A certificate for each direction of one problem."""
+
+import math
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from diffadvocate.advocate.ascent import Summit, violations
+from diffadvocate.advocate.ladder import Ladder
+from diffadvocate.advocate.proof.certificate import Case, Certificate, Step
+from diffadvocate.advocate.proof.ledger import Ledger
+from diffadvocate.advocate.proof.search.anchors import find_anchors, has_few_points
+from diffadvocate.advocate.proof.search.cases import cut_up, settled_cases
+from diffadvocate.advocate.proof.search.lemmas import LemmaSearch
+from diffadvocate.advocate.proof.search.multipliers import Guess
+from diffadvocate.advocate.proof.search.surrogate import OnNodes, Surrogate, on_grids
+from diffadvocate.advocate.proof.statement import held_channels
+from diffadvocate.advocate.proof.view import View
+from diffadvocate.problem.sample import Sample
+from diffadvocate.progress import announce
+
+# At an effort of 1, the checks' lines get proved ranges if they depend on no more ratios than this.
+MOST_RATIOS = 24
+# An end is worth a lemma if it can cut this share off its range.
+NARROWING = 0.05
+# With few events, a limit this close to the grid's optimum spares the program on single events.
+CLOSE = 0.01
+
+
+class Proved(NamedTuple):
+    limit: float
+    certificate: Certificate
+    attained: float | None = None
+    """The shift of an explicit w that passes the checks on all events, if the search met one."""
+
+
+class Prover:
+    """It proves at once what both directions need. They can then be proved side by side."""
+
+    def __init__(self, sample: Sample, ladder: Ladder | None, effort: float, joint: bool) -> None:
+        self.sample, self.ladder, self.effort = sample, ladder, effort
+        self.view = view = View(sample, held_channels(sample), joint)
+        self._anchors = find_anchors(view, effort) if view.factors else None
+        self.ledger = Ledger(view, {name: (self._anchors or {})[name] for name in view.factors})
+        self.steps: list[Step] = []
+        self.reach = self.ledger.ranges.copy()
+        """As the ledger's ranges, but what the surrogate can reach."""
+        self.is_possible = bool(np.all(self.ledger.box > 0))
+        """A product is expanded about its levels, so no range in it may start at 0."""
+        if self.is_possible:
+            self._narrow_all()
+
+    def prove(self, sign: int, summit: Summit | None = None) -> Proved | None:
+        """`summit` is the optimum on a grid of all the events, if that is known."""
+        if not self.is_possible:
+            return None
+        proved = None
+        if summit is not None and self.sample.is_fractional:
+            proved = self._from_summit(sign, summit)
+            is_close = proved and abs(proved.limit - summit.reach) <= CLOSE * abs(summit.reach)
+            if is_close or not has_few_points(self.view):
+                return proved
+        other = self._by_cases(sign)
+        if not (proved and other):
+            return proved or other
+        return min(proved, other, key=lambda p: sign * p.limit)._replace(attained=other.attained)
+
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        view, ladder = self.view, self.ladder
+        is_linear = self.sample.has_linear_sums and not view.joint
+        if ladder is None or not is_linear or has_few_points(view):
+            return OnNodes(view, self._anchors or find_anchors(view, self.effort))
+        return on_grids(view, ladder, ladder.grids.top - (ladder.grids.dimensions > 1))
+
+    def _search(self) -> LemmaSearch:
+        return LemmaSearch(self.ledger, cache(lambda: self._surrogate.forked()), self.effort)
+
+    def _narrow_all(self) -> None:
+        statement, search = self.ledger.statement, self._search().aside
+        levels = list(range(len(self.view.factors)))
+        own = list(np.unique(statement.ratios_of.get(0, [])).astype(int))
+        others = [r for r in range(len(levels), len(statement.ratios)) if r not in own]
+        if len(others) > MOST_RATIOS * self.effort**0.5:
+            others = []
+        # A level's bound rests on the levels' ranges, and the target's on the curved checks' lines.
+        is_shared = len(set(self.view.patterns.values()) - {()}) > 1
+        order = [*levels, *levels * is_shared, *own, *others, *own * bool(others)]
+        for done, ratio in enumerate(order):
+            announce("Bounding ratios", done, len(order))
+            for sign in (-1, 1):
+                self._narrow(search, int(ratio), sign)
+
+    def _narrow(self, search: LemmaSearch, ratio: int, sign: int) -> None:
+        ledger, end = self.ledger, int(sign > 0)
+        claim = ledger.narrowing(ratio, sign)
+        guess, known = search.guess(claim), sign * ledger.ranges[ratio, end]
+        self.reach[ratio, end] = sign * min(guess.pivot, known)
+        width = np.ptp(ledger.ranges[ratio])
+        if guess.pivot < known - (NARROWING * width if math.isfinite(width) else 0):
+            bound, lemma = search.bounded(claim, guess)
+            if lemma is not None and bound < known:
+                self.steps.append(Step(ratio, sign, lemma))
+                ledger.narrow(ratio, sign, bound)
+
+    def _from_summit(self, sign: int, summit: Summit) -> Proved | None:
+        (line,) = self.ledger.target_lines(sign, None, np.empty(0))
+        denominators = summit.point.reading.denominator.clip(min=1e-3)
+        # A summit's multipliers are prices of shifts, and a claim's rows are their numerators.
+        by_end = summit.multipliers * denominators[0] / denominators[self.sample.check_rows]
+        blocks = [by_end[:, rows.start - 1 : rows.stop - 1] for rows in self.sample.rows[1:]]
+        multipliers = np.concatenate([np.empty(0), *map(np.ravel, blocks)])
+        is_ratio = line.claim.ratio.denominator[:-1].any()
+        pivot, nothing = sign * (summit.pivot if is_ratio else summit.reach), np.empty(0)
+        guess = Guess(pivot, multipliers, nothing, nothing, float(denominators[0]), summit.point.x)
+        guess = Guess(*self.sample.cluster.leaders("choosing multipliers", guess))
+        bound, lemma = self._search().bounded(line.claim, guess)
+        return self._proved(sign, bound, None, [], (Case(0, lemma),))
+
+    def _by_cases(self, sign: int) -> Proved | None:
+        search, ratio = self._search(), None
+        if (own := self.ledger.statement.ratios_of.get(0)) is not None:
+            low, high = self.reach[own.ravel()].T
+            with np.errstate(invalid="ignore"):
+                ratio = int(own.ravel()[np.argmax((high - low) / (high + low))])
+        pieces = cut_up(search, sign, ratio, np.empty(0) if ratio is None else self.reach[ratio])
+        bound, cases = settled_cases(search, pieces)
+        proved = self._proved(sign, bound, ratio, [each.ends[0] for each in pieces[1:]], cases)
+        surrogate = search.surrogate()
+        if proved and isinstance(surrogate, OnNodes) and surrogate.is_exact:
+            x = max(pieces, key=lambda each: each.hope).options[0].guess.x
+            return proved._replace(attained=self._attained(surrogate, x))
+        return proved
+
+    def _attained(self, surrogate: OnNodes, x: np.ndarray) -> float | None:
+        """On the way from a solution to no mismodelling, the first map that passes the checks."""
+        sample, x = self.sample, surrogate.within_slopes(x)
+        if len(self.ledger.statement.held) <= len(sample.problem.checks):
+            return None
+        for share in (0, *np.geomspace(1e-6, 0.5, 20)):
+            values = surrogate.at(x + share * (surrogate.unchanged - x)).values
+            shifts = sample.read_shifts("all", values[: len(sample.sum_channels)]).shifts
+            if not violations(sample, shifts, sample.intervals).any():
+                return float(shifts[0])
+        return None
+
+    def _proved(
+        self, sign: int, bound: float, ratio: int | None, cuts: list[float], cases: tuple[Case, ...]
+    ) -> Proved | None:
+        if not math.isfinite(bound):
+            return None
+        ledger, steps = self.ledger, tuple(self.steps)
+        certificate = Certificate(
+            sign, self.view.joint, ledger.anchors, steps, ratio, np.array(cuts, float), cases
+        )
+        return Proved(ledger.shift(sign, bound), certificate)

@@ -1,0 +1,153 @@
+"""Small linear programs that stand in for the problem while multipliers are looked for."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from diffadvocate.advocate.interior_point import Lattice, Solution, solve_on_lattice
+from diffadvocate.advocate.ladder import Ladder
+from diffadvocate.advocate.proof.remainder import Anchors
+from diffadvocate.advocate.proof.search.neighbours import distinct_arcs, nearest_arcs
+from diffadvocate.advocate.proof.view import Entry, View, single
+from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.sums import sum_slopes
+
+# Arcs are added until the slopes that are still broken could be worth only this share of the
+# optimum, or for this many rounds.
+BROKEN_SHARE, MOST_ROUNDS = 0.003, 12
+
+
+class Linearisation(NamedTuple):
+    """What forms multiply, near one x."""
+
+    values: np.ndarray
+    scales: np.ndarray
+    """(sums, maps): what multiplies each map's part of the surrogate's `slopes`."""
+    by_levels: np.ndarray
+    """(form, levels): the further derivative through the maps' levels."""
+
+
+class Surrogate:
+    """The maps by their values x at some knots or nodes, with products taken to first order."""
+
+    def __init__(
+        self, view: View, slopes: Mapping[str, np.ndarray], lattice: Lattice, shares: np.ndarray
+    ) -> None:
+        """`slopes` are each map's (sums, x) at w = 1, and `shares` @ x gives the levels."""
+        sample = view.sample
+        self.view, self.slopes, self.lattice, self.shares = view, slopes, lattice, shares
+        ends = np.cumsum([each.shape[1] for each in slopes.values()])
+        self.blocks = dict(zip(slopes, map(slice, [0, *ends], ends), strict=False))
+        patterns = [view.patterns.get(channel, ()) for channel in sample.sum_channels]
+        self.uses = np.array([[each.count(name) for name in slopes] for each in patterns])
+        self.factors = [list(slopes).index(name) for name in view.factors]
+        self.unchanged = np.clip(1.0, lattice.low, lattice.high)
+        for name, block in self.blocks.items():
+            if name in sample.problem.maps:
+                self.unchanged[block] = sample.problem.maps[name].unchanged
+
+    def at(self, x: np.ndarray) -> Linearisation:
+        levels = np.ones(len(self.slopes))
+        levels[self.factors] = (self.shares @ x).clip(min=1e-6)
+        product = np.prod(levels**self.uses, axis=1)
+        scales = product[:, None] / levels
+        first = [slopes @ (x[self.blocks[name]] - level) for (name, slopes), level in zip(self.slopes.items(), levels, strict=True)]
+        parts = scales * np.transpose(first)
+        sums = product * self.view.sample.unit_sums["all"] + parts.sum(axis=1)
+        by_levels = ((self.uses * parts.sum(axis=1)[:, None] - parts) / levels)[:, self.factors]
+        count = len(self.factors)
+        values = np.r_[sums, levels[self.factors], 1]
+        return Linearisation(values, scales, np.r_[by_levels, np.eye(count + 1, count)])
+
+    def gradients(self, forms: scipy.sparse.csr_array, at: Linearisation) -> np.ndarray:
+        """(forms, x)."""
+        on_sums = forms[:, : len(at.scales)]
+        pairs = zip(self.slopes.values(), at.scales.T, strict=True)
+        direct = np.concatenate([on_sums.multiply(scale).tocsr() @ s for s, scale in pairs], axis=1)
+        return direct + (forms @ at.by_levels) @ self.shares if self.factors else direct
+
+    def solve(self, cost: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> Solution:
+        return solve_on_lattice(self.lattice, cost, rows, bounds)
+
+    def forked(self) -> "Surrogate":
+        """One that another thread may use."""
+        return copy.copy(self)
+
+
+def on_grids(view: View, ladder: Ladder, level: int) -> Surrogate:
+    """For maps that are in no product."""
+    family = ladder.family(level)
+    slopes = sum_slopes(view.sample, "all", None, family.along)
+    return Surrogate(view, slopes, family.lattice, np.empty((0, family.size)))
+
+
+class OnNodes(Surrogate):
+    """Each event takes the value of its node. Slopes hold along arcs, which grow as needed."""
+
+    def __init__(self, view: View, anchors: Mapping[str, Anchors]) -> None:
+        sample, self.anchors = view.sample, anchors
+        count = len(sample.sum_channels)
+
+        def entries(chunk: Chunk) -> Iterator[Entry]:
+            for name, features in view.features(chunk):
+                space, tree = view.spaces[name], anchors[name].tree
+                for points, shares in space.spread(features):
+                    nodes, distances = tree.rounded(points, space.span)
+                    weights = shares * chunk.weights
+                    places = chunk.positions * np.intp(tree.size) + nodes[:, None]
+                    yield name, places.ravel(), (chunk.amounts * weights[:, None]).ravel()
+                    yield single(None, np.abs(weights) @ distances)
+
+        sizes = {name: count * each.tree.size for name, each in anchors.items()}
+        tally = view.tally({None: 1, **sizes}, entries)
+        self.is_exact = tally[None][0] == 0 and not (view.factors or view.joint)
+        """Whether every event has a node of its own, so that any x within the slopes is a map."""
+        weights = sample.total_weights["all"][:, None]
+        slopes = {name: tally[name].reshape(count, -1) / weights for name in anchors}
+        shares = [
+            np.concatenate([each.shares * (name == factor) for name, each in anchors.items()])
+            for factor in view.factors
+        ]
+        self._arcs = {n: nearest_arcs(a.distances, min(2 * len(a.tree.nodes) + 2, 10)) for n, a in anchors.items()}
+        self.view = view
+        lattice = self._lattice()
+        super().__init__(view, slopes, lattice, np.reshape(shares, (-1, len(lattice.low))))
+
+    def solve(self, cost: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> Solution:
+        for _ in range(MOST_ROUNDS):
+            solution = super().solve(cost, rows, bounds)
+            x, arcs, worth = solution.x, {}, 0.0
+            pulls = np.abs(cost + solution.multipliers @ rows)
+            for name, block in self.blocks.items():
+                excess = np.abs(np.subtract.outer(x[block], x[block])) - self.anchors[name].distances
+                worth += pulls[block] @ excess.max(axis=1) / 2
+                worst = nearest_arcs(-excess, 1)
+                broken = worst[:, excess[*worst] > 0]
+                arcs[name] = distinct_arcs(np.concatenate([self._arcs[name], broken], axis=1))
+            if worth <= BROKEN_SHARE * np.abs(solution.flows) @ self.lattice.steps + 1e-9 * pulls.sum():
+                break
+            self._arcs = arcs
+            self.lattice = self._lattice()
+        return solution
+
+    def within_slopes(self, x: np.ndarray) -> np.ndarray:
+        """Midway between the nearest maps above and below x (McShane and Whitney)."""
+        parts = []
+        for name, block in self.blocks.items():
+            distances = self.anchors[name].distances
+            parts.append((x[block] + distances).min(axis=1) + (x[block] - distances).max(axis=1))
+        return (np.concatenate(parts) / 2).clip(self.lattice.low, self.lattice.high)
+
+    def _lattice(self) -> Lattice:
+        ends, arcs, steps, start = [], [], [], 0
+        for name, each in self.anchors.items():
+            space, own = self.view.spaces[name], self._arcs[name]
+            lengths = each.distances[*own]
+            ends.append(np.tile([[space.low], [space.high]], each.tree.size))
+            arcs.append(start + own[:, lengths < space.span])
+            steps.append(lengths[lengths < space.span])
+            start += each.tree.size
+        return Lattice(*np.concatenate(ends, 1), *np.concatenate(arcs, 1), np.concatenate(steps))

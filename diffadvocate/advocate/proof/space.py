@@ -1,0 +1,80 @@
+"""Features times their slopes, so that a map changes by no more than the L1 distance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.survey import Distribution
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """All w with low ≤ w ≤ high and |w(a) − w(b)| ≤ |a − b|₁. Arrays run over the features."""
+
+    low: float
+    high: float
+    slopes: np.ndarray
+    origins: np.ndarray
+    """Subtracted first, so that a large offset costs no precision."""
+    resolutions: np.ndarray
+    """Zero where none is assumed."""
+
+    @property
+    def span(self) -> float:
+        return self.high - self.low
+
+    def place(self, features: np.ndarray) -> np.ndarray:
+        """The (axes, events) points of (events, features). A slope of zero needs no axis."""
+        axes = np.flatnonzero(self.slopes) if self.slopes.any() else [0]
+        return np.stack([self.slopes[a] * (features[:, a] - self.origins[a]) for a in axes])
+
+    def spread(self, features: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | float]]:
+        """Points and shares, such that w at each event is the sum of share × w(point).
+
+        Along a feature with a resolution these are the two multiples around the event.
+        """
+        corners: list[tuple[np.ndarray, np.ndarray | float]] = [(features, 1.0)]
+        for axis in np.flatnonzero(self.resolutions):
+            below, beyond = np.divmod(features[:, axis] / self.resolutions[axis], 1)
+            is_axis = np.arange(len(self.slopes)) == axis
+            corners = [
+                (np.where(is_axis, (knot * self.resolutions[axis])[:, None], corner), share * part)
+                for corner, share in corners
+                for knot, part in ((below, 1 - beyond), (below + 1, beyond))
+            ]
+        return [(self.place(corner), share) for corner, share in corners]
+
+
+def space_of(assumed: Map, distributions: Sequence[Distribution]) -> Space:
+    """Every feature must have a slope or a resolution, or be discrete."""
+    low, high = assumed.range
+    resolutions = np.array([assumed.resolution.get(name, 0.0) for name in assumed.features])
+    slopes = []
+    for slope, resolution, spread in zip(assumed.slopes, resolutions, distributions, strict=True):
+        if slope == math.inf:
+            # Crossing the whole range between neighbouring values is no constraint at all.
+            slope = (high - low) / (resolution or np.diff(np.asarray(spread.categories)).min())
+        slopes.append(slope)
+    origins = np.array([spread.quantiles(0.5) for spread in distributions])
+    return Space(low, high, np.array(slopes), origins, resolutions)
+
+
+def joint_space(spaces: Sequence[Space]) -> Space:
+    """A space that holds every product of one map from each, as a function of all the features."""
+    if len(spaces) == 1:
+        return spaces[0]
+    sizes = [max(-each.low, each.high) for each in spaces]
+    slopes = [s.slopes * math.prod(sizes[:n] + sizes[n + 1 :]) for n, s in enumerate(spaces)]
+    origins = np.concatenate([each.origins for each in spaces])
+    return Space(*product_range(spaces), np.concatenate(slopes), origins, np.zeros_like(origins))
+
+
+def product_range(spaces: Sequence[Space]) -> tuple[float, float]:
+    low = high = 1.0
+    for each in spaces:
+        corners = np.outer([low, high], [each.low, each.high])
+        low, high = float(corners.min()), float(corners.max())
+    return low, high

@@ -1,0 +1,137 @@
+"""A bound on a linear form over all allowed maps, from one pass over the events."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from diffadvocate.advocate.proof.certificate import Support
+from diffadvocate.advocate.proof.flows import Flow
+from diffadvocate.advocate.proof.levels import Term, highest
+from diffadvocate.advocate.proof.remainder import Anchors, Remainder
+from diffadvocate.advocate.proof.view import Entry, Pattern, View, single
+from diffadvocate.problem.chunk import Chunk
+
+Tally = Mapping[Any, np.ndarray]
+
+
+class Expansion:
+    """A form, with each product of maps expanded about given levels. See `remainder`.
+
+    A form has a coefficient for each sum, then for each of `view.factors`' levels, then for 1.
+    Without products it is just Σ c·w for each map.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        anchors: Mapping[str, Anchors],
+        box: np.ndarray,
+        form: np.ndarray,
+        levels: np.ndarray,
+    ) -> None:
+        """`box` holds the lowest and the highest of each level."""
+        self.view, self.anchors, self.box, self.levels = view, anchors, box, levels
+        count = len(view.sample.sum_channels)
+        self.on_sums, self.on_levels, self.constant = form[:count], form[count:-1], form[-1]
+        lowest = dict(zip(view.factors, box[:, 0], strict=True))
+        self.remainders = [Remainder(each, view.spaces, anchors, lowest) for each in view.products]
+        self.patterns = list(dict.fromkeys(view.patterns.values()))
+
+    def powers(self, pattern: Pattern, without: str | None = None) -> np.ndarray:
+        """Of the levels, in the pattern's product or in its derivative by one of its factors."""
+        return np.array([pattern.count(n) - (n == without) for n in self.view.factors], int)
+
+    def first_order(self, chunk: Chunk, weights: np.ndarray) -> Iterator[tuple[str, Any, Any]]:
+        """Each map's points, with the weights that its flow has to carry."""
+        pattern = self.view.patterns[chunk.channel]
+        for name, features in self.view.features(chunk):
+            scale = np.prod(self.levels ** self.powers(pattern, name))
+            for points, shares in self.view.spaces[name].spread(features):
+                yield name, points, scale * shares * weights
+
+    def drained(self, drains: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        for name, drain in zip(self.view.factors, drains, strict=True):
+            yield name, self.anchors[name].tree.nodes, -drain * self.anchors[name].shares
+
+    def tally(self, flows: Mapping[str, Flow], drains: np.ndarray) -> Tally:
+        """It reads the flows' nodes alone, so the search can call it before it has their values."""
+        view, spaces = self.view, self.view.spaces
+        remainders = {each.pattern: each for each in self.remainders}
+        sizes: dict[Any, int] = {name: flow.tally_size for name, flow in flows.items()}
+        for pattern in self.patterns:
+            sizes[pattern] = 1
+            for name in filter(view.factors.__contains__, pattern):
+                sizes[pattern, name, "net"] = self.anchors[name].tree.size
+                sizes[pattern, name, "rounding"] = 1
+        for each in self.remainders:
+            sizes |= each.tally_sizes
+
+        def carried(loads: Iterator[tuple[str, Any, Any]]) -> Iterator[Entry]:
+            for name, points, weights in loads:
+                if name in flows:
+                    yield from ((name, *e) for e in flows[name].entries(spaces[name], points, weights))
+
+        def entries(chunk: Chunk) -> Iterator[Entry]:
+            pattern, weights = view.patterns[chunk.channel], view.weights(chunk, self.on_sums)
+            if not weights.any():
+                return
+            yield single(pattern, weights.sum())
+            yield from carried(self.first_order(chunk, weights))
+            rounded = [
+                self.anchors[name].tree.rounded(spaces[name].place(features), spaces[name].span)
+                for name, features in view.features(chunk)
+                if name in view.factors
+            ]
+            for name, (nodes, distances) in zip(pattern, rounded, strict=False):
+                yield (pattern, name, "net"), nodes, weights
+                yield single((pattern, name, "rounding"), np.abs(weights) @ distances)
+            if pattern in remainders:
+                yield from remainders[pattern].entries(rounded, weights)
+
+        tally = view.tally(sizes, entries)
+        for name, places, values in carried(self.drained(drains)):
+            np.add.at(tally[name], places, values)
+        return tally
+
+    def _costs(self, support: Support, tally: Tally) -> dict[str | Pattern, float]:
+        """Of each map's flow, and of each product's remainder."""
+        spaces = self.view.spaces.items()
+        pairs = zip(self.remainders, support.ellipsoids, strict=True)
+        return {name: support.flows[name].cost(space, tally[name]) for name, space in spaces} | {
+            each.pattern: each.cost(ellipsoid, tally) for each, ellipsoid in pairs
+        }
+
+    def bound(self, support: Support, tally: Tally) -> float:
+        """The form's largest value: that of a polynomial in the levels."""
+        costs, drains = self._costs(support, tally), support.drains
+        if not all(map(math.isfinite, costs.values())):
+            return math.inf
+        factors = self.view.factors
+        alone = sum(costs[name] for name in self.view.spaces if name not in factors)
+        terms: list[Term] = [(self.constant + alone, self.powers(()))]
+        terms += [
+            (tally[pattern][0] + costs.get(pattern, 0), self.powers(pattern))
+            for pattern in self.patterns
+            if set(pattern) <= set(factors)
+        ]
+        absolutes: list[list[Term]] = []
+        for name, drain, own in zip(factors, drains, self.on_levels, strict=True):
+            # As the levels move, the flow is scaled with the first pattern that has this map.
+            patterns = [pattern for pattern in self.patterns if name in pattern]
+            slopes = [self.powers(pattern, name) for pattern in patterns]
+            scales = [np.prod(self.levels**powers) for powers in slopes]
+            carried = sum(s * p.count(name) * tally[p][0] for s, p in zip(scales, patterns, strict=True))
+            terms += [
+                (own, self.powers((name,))),
+                (costs[name] / scales[0], slopes[0]),
+                ((drain - carried) / scales[0], self.powers(patterns[0])),
+            ]
+            # The other patterns scale in other ways, and pay for the difference.
+            reach = self.anchors[name].reach(self.view.spaces[name].span)
+            for pattern, powers, scale in list(zip(patterns, slopes, scales, strict=True))[1:]:
+                size = np.abs(tally[pattern, name, "net"]) @ reach
+                size += tally[pattern, name, "rounding"][0]
+                absolutes.append([(size, powers), (-size * scale / scales[0], slopes[0])])
+        return highest(terms, absolutes, self.box)
