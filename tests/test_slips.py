@@ -150,3 +150,12 @@ def test_an_offset_hides_no_failure():
     sample, ladder = prepare(problem(SIGNAL, CONTROL, 0.1, check=check))
     point = ladder.terrain("all", 0).at(ladder.family(0).unchanged)
     assert clearly_fails(sample, point, sample.intervals)
+
+
+def test_a_one_sided_check_of_a_mean_ignores_an_offset():
+    def found(of):
+        check = da.Check(da.mean("c", of), interval=(-np.inf, 0.05))
+        checked = problem(SIGNAL, CONTROL, 0.1, da.efficiency("s", "c"), check)
+        return da.bound(checked, directions="up").up.found
+
+    assert found("far") == pytest.approx(found("x"), rel=0.01)

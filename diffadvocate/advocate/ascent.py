@@ -14,7 +14,7 @@ from diffadvocate.problem.readout import Reading
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sparse_rows import Rows, SparseRows, sparse_of
 from diffadvocate.problem.stream import Part
-from diffadvocate.problem.sums import pull_spread, sum_slopes, sums_at_zero, weighted_sums
+from diffadvocate.problem.sums import sum_slopes, sums_at_zero, weighted_sums
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
 MOST_STEPS = 40
@@ -103,18 +103,8 @@ def violations(sample: Sample, shifts: np.ndarray, intervals: np.ndarray) -> np.
 
 def clearly_fails(sample: Sample, point: Point, intervals: np.ndarray) -> bool:
     """Whether a check is broken by more than curvature, an early stop or rounding explains."""
-    return exceeds(sample, violations(sample, point.reading.shifts, intervals), 0.05)
-
-
-def exceeds(sample: Sample, beyond: np.ndarray, share: float) -> bool:
-    """Whether any of these `violations` is over a share of its tolerance, and over rounding."""
-    beyond = np.where(beyond > share * sample.check_widths, beyond, 0)
-    if np.any(beyond > RESOLUTION * sample.check_responses):
-        return True
-    # The responses overstate what w can do to a mean that lies far from zero.
-    return bool(
-        beyond.any() and np.any(beyond > RESOLUTION * pull_spread(sample)[sample.check_rows])
-    )
+    beyond = violations(sample, point.reading.shifts, intervals)
+    return bool(np.any(beyond > 0.05 * sample.check_widths + RESOLUTION * sample.check_responses))
 
 
 def linearised(sample: Sample, point: Point, sign: int, intervals: np.ndarray) -> Program:

@@ -6,7 +6,8 @@ knots and training follow |u| times an emphasis, under which all bins of a sum c
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,16 @@ def attention(
     return {term: share / sum(shares.values()) for term, share in shares.items()}
 
 
+class Means(NamedTuple):
+    """The sums of an f that varies, and whose events another sum counts."""
+
+    positions: np.ndarray
+    count_positions: np.ndarray
+    centres: np.ndarray
+    spreads: np.ndarray
+    """The mean of |f − centre|."""
+
+
 @dataclass(frozen=True, eq=False)
 class Emphasis:
     """A factor for each event of one channel, whose mean under |u| is 1."""
@@ -46,13 +57,16 @@ class Emphasis:
     centres: np.ndarray
     """For each sum that has a count beside it, as a mean does, the mean of its f; else 0."""
     scales: np.ndarray
+    means: Means
 
     def __call__(self, positions: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """From the events' `contributions`."""
-        return self.even + (self.scales[positions] * self.levers(positions, amounts)).sum(axis=1)
+        levers = _levers(self.centres[positions], amounts, self.counts)
+        return self.even + (self.scales[positions] * levers).sum(axis=1)
 
-    def levers(self, positions: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        return np.abs(amounts - self.centres[positions] * amounts[:, self.counts])
+
+def _levers(centres: np.ndarray, amounts: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+    return np.abs(amounts - centres * amounts[:, counts])
 
 
 def emphasise(
@@ -74,16 +88,22 @@ def emphasise(
 
     counts = [terms.index(_count_beside(term, shares)) for term in terms]
     is_centred = np.array(counts) != np.arange(len(terms))
-    centres = _ratio(per_sum(amounts * is_centred), per_sum(amounts[:, counts]))
-    emphasis = Emphasis(1.0, counts, centres, np.zeros(size))
-    masses = per_sum(emphasis.levers(positions, amounts))
+    counted = per_sum(amounts[:, counts] * is_centred)
+    centres = _ratio(per_sum(amounts), counted)
+    masses = per_sum(_levers(centres[positions], amounts, counts))
     # An f that is constant within a bin leaves only rounding once it is centred.
     masses[masses <= 1e-12 * per_sum(np.abs(amounts))] = 0
     due = np.zeros(size)
     for term, share in shares.items():
         filled = starts[term] + np.flatnonzero(masses[starts[term] :][: term.size])
         due[filled] = (1 - PLAIN_SHARE) * share / max(len(filled), 1)
-    emphasis = replace(emphasis, even=1 - due.sum(), scales=_ratio(due, masses))
+    count_positions = np.zeros(size, int)
+    count_positions[positions] = positions[:, counts]
+    varied = np.flatnonzero((counted > 0) & (masses > 0))
+    means = Means(
+        varied, count_positions[varied], centres[varied], masses[varied] / counted[varied]
+    )
+    emphasis = Emphasis(1 - due.sum(), counts, centres, _ratio(due, masses), means)
     return emphasis, emphasis(positions, amounts)
 
 

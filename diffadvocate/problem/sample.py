@@ -238,11 +238,19 @@ class Sample(Stream):
         nominal_sums = self.nominal_sums["all"]
         slope = self.read_shifts("all", nominal_sums).shift_slope[self.check_rows]
         half_widths = np.diff(self.intervals, axis=0)[0] / 2
-        self.check_responses = np.abs(slope) @ self._sum_sizes
-        """To first order, no change of w by up to 1 shifts a row by more."""
+        self.check_responses = self._responses(slope)
+        """About the most that a change of w by 1 can shift each row."""
         self.check_widths = np.minimum(half_widths, 0.1 * self.check_responses + 1e-12)
         """A scale for each row: its tolerance or, where that is wide or one-sided, its response."""
         self._require_fixed_scale(slope)
+
+    def _responses(self, slope: np.ndarray) -> np.ndarray:
+        """Each mean's f is taken from its centre, or an offset would count as a response."""
+        slope, sizes = slope.copy(), self._sum_sizes.copy()
+        for positions, counts, centres, spreads in (e.means for e in self._emphases.values()):
+            np.add.at(slope.T, counts, (slope[:, positions] * centres).T)
+            sizes[positions] = spreads * sizes[counts]
+        return np.abs(slope) @ sizes
 
     def _require_fixed_scale(self, slope: np.ndarray) -> None:
         """Refuse maps that can shrink to nothing unnoticed: εw meets any slope."""
