@@ -70,7 +70,8 @@ def test_a_bin_in_a_falling_tail_is_found(method):
 @pytest.mark.parametrize("method", ["exact", "neural"])
 def test_a_rare_corner_is_found(method):
     problem, pyramid = rare_corner()
-    assert da.bound(problem, method, 0, directions="up").up.found > pyramid
+    found = da.bound(problem, method, 0, directions="up").up.found
+    assert found > max(pyramid, 0.85 * grid_optimum(problem))
 
 
 def test_the_grid_resolves_the_tail_whatever_the_order_units_and_slices(monkeypatch):
