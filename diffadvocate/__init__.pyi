@@ -13,7 +13,6 @@ from .advocate.h_matrix import h_matrix as h_matrix
 from .advocate.h_matrix import weighted_efficiency as weighted_efficiency
 from .advocate.hypothesis import BestFit as BestFit
 from .advocate.hypothesis import Hypothesis as Hypothesis
-from .advocate.ladder import ExactSettings as ExactSettings
 from .advocate.linear_muons import linear_muon_weights as linear_muon_weights
 from .advocate.linear_muons import linear_muons as linear_muons
 from .advocate.lp import LPSolution as LPSolution
@@ -35,6 +34,7 @@ from .advocate.rl.settings import DQNSettings as DQNSettings
 from .advocate.scenarios import Scenario as Scenario
 from .advocate.scenarios import required_slope as required_slope
 from .advocate.scenarios import sensitivity as sensitivity
+from .advocate.settings import ExactSettings as ExactSettings
 from .cluster import Cluster as Cluster
 from .cluster import join_cluster as join_cluster
 from .errors import ClusterError as ClusterError

@@ -1,9 +1,9 @@
 """Nested data as NPZ, for files and messages: plain arrays, and a JSON outline of how they nest."""
 
 import dataclasses
-import importlib
 import io
 import json
+import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,28 +13,41 @@ import numpy as np
 from diffadvocate.errors import InputError
 
 OUTLINE = "outline"
-# Only these are ever built from a file. Their names and fields are part of the saved format.
-_MODULES = {
-    "Apply": "problem.channel",
-    "Shape": "problem.weighting",
-    "Weighting": "problem.weighting",
-    "Grid": "advocate.grid",
-    "Certificate": "advocate.certificate",
-    "GridBound": "advocate.certificate",
-    "Architecture": "advocate.network_basis",
-    "NetworkBasis": "advocate.network_basis",
-    "SoftmaxBasis": "advocate.preset",
-    "SlopeLimitedNetwork": "nn.slope_limited",
-    "TwoClassNetwork": "nn.two_class",
+# Only these are ever built from a file. Their tags and fields are part of the saved format.
+_CLASSES = {
+    "Apply": "problem.channel.Apply",
+    "Shape": "problem.weighting.Shape",
+    "Weighting": "problem.weighting.Weighting",
+    "Grid": "advocate.grid.Grid",
+    "Certificate": "advocate.grid_proof.GridDuals",
+    "GridBound": "advocate.grid_proof.GridBound",
+    "FlowCertificate": "advocate.proof.certificate.Certificate",
+    "Case": "advocate.proof.certificate.Case",
+    "Step": "advocate.proof.certificate.Step",
+    "Lemma": "advocate.proof.certificate.Lemma",
+    "Support": "advocate.proof.certificate.Support",
+    "GridFlow": "advocate.proof.flows.GridFlow",
+    "TreeFlow": "advocate.proof.flows.TreeFlow",
+    "Tree": "advocate.proof.tree.Tree",
+    "Anchors": "advocate.proof.remainder.Anchors",
+    "Ellipsoid": "advocate.proof.remainder.Ellipsoid",
+    "Architecture": "advocate.network_basis.Architecture",
+    "NetworkBasis": "advocate.network_basis.NetworkBasis",
+    "SoftmaxBasis": "advocate.preset.SoftmaxBasis",
+    "SlopeLimitedNetwork": "nn.slope_limited.SlopeLimitedNetwork",
+    "TwoClassNetwork": "nn.two_class.TwoClassNetwork",
     # These only travel between the processes of a job.
-    "Distribution": "problem.survey",
-    "Scenario": "advocate.scenarios",
-    **dict.fromkeys(("Result", "Target", "Side", "Outcome", "Proof"), "advocate.result"),
+    "Distribution": "problem.survey.Distribution",
+    "Scenario": "advocate.scenarios.Scenario",
+    "Proof": "advocate.proof.proof.Proof",
+    "GridProof": "advocate.grid_proof.GridProof",
+    **{name: f"advocate.result.{name}" for name in ("Result", "Target", "Side", "Outcome")},
 }
+_TAGS = {f"diffadvocate.{path}": tag for tag, path in _CLASSES.items()}
 
 
 def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
-    """Each array is stored under its path, such as `down/bounds/0/excess/cost`."""
+    """Each array is stored under its path, such as `down/certificate/cases/0/lemma/pivot`."""
     arrays: dict[str, Any] = {}
 
     def outline(node: Any, path: str) -> Any:
@@ -49,10 +62,10 @@ def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
             # Users' names stay out of the paths.
             pairs = enumerate(node.items())
             return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
-        if type(node).__name__ in _MODULES:
+        if tag := _TAGS.get(f"{type(node).__module__}.{type(node).__name__}"):
             names = [field.name for field in dataclasses.fields(node)]
             fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
-            return {"type": type(node).__name__, "fields": fields}
+            return {"type": tag, "fields": fields}
         if not isinstance(node, str | int | None):
             raise InputError(f"A {type(node).__name__} cannot be sent or saved. Give its numbers.")
         return node
@@ -81,9 +94,9 @@ def unpack(content: bytes) -> dict[str, Any]:
 
 
 def _instance(name: str, fields: dict[str, Any]) -> Any:
-    if name not in _MODULES:
+    if name not in _CLASSES:
         raise InputError(f"it holds a {name!r}, which this version does not know")
-    kind = getattr(importlib.import_module(f"diffadvocate.{_MODULES[name]}"), name)
+    kind = pkgutil.resolve_name(f"diffadvocate.{_CLASSES[name]}")
     if name == "Apply":
         return kind(fields["map"], **dict(fields["columns"]))
     return kind(**fields)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diffadvocate.advocate.bound import require_problem
-from diffadvocate.advocate.ladder import ExactSettings
 from diffadvocate.advocate.proposals import proposals
-from diffadvocate.advocate.scenarios import Scenario, affordable_ladder, on_ladder, scenario
+from diffadvocate.advocate.scenarios import Scenario, base_for, prepared, scenario
+from diffadvocate.advocate.settings import ExactSettings
 from diffadvocate.errors import InputError
 from diffadvocate.inputs import column_names
 from diffadvocate.parallel import in_parallel
@@ -18,7 +18,7 @@ from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.stream import Stream
-from diffadvocate.progress import Progress
+from diffadvocate.progress import Progress, watched_by
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ def advise(
     further_features: Sequence[str] | Mapping[str, float | None] = (),
     bins: int = 8,
     tolerance: float = 0.02,
+    settings: ExactSettings | None = None,
     progress: Progress | None = None,
 ) -> Advice:
     """Rank checks not yet done by the limit that would remain if each passed.
@@ -53,18 +54,19 @@ def advise(
         further_features: columns to let w depend on, one at a time, each with its `max_slope`.
             Without one, w may change as much over its spread as over the present features'.
         bins, tolerance: for the proposed shapes.
+        settings: for each proof. The effort is a quarter of the usual, unless one is given.
     """
     require_problem(problem)
     if together < 1:
         raise InputError(f"together must be 1 or more, not {together}.")
     own = problem.replace(candidates=candidates or problem.candidates).candidates
-    sample, ladder = affordable_ladder(problem)
-    options = list(own) or proposals(sample, bins, tolerance)
-    settings = ladder.grids.settings if ladder else ExactSettings()
-    current = on_ladder("the checks already done", problem, ladder)
+    base = base_for(problem, settings)
+    options, chosen = list(own) or proposals(base.sample, bins, tolerance), base.settings
+    with watched_by(progress):
+        current = scenario("the checks already done", base)
     notes: list[str] = []
-    if settings.level is not None:
-        notes.append("For speed these figures come from a coarser grid than the result.")
+    if base.is_coarse:
+        notes.append("For speed these limits are proved with less effort, so they may be looser.")
     if options and not own:
         notes.append(
             f"Each proposed shape has {bins} equally filled bins, or one for each value of a "
@@ -75,18 +77,20 @@ def advise(
             "There is no control channel to propose a check in. Add one, or name candidates."
         )
 
-    def ranked(base: Problem, before: Scenario, label: str) -> list[tuple[Scenario, Check]]:
+    def ranked(done: Problem, before: Scenario, label: str) -> list[tuple[Scenario, Check]]:
         def attempt(check: Check) -> Scenario | None:
             try:
-                after = scenario(check.name, base.replace(checks=[*base.checks, check]), settings)
+                after = scenario(
+                    check.name, prepared(done.replace(checks=[*done.checks, check]), chosen)
+                )
             except InputError as error:
-                if own and base is problem:
+                if own and done is problem:
                     raise
                 notes.append(f"{check.name!r} was left out: {error}")
                 return None
             if before.kind != after.kind or after.kind == "found":
                 return after
-            # The earlier figure still holds, whatever the new margin is.
+            # The earlier figure still holds, however loose the new proof is.
             return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
 
         scenarios = in_parallel(attempt, options, progress, label, problem.cluster.spread)
@@ -111,7 +115,7 @@ def advise(
         names = [further_features] if isinstance(further_features, str) else further_features
         further_features = dict.fromkeys(names)
     widened = in_parallel(
-        lambda pair: _with_feature(problem, *pair),
+        lambda pair: _with_feature(problem, chosen, *pair),
         list(further_features.items()),
         progress,
         "Trying features",
@@ -126,7 +130,9 @@ def advise(
     )
 
 
-def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenario:
+def _with_feature(
+    problem: Problem, settings: ExactSettings, column: str, slope: float | None
+) -> Scenario:
     def is_open(name: str, assumed: Map) -> bool:
         companion = assumed.companion(name, problem.channels)
         lacks_it = companion and column not in (column_names(companion.channel.columns) or ())
@@ -157,4 +163,4 @@ def _with_feature(problem: Problem, column: str, slope: float | None) -> Scenari
             widths.append(new)
         slope = float(f"{np.mean(swings) / np.mean(widths):.2g}") if swings else math.inf
     variant = problem.with_maps(lambda assumed: extended(assumed, slope))
-    return scenario(f"{column}, with a max_slope of {slope:g}", variant)
+    return scenario(f"{column}, with a max_slope of {slope:g}", prepared(variant, settings))

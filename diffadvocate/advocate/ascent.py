@@ -215,15 +215,21 @@ class Terrain:
         reach = pivot - sign * (program.cost @ x + program.constant) / denominators[0]
         return Summit(new, multipliers, float(reach), pivot, program, optimum)
 
-    def last_passing(self, end: np.ndarray, passes: Callable[[Point], bool]) -> Point | None:
-        """On the way from no mismodelling to `end`, by bisection; None if the first fails."""
-        origin = self.family.unchanged
+    def last_passing(
+        self,
+        end: np.ndarray,
+        passes: Callable[[Point], bool],
+        origin: np.ndarray | None = None,
+        halvings: int = BISECTIONS,
+    ) -> Point | None:
+        """On the way to `end`, by default from no mismodelling; None if the origin fails."""
+        origin = self.family.unchanged if origin is None else origin
         if not passes(best := self.at(origin)):
             return None
         if passes(point := self.at(end)):
             return point
         share = 0.0
-        for step in 0.5 ** np.arange(1, BISECTIONS + 1):
+        for step in 0.5 ** np.arange(1, halvings + 1):
             if passes(point := self.at(origin + (share + step) * (end - origin))):
                 best, share = point, share + step
         return best

@@ -12,9 +12,11 @@ import numpy as np
 
 from diffadvocate.advocate.assumptions import assumptions, subjects
 from diffadvocate.advocate.doubts import doubts
-from diffadvocate.advocate.exact import exact_side, no_limit
-from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
+from diffadvocate.advocate.exact import exact_side, with_limit
+from diffadvocate.advocate.ladder import Ladder, prepare, unbounded_features
+from diffadvocate.advocate.limit import FarEnd, far_ends, no_limit
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
+from diffadvocate.advocate.settings import ExactSettings
 from diffadvocate.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.keys import as_key
@@ -47,12 +49,12 @@ def bound(
     """How far can the target move while every check passes?
 
     Args:
-        method: "exact" gives `found` and a proved `limit`, for up to three continuous features
-            with slopes. "neural" gives `found`, for any. "auto" is exact wherever that applies.
-            "paper" is the published recipe, for comparison.
+        method: "exact" gives `found` and a proved `limit`; beyond three continuous features in a
+            map, its `found` comes from a network. "neural" gives `found` alone. "auto" is exact
+            unless a feature has no slope. "paper" is the published recipe, for comparison.
         key: a JAX key, or a seed. Only the networks use it.
         settings: the method's `ExactSettings`, `NeuralSettings` or `PaperRecipe`.
-        progress: called as `progress(label, done, total)`.
+        progress: called as `progress(label, done, total)`, from one thread at a time.
         checkpoint: a folder from which the neural advocate resumes after an interruption.
 
     >>> import numpy as np, diffadvocate as da
@@ -166,27 +168,36 @@ def _solved(
     key = as_key(key)
     signs = [SIGNS[direction] for direction in asked]
     results: dict[int, Result] = {}
-    for_networks: dict[int, Sample] = {}
+    for_networks: dict[int, tuple[Sample, list[FarEnd] | None]] = {}
+    may_prove = method in ("auto", "exact")
 
     def begin(index: int) -> None:
         sample, ladder = preparations[index]()
-        if ladder is None:
-            for_networks[index] = sample
-        else:
-            sides = list(cluster.spread(partial(exact_side, ladder), signs))
-            results[index] = _result(sample, "exact", asked, sides)
+        ends = None
+        if may_prove and (ladder or not unbounded_features(sample)):
+            ends = far_ends(sample, ladder, signs, settings or ExactSettings())
+        if ladder is None or ends is None:
+            for_networks[index] = sample, ends
+            return
+        jobs = zip(signs, ends, strict=True)
+        sides = list(cluster.spread(lambda job: exact_side(ladder, *job), jobs))
+        results[index] = _result(sample, "exact", asked, sides)
 
-    label = "Solving" if method in ("auto", "exact") else "Preparing"
+    label = "Solving" if may_prove else "Preparing"
     in_parallel(begin, range(len(preparations)), progress, label, cluster.spread)
     if for_networks:
         indices = sorted(for_networks)
-        samples = [for_networks[index] for index in indices]
-        method = "paper" if method == "paper" else "neural"
-        found = _train(samples, signs, method, key, settings, progress, checkpoint)
-        for index, sample, sides in zip(indices, samples, found, strict=True):
-            reason = beyond_grids(sample) or f"the {method} method only searches"
-            sides = [replace(side, notes=(no_limit(reason), *side.notes)) for side in sides]
-            results[index] = _result(sample, method, asked, sides)
+        samples = [for_networks[index][0] for index in indices]
+        method, own = "paper" if method == "paper" else "neural", None if may_prove else settings
+        found = _train(samples, signs, method, key, own, progress, checkpoint)
+        for index, sides in zip(indices, found, strict=True):
+            sample, ends = for_networks[index]
+            if ends is not None:
+                sides = list(map(partial(with_limit, sample), signs, sides, ends))
+            else:
+                reason = unbounded_features(sample) or f"the {method} method only searches"
+                sides = [replace(side, notes=(no_limit(reason), *side.notes)) for side in sides]
+            results[index] = _result(sample, method if ends is None else "exact", asked, sides)
     return [results[index] for index in range(len(preparations))]
 
 
@@ -237,19 +248,14 @@ def _checked_method(method: str, settings: Any) -> Any:
     implied = _METHOD_OF_SETTINGS.get(type(settings).__name__)
     if implied is None or method not in ("auto", implied):
         raise InputError(f"{type(settings).__name__} are no settings for the {method} method.")
-    return implied
+    # Effort and time say how to prove a limit, and not that there must be a grid.
+    return method if implied == "exact" and settings.level is None else implied
 
 
 def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
     target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
     notes = [note for side in sides for note in side.notes]
     notes += doubts(sample)
-    for direction, side in by_direction.items():
-        if side.limit is not None and SIGNS[direction] * (side.found - side.limit) > 1e-6:
-            notes.append(
-                f"{direction.capitalize()}wards, found lies beyond the limit. It is measured on "
-                "half of the events, so noise can do that: quote the larger, or simulate more."
-            )
     return Result(
         Target(target.name, float(sample.nominal[0][0]), target.relative),
         by_direction.get("down"),

@@ -1,86 +1,36 @@
-"""The exact advocate: the worst of all multilinear maps on a grid, for up to three features."""
+"""The exact advocate: `found` from the worst map on a grid, and the bracket around it."""
 
-from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from diffadvocate.advocate.ascent import Summit, clearly_fails
-from diffadvocate.advocate.found import nothing_found, settle
+from diffadvocate.advocate.found import (
+    attained_shift,
+    noisy_checks,
+    nothing_found,
+    optimum_error,
+    settle,
+)
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
-from diffadvocate.advocate.limit import PRECISION, Limit, VanishingDenominatorError, find_limit
-from diffadvocate.advocate.relaxation import keeps_everything, relaxed_limit
-from diffadvocate.advocate.restarts import best_start
+from diffadvocate.advocate.limit import FarEnd, notes_on
+from diffadvocate.advocate.optimum import PRECISION
+from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.advocate.result import Side
-from diffadvocate.errors import InfeasibleError
-from diffadvocate.problem.angular import OverRoot
 from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.sums import shift_covariance
 from diffadvocate.problem.weighting import Shapes
-from diffadvocate.wording import listed
 
 # For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
 # that it leaves as room.
 ROUNDS = (0, 0), (0, 0, 0.03)
 # With fewer events than this for each knot, the finest grid would only fit their noise.
 EVENTS_FOR_THE_FINEST = 200
-# A linearised figure this far from the limit may be a lesser optimum.
-OTHER_OPTIMUM = 0.05
+# A note tells of a limit that may be slack by more than this share.
+MUCH_SLACK = 1 / 3
 
 
-class Limits(NamedTuple):
-    proved: Limit | None
-    linearised: Limit | None
-    notes: tuple[str, ...]
-    start: Shapes | None = None
-    """Where searches should start, if not at w = 1."""
-
-
-def no_limit(reason: str) -> str:
-    return f"No limit is proved, since {reason}. What was found is only a floor: more may hide."
-
-
-def limits(ladder: Ladder, sign: int, relax: bool = True) -> Limits:
-    """The far end of the bracket. Only with `relax` are checks or ratios given up for a proof."""
-    sample = ladder.sample
-    moved = _moved_by(sample)
-    start = None if sample.is_fractional else best_start(ladder, sign)
-    if reason := unbounded_features(sample):
-        return Limits(None, None, (no_limit(reason),), start)
-    try:
-        limit = find_limit(ladder, sign, start)
-    except VanishingDenominatorError:
-        reason = (
-            "the checks let the target's denominator fall to zero; check that channel's "
-            "efficiency, or start the range above 0"
-        )
-        return Limits(None, None, (no_limit(reason),))
-    if limit.proof is not None:
-        return Limits(limit, None, limit.notes)
-    is_primed = isinstance(sample.problem.target.function, OverRoot)
-    if (relax or keeps_everything(sample)) and (proved := relaxed_limit(ladder, sign, limit)):
-        gap = abs(limit.value - proved.value)
-        # A P′ has one optimum with FL raised and one with FL lowered. Only the proof sees both.
-        if is_primed and gap > OTHER_OPTIMUM * abs(proved.value):
-            with suppress(InfeasibleError):
-                again = find_limit(ladder, sign, proved.shapes)
-                if abs(again.value - proved.value) < gap:
-                    limit, start = again, again.shapes
-        return Limits(proved, limit, (*limit.notes, *proved.notes), start)
-    what = "the target" if sample.has_linear_terms(0) else "a product of maps"
-    reason = f"{what} is not linear in w"
-    if moved and not sample.has_linear_terms(0):
-        reason = f"the measurements are not linear in {listed(list(map(repr, moved)))}"
-    if sample.has_linear_terms(0) and is_primed:
-        reason = "the checks may let FL reach 0 or 1, where the target is infinite; check FL too"
-    return Limits(None, limit, (no_limit(reason), *limit.notes), start)
-
-
-def _moved_by(sample: Sample) -> list[str]:
-    return [name for name, each in sample.problem.maps.items() if each.moves]
-
-
-def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> tuple[list[Shapes], np.ndarray]:
+def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> list[Shapes]:
     """Solve on the training events, moving the intervals by what the held-out ones last read."""
     sample = ladder.sample
     top = ladder.grids.top
@@ -106,28 +56,57 @@ def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> tuple[list[S
                 belief /= 2  # No map follows this much noise.
             gaps = held_out.at(point.x).reading.shifts - point.reading.shifts
             offsets = np.nan_to_num(gaps[sample.check_rows], posinf=0, neginf=0)
-    # Only the first solve has the checks as they are, and so their true prices.
-    return candidates, summits[0].multipliers
+    return candidates
 
 
-def exact_side(ladder: Ladder, sign: int) -> Side:
-    sample = ladder.sample
-    proved, linearised, notes, start = limits(ladder, sign)
-    candidates, multipliers = _candidates(ladder, sign, start)
-    priced = linearised or proved
-    side = settle(sample, sign, candidates, priced.multipliers if priced else multipliers)
-    side = replace(side, notes=notes)
-    if proved is not None:
-        side = replace(side, limit=proved.value, limit_error=proved.error, proof=proved.proof)
-    if linearised is not None:
-        value, error = linearised.value, linearised.error
-        if sign * (side.found - value) > 3 * side.found_error + OTHER_OPTIMUM * abs(value):
-            value, error = side.found, side.found_error  # The other search found a worse optimum.
-        side = replace(side, linearised=value, linearised_error=error)
-    if proved is None:
-        side = replace(side, notes=(*notes, *nothing_found(sample, sign, side)))
-    if priced:
-        prices = np.r_[0, priced.multipliers.sum(axis=0)]
+def exact_side(ladder: Ladder, sign: int, end: FarEnd) -> Side:
+    sample, optimum = ladder.sample, end.optimum
+    assert optimum is not None
+    multipliers = optimum.summit.multipliers
+    limit = end.proved.limit if end.proved else None
+    side = settle(sample, sign, _candidates(ladder, sign, end.start), multipliers, limit)
+    covariance = shift_covariance(sample, "all", optimum.shapes)
+    error, notes = optimum_error(sample, sign, covariance, multipliers), side.notes
+    if not unbounded_features(sample):
+        notes += noisy_checks(sample, covariance)
+        prices = np.r_[0, multipliers.sum(axis=0)]
         pairs = zip(side.checks, sample.rows[1:], strict=False)
         side = replace(side, checks=tuple(replace(c, price=prices[rows]) for c, rows in pairs))
-    return side
+        if not sample.is_fractional:
+            # Both searches are local, so the one for found may have done better.
+            reach = max(sign * optimum.summit.reach, sign * side.found)
+            reach = reach if limit is None else min(reach, sign * limit)
+            side = replace(side, linearised=sign * reach, linearised_error=error)
+    if limit is None:
+        notes += nothing_found(sample, sign, side)
+    return _with_proof(sample, sign, replace(side, notes=notes), end, error)
+
+
+def with_limit(sample: Sample, sign: int, side: Side, end: FarEnd) -> Side:
+    """The bracket around what a network has found."""
+    if end.proved and sign * (side.found - end.proved.limit) > 0:
+        within = settle(sample, sign, [side.w.shapes], limit=end.proved.limit)
+        kept = {"found_error": side.found_error, "history": side.history}
+        side = replace(within, notes=(*within.notes, *side.notes), **kept)  # type: ignore[arg-type]
+    # All the events have half the variance of the held-out ones.
+    return _with_proof(sample, sign, side, end, side.found_error / 2**0.5)
+
+
+def _with_proof(sample: Sample, sign: int, side: Side, end: FarEnd, error: float) -> Side:
+    notes = (*notes_on(sample, end.proved), *side.notes)
+    if end.proved is None:
+        return replace(side, notes=notes)
+    (limit, certificate, attained), optimum = end.proved, end.optimum
+    candidates = [side.w.shapes, *([optimum.shapes] if optimum else [])]
+    shifts = [
+        each for each in (attained, attained_shift(sample, sign, candidates)) if each is not None
+    ]
+    attained = max(shifts, key=lambda shift: sign * shift, default=None)
+    grids = (optimum.knots, optimum.optima) if optimum else ((), ())
+    proof = Proof(limit, attained, certificate, *grids)
+    if proof.slack is not None and proof.slack > max(MUCH_SLACK * abs(limit), error, 1e-6):
+        notes += (
+            "Over a third of the limit may be slack: it holds, but no explicit w comes close to "
+            "it. More effort, more events or gentler slopes can narrow the gap.",
+        )
+    return replace(side, limit=limit, limit_error=error, proof=proof, notes=notes)

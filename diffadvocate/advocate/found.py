@@ -1,6 +1,7 @@
 """`found`, for every advocate: a last adjustment that makes the checks pass on held-out events."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,14 @@ from diffadvocate.errors import InfeasibleError
 from diffadvocate.problem.measurement import Condition
 from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.sample import Sample
+from diffadvocate.problem.stream import Part
 from diffadvocate.problem.sums import shift_covariance
 from diffadvocate.problem.weighting import Shape, Shapes, mixture
 
 # The shares of each tolerance by which a nonlinear adjustment aims inside, until the checks pass.
 INSETS = (1e-3, 0.01, 0.03, 0.1, 0.3)
+# Of the way back to the limit, from a found that lies beyond it.
+HALVINGS = 16
 
 
 class _Shares(NamedTuple):
@@ -64,7 +68,11 @@ class Mixtures(NamedTuple):
 
 
 def settle(
-    sample: Sample, sign: int, candidates: Sequence[Shapes], multipliers: np.ndarray | None = None
+    sample: Sample,
+    sign: int,
+    candidates: Sequence[Shapes],
+    multipliers: np.ndarray | None = None,
+    limit: float | None = None,
 ) -> Side:
     """Mix candidate maps and constant ones into the worst case that passes on held-out events.
 
@@ -73,23 +81,64 @@ def settle(
     Args:
         candidates: a few maps that an advocate shaped on the training events, the best last.
         multipliers: the checks' prices in that search, which carry their noise into the error.
+        limit: what is proved on all the events. More on half of them is noise, and is given up.
     """
-    problem = sample.problem
+    part: Part = "held_out"
+    terrain, best, prices = _best_mixture(sample, part, sign, candidates)
+    notes: tuple[str, ...] = ()
+    if limit is not None and sign * (best.reading.shifts[0] - limit) > 0:
+        least = _best_mixture(sample, part, -sign, candidates)[1]
+
+        def is_within(point: Point) -> bool:
+            return _passes(sample, point) and sign * (point.reading.shifts[0] - limit) <= 0
+
+        if within := terrain.last_passing(best.x, is_within, least.x, HALVINGS):
+            best = within
+        else:
+            part = "all"
+            terrain, best, prices = _best_mixture(sample, part, sign, candidates)
+            notes = ("The held-out events are too few to judge w, so found is measured on all.",)
+    shapes, shifts = terrain.family.shapes(best.x), best.reading.shifts
+    covariance = shift_covariance(sample, part, shapes)
+    outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(covariance), 0)))
+    checks = len(sample.problem.checks)
+    return Side(
+        # What is left beyond the limit by now is the rounding of two different sums.
+        found=float(shifts[0] if limit is None else sign * min(sign * shifts[0], sign * limit)),
+        found_error=optimum_error(
+            sample, sign, covariance, prices if multipliers is None else multipliers
+        ),
+        w=sample.weighting(shapes),
+        checks=outcomes[:checks],
+        spectators=outcomes[checks:],
+        notes=notes,
+    )
+
+
+def attained_shift(sample: Sample, sign: int, candidates: Sequence[Shapes]) -> float | None:
+    """The worst case of a mixture on all the events; None if none passes there."""
+    try:
+        return float(_best_mixture(sample, "all", sign, candidates)[1].reading.shifts[0])
+    except InfeasibleError:
+        return None
+
+
+def _best_mixture(
+    sample: Sample, part: Part, sign: int, candidates: Sequence[Shapes]
+) -> tuple[Terrain, Point, np.ndarray]:
+    """And the checks' prices among the mixtures."""
+    problem, passes = sample.problem, partial(_passes, sample)
     family = Mixtures(
         {
             name: [*_constants(each), *(shapes[name] for shapes in candidates)]
             for name, each in problem.maps.items()
         }
     )
-    terrain = terrain_of(sample, "held_out", family)
+    terrain = terrain_of(sample, part, family)
     corners = np.tile(np.eye(3 + len(candidates)), len(problem.maps))
     unchanged = terrain.at(corners[0])
     starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
     points, prices = zip(*(_adjusted(terrain, sign, start) for start in starts), strict=True)
-
-    def passes(point: Point) -> bool:
-        return not violations(sample, point.reading.shifts, sample.intervals).any()
-
     passing = list(filter(passes, (*points, unchanged)))
     if not sample.is_fractional and not passes(points[0]):
         # A check that curves can defeat every tangent, but not a bisection.
@@ -102,19 +151,11 @@ def settle(
             f"failing: {', '.join(map(repr, sample.checks_of(broken)))}. Widen the intervals, "
             "the range or the slopes, or simulate more events."
         )
-    best = max(passing, key=lambda point: sign * point.reading.shifts[0])
-    shapes, shifts = family.shapes(best.x), best.reading.shifts
-    covariance = shift_covariance(sample, "held_out", shapes)
-    if multipliers is None:
-        multipliers = prices[0]
-    outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(covariance), 0)))
-    return Side(
-        found=float(shifts[0]),
-        found_error=optimum_error(sample, sign, covariance, multipliers),
-        w=sample.weighting(shapes),
-        checks=outcomes[: len(problem.checks)],
-        spectators=outcomes[len(problem.checks) :],
-    )
+    return terrain, max(passing, key=lambda point: sign * point.reading.shifts[0]), prices[0]
+
+
+def _passes(sample: Sample, point: Point) -> bool:
+    return not violations(sample, point.reading.shifts, sample.intervals).any()
 
 
 def _constants(assumed: Map) -> list[Shape]:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from diffadvocate.advocate.ascent import Program
-from diffadvocate.advocate.certificate import Certificate
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.interior_point import Lattice, Solution, solve_on_lattice
 from diffadvocate.problem.mismodelling import Map
@@ -56,19 +55,3 @@ class GridMaps:
 
     def solve(self, program: Program) -> Solution:
         return solve_on_lattice(self.lattice, program.cost, program.rows, program.bounds)
-
-    def certificate(self, program: Program, solution: Solution) -> Certificate:
-        lattice = self.lattice
-        return Certificate(
-            program.cost,
-            program.constant,
-            np.asarray(program.rows),
-            program.bounds,
-            lattice.heads,
-            lattice.tails,
-            lattice.steps,
-            lattice.low,
-            lattice.high,
-            solution.multipliers,
-            solution.flows,
-        )

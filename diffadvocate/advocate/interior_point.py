@@ -48,8 +48,8 @@ def solve_on_lattice(
     """Minimise cost·w over the lattice with rows @ w ≤ bounds, by Mehrotra's method.
 
     The solution always lies within the lattice. `gap` is the duality gap to reach, as a fraction
-    of how far the cost can vary. The caller checks the rows, and proves the value with a
-    `Certificate`.
+    of how far the cost can vary. The caller checks the rows, and proves the value by
+    other means.
     """
     if isinstance(rows, np.ndarray) and len(rows) > FEW_ROWS:
         rows = SparseRows.of(rows)
@@ -109,7 +109,7 @@ def _iterate(system: "_System", gap: float, screen: Screen | None = None) -> Sol
         try:
             newton = _Newton(system, slack, dual, primal_error, dual_error)
         except np.linalg.LinAlgError:
-            break  # Rounding has ended the progress; the certificate tells what was reached.
+            break  # Rounding has ended the progress.
         _, d_slack, d_dual = newton.step(-complementarity)
         reach = (slack + _length(slack, d_slack) * d_slack) @ (
             dual + _length(dual, d_dual) * d_dual

@@ -1,7 +1,5 @@
 """A problem on nested grids, with the events reduced to their shares in the knots."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.sparse
 
@@ -10,6 +8,7 @@ from diffadvocate.advocate.ascent import Summit, Terrain
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.grid_maps import GridMaps
 from diffadvocate.advocate.migration import terrain_of
+from diffadvocate.advocate.settings import ExactSettings
 from diffadvocate.errors import InputError
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Bases, Sample
@@ -18,20 +17,11 @@ from diffadvocate.problem.weighting import Shapes
 
 # Sums × knots, the size of the dense matrix of shares.
 MOST_SHARES = 1e8
+MOST_FOR_MANY_PROGRAMS = 2e9
 
 
-@dataclass(frozen=True)
-class ExactSettings:
-    """The effort that the exact advocate spends."""
-
-    level: int | None = None
-    """The finest grid, 2 or more. Each level halves the cells: with 1, 2 and 3 features, level 3
-    has about 2048, 64² and 24³. The default is 3, and finer while the margin is large and it is
-    cheap."""
-
-    def __post_init__(self) -> None:
-        if self.level is not None and not (isinstance(self.level, int) and 2 <= self.level <= 12):
-            raise InputError(f"The level must be a whole number from 2 to 12, not {self.level}.")
+class NoGridError(InputError):
+    """The problem has too many features or bins for a grid."""
 
 
 def too_many_features(sample: Stream) -> str | None:
@@ -40,7 +30,7 @@ def too_many_features(sample: Stream) -> str | None:
         continuous = knots.continuous_features(assumed, sample.features[name])
         if len(continuous) > knots.MOST_CONTINUOUS_FEATURES:
             return (
-                f"the exact advocate takes up to {knots.MOST_CONTINUOUS_FEATURES} continuous "
+                f"a grid takes up to {knots.MOST_CONTINUOUS_FEATURES} continuous "
                 f"features in a map, and {', '.join(continuous)} are {len(continuous)}"
             )
     return None
@@ -61,18 +51,12 @@ def unbounded_features(sample: Stream) -> str | None:
     )
 
 
-def beyond_grids(sample: Stream) -> str | None:
-    """Why the exact advocate can give no limit, or None."""
-    return unbounded_features(sample) or too_many_features(sample)
-
-
 class Grids:
     """A problem's nested grids. They also serve it with all its slopes scaled alike."""
 
     def __init__(self, stream: Stream, settings: ExactSettings) -> None:
         if reason := too_many_features(stream):
-            cure = "Use fewer features" if stream.problem.moves_events else "Use the neural method"
-            raise InputError(f"{cure}: {reason}.")
+            raise NoGridError(f"Use fewer features: {reason}.")
         self.settings, self._sums = settings, len(stream.sum_channels)
         self.axes = {
             name: knots.lay_out_axes(assumed, stream.features[name], stream.emphasised[name])
@@ -84,12 +68,14 @@ class Grids:
         self.dimensions = max(refined)
         """The most features that are refined from level to level in any map."""
         self.top = 0
-        """The finest level, unless the margin calls for more."""
+        """The finest level."""
         if self.dimensions:
-            self.top = settings.level or (3 if self.operations(3) <= knots.MOST_OPERATIONS else 2)
+            # A product takes many programs, each with a pass over the events.
+            most = knots.MOST_OPERATIONS if stream.has_linear_sums else MOST_FOR_MANY_PROGRAMS
+            self.top = settings.level or (3 if self.operations(3) <= most else 2)
         if self.operations(self.top) > knots.MOST_OPERATIONS:
             sizes = [" × ".join(map(str, grid.shape)) for grid in self.at(self.top).values()]
-            raise InputError(
+            raise NoGridError(
                 f"A grid of {' and '.join(sizes)} knots is too large. Coarsen the resolution, "
                 "lower the level, use fewer features or bins, or use the neural method."
             )
@@ -156,13 +142,23 @@ class Ladder:
 def prepare(
     problem: Problem, settings: ExactSettings | None = None, *, forced: bool = False
 ) -> tuple[Sample, Ladder | None]:
-    """The sample and, where a limit is possible or with `forced`, its ladder; in two passes."""
+    """The sample and, where grids can stand for the maps, its ladder; in two passes.
+
+    With `forced`, features without a slope get a grid too.
+    """
     made: list[Grids] = []
+    settings = settings or ExactSettings()
 
     def finest(stream: Stream) -> Bases:
-        if beyond_grids(stream) and not (forced or problem.moves_events):
+        if unbounded_features(stream) and not (forced or problem.moves_events):
             return {}
-        made.append(Grids(stream, settings or ExactSettings()))
+        try:
+            made.append(Grids(stream, settings))
+        except NoGridError:
+            # A network can search in place of a grid, unless events move or a grid was asked for.
+            if problem.moves_events or (settings.level and not too_many_features(stream)):
+                raise
+            return {}
         return dict(made[0].at(made[0].top))
 
     sample = Sample(problem, finest)

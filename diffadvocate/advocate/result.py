@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from diffadvocate.advocate.certificate import GridBound
+from diffadvocate.advocate.grid_proof import GridProof
+from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.problem.weighting import Weighting
 from diffadvocate.wording import listed
 
@@ -64,30 +65,6 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class Proof:
-    """The two parts of a limit: `limit = proved + margin`."""
-
-    proved: float
-    """The shift that no map on the finest grid exceeds, by LP duality."""
-    margin: float
-    """The estimate of what finer grids could add, with the sign of the direction."""
-    knots: tuple[int, ...]
-    """The number of knots of each nested grid, coarsest first."""
-    optima: tuple[float, ...]
-    """The optimum on each."""
-    bounds: tuple[GridBound, ...]
-    """The programs and duals behind `proved`."""
-    joined_as: Literal["product", "extreme"] = "product"
-    """Whether several bounds are factors of a product of ratios, or cases of which one holds."""
-
-    def verify(self) -> float:
-        """`proved`, worked out again from the duals alone."""
-        if self.joined_as == "extreme":
-            return max(self.bounds, key=lambda bound: bound.sign * bound.shift()).shift()
-        return math.prod(1 + bound.shift() for bound in self.bounds) - 1
-
-
-@dataclass(frozen=True, eq=False)
 class Side:
     """The bracket in one direction. All figures are shifts of the target from its nominal value."""
 
@@ -98,16 +75,22 @@ class Side:
     checks: tuple[Outcome, ...] = field(repr=False)
     spectators: tuple[Outcome, ...] = field(default=(), repr=False)
     limit: float | None = None
-    """The shift that no mismodelling of the stated kind exceeds; None where none is proved."""
+    """The shift that no mismodelling of the stated kind exceeds on the simulated events; None
+    where none is proved."""
     limit_error: float | None = None
     linearised: float | None = None
-    """The limit of a nonlinear problem's linear approximation at the worst case; no proof."""
+    """For a nonlinear problem, the worst case of a local search on all the events; no proof."""
     linearised_error: float | None = None
-    proof: Proof | None = field(default=None, repr=False)
+    proof: Proof | GridProof | None = field(default=None, repr=False)
     history: np.ndarray | None = field(default=None, repr=False)
     """The neural advocate's estimate of the shift at each training step."""
     notes: tuple[str, ...] = field(default=(), repr=False)
     """This direction's share of the result's notes."""
+
+    @property
+    def slack(self) -> float | None:
+        """The most by which the limit can lie beyond the true worst case on the same events."""
+        return self.proof.slack if isinstance(self.proof, Proof) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,13 +115,20 @@ class Result:
         return {direction: side for direction, side in both if side is not None}
 
     @property
+    def has_estimated_limit(self) -> bool:
+        """Whether it was saved in format 1 with a limit, which was then no proof."""
+        return any(isinstance(side.proof, GridProof) for side in self.sides.values())
+
+    @property
     def headline(self) -> str:
         """The answer in a sentence, with its condition."""
         sides, show = list(self.sides.values()), self._show
         found = " or ".join(show(side.found) for side in sides)
         sentence = f"With every check passing, {self.target.name} can be shifted by {found}"
         limits = [show(side.limit) for side in sides if side.limit is not None]
-        if len(limits) == len(sides):
+        if len(limits) == len(sides) and self.has_estimated_limit:
+            sentence += f", and by an estimate that may be too small up to {' or '.join(limits)},"
+        elif len(limits) == len(sides):
             sentence += f", but not beyond {' or '.join(limits)},"
         else:
             sentence += ", and perhaps by more: this is only a floor, and it holds"
@@ -158,6 +148,10 @@ class Result:
             if kind != "linearised" or any(shift is not None for shift, _ in pairs):
                 cells = ["none" if s is None else self._show(s, e) for s, e in pairs]
                 rows.append([kind, *cells])
+        if any(side.slack is not None for side in self.sides.values()):
+            slacks = (side.slack for side in self.sides.values())
+            cells = ["unknown" if s is None else self._show(s).lstrip("+") for s in slacks]
+            rows.insert(3, ["slack, at most", *cells])
         return rows
 
     def _show(self, shift: float, error: float | None = None) -> str:

@@ -1,24 +1,25 @@
 """The far end of the bracket for variants of a problem: other checks, slopes or tolerances."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Literal, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.optimize
 
 from diffadvocate.advocate.bound import bound, require_problem
-from diffadvocate.advocate.exact import limits
-from diffadvocate.advocate.ladder import ExactSettings, Ladder, beyond_grids, prepare
-from diffadvocate.advocate.limit import CHEAP_OPERATIONS
+from diffadvocate.advocate.ladder import Ladder, prepare, unbounded_features
+from diffadvocate.advocate.limit import FarEnd, checks_left_out, far_ends
+from diffadvocate.advocate.optimum import CHEAP_OPERATIONS
 from diffadvocate.advocate.result import Target
+from diffadvocate.advocate.settings import ExactSettings
 from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.parallel import in_parallel, single_threaded_blas
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.sample import Sample, UnfixedScaleError
-from diffadvocate.progress import Progress
+from diffadvocate.progress import Progress, announce, watched_by
 from diffadvocate.wording import listed
 
 Kind = Literal["limit", "linearised", "found"]
@@ -26,6 +27,8 @@ SLOPE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 TOLERANCE_FACTORS = (1.0, 2.0, 3.0)
 # The search for a slope covers this factor either side of the stated slopes.
 WIDEST_FACTOR = 1024.0
+# Unless an effort is asked for, the many proofs of a scan get this much each.
+SCAN_EFFORT = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -43,50 +46,68 @@ class Scenario:
         return self.up - self.down
 
 
-def scenario(name: str, problem: Problem, settings: ExactSettings | None = None) -> Scenario:
-    _, ladder = prepare(problem.replace(spectators=()), settings)
-    return on_ladder(name, problem, ladder)
+class Base(NamedTuple):
+    """A problem made ready for many variants."""
+
+    sample: Sample
+    ladder: Ladder | None
+    settings: ExactSettings
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether its limits may be looser than a result's. In one feature, effort hardly counts."""
+        dimensions = self.ladder.grids.dimensions if self.ladder else math.inf
+        is_easy = dimensions <= 1 and self.sample.has_linear_sums
+        return not is_easy and (self.settings.effort or 1) < 1
 
 
-def on_ladder(name: str, problem: Problem, ladder: Ladder | None) -> Scenario:
-    if ladder is not None:
-        with single_threaded_blas():
-            # A relaxed limit hardly feels the checks that it leaves out, so it cannot rank them.
-            down, up = problem.cluster.spread(partial(limits, ladder, relax=False), (-1, 1))
-        if down.proved and up.proved:
-            return Scenario(name, down.proved.value, up.proved.value, "limit")
-        if down.linearised and up.linearised:
-            return Scenario(name, down.linearised.value, up.linearised.value, "linearised")
-    lowest, highest = (side.found for side in bound(problem).sides.values())
+def base_for(problem: Problem, settings: ExactSettings | None) -> Base:
+    """On the default grids where many solves on them are quick, and else on coarser ones."""
+    require_problem(problem)
+    if not isinstance(settings, ExactSettings | None):
+        raise InputError(f"The settings must be ExactSettings, not {type(settings).__name__}.")
+    settings = settings or ExactSettings()
+    settings = replace(settings, effort=settings.effort or SCAN_EFFORT)
+    base = prepared(problem, settings)
+    grids = base.ladder and base.ladder.grids
+    if grids and grids.top > 2 and settings.level is None:
+        is_cheap = grids.operations(grids.top) <= CHEAP_OPERATIONS
+        if not (is_cheap and base.sample.is_fractional):
+            return prepared(problem, replace(settings, level=2))
+    return base
+
+
+def prepared(problem: Problem, settings: ExactSettings) -> Base:
+    return Base(*prepare(problem.replace(spectators=()), settings), settings)
+
+
+def scenario(name: str, base: Base) -> Scenario:
+    if figures := _figures(base, _far_ends(base, (-1, 1))):
+        (down, up), kind = figures
+        return Scenario(name, down, up, kind)
+    lowest, highest = (side.found for side in bound(base.sample.problem).sides.values())
     return Scenario(name, lowest, highest, "found")
 
 
-def affordable_ladder(problem: Problem) -> tuple[Sample, Ladder | None]:
-    """On the default grids where many solves on them are quick, and else on coarser ones."""
-    require_problem(problem)
-    problem = problem.replace(spectators=())
-    sample, ladder = prepare(problem)
-    grids = ladder and ladder.grids
-    if (
-        grids
-        and grids.top > 2
-        and (not sample.is_fractional or grids.operations(grids.top) > CHEAP_OPERATIONS)
-    ):
-        return prepare(problem, ExactSettings(level=2))
-    return sample, ladder
+def _far_ends(base: Base, signs: Sequence[int], must_pass: bool = True) -> list[FarEnd]:
+    with single_threaded_blas():
+        return far_ends(base.sample, base.ladder, signs, base.settings, must_pass)
 
 
-def _scaled(
-    sample: Sample, ladder: Ladder | None, slopes: float, tolerances: float
-) -> Scenario | None:
-    """None where no w passes the checks."""
-    problem = sample.problem.with_maps(lambda assumed: assumed.steepened(slopes))
+def _figures(base: Base, ends: Sequence[FarEnd]) -> tuple[list[float], Kind] | None:
+    limits = [end.proved.limit for end in ends if end.proved]
+    optima = [end.optimum.summit.reach for end in ends if end.optimum]
+    # A limit does not feel the checks that it leaves out, so it could not rank them.
+    if len(limits) == len(ends) and not (optima and checks_left_out(base.sample)):
+        return limits, "limit"
+    return (optima, "linearised") if optima and not base.sample.is_fractional else None
+
+
+def _scaled(base: Base, slopes: float, tolerances: float) -> Base:
+    problem = base.sample.problem.with_maps(lambda assumed: assumed.steepened(slopes))
     problem = problem.replace(checks=[check.widened(tolerances) for check in problem.checks])
-    name = f"slopes × {slopes:g}, tolerances × {tolerances:g}"
-    try:
-        return on_ladder(name, problem, ladder and ladder.restated(problem))
-    except (InfeasibleError, UnfixedScaleError):
-        return None
+    ladder = base.ladder and base.ladder.restated(problem)
+    return Base(ladder.sample if ladder else base.sample.restated(problem), ladder, base.settings)
 
 
 @dataclass(frozen=True)
@@ -99,28 +120,33 @@ class Sensitivity:
     slope: Mapping[float, Scenario]
     tolerance: Mapping[float, Scenario]
     coarse: bool
-    """Whether these come from a coarser grid than the result, so that their margins are larger."""
+    """Whether these were proved with less than the usual effort, so that they may be looser."""
 
 
-def sensitivity(problem: Problem, progress: Progress | None = None) -> Sensitivity:
+def sensitivity(
+    problem: Problem, progress: Progress | None = None, *, settings: ExactSettings | None = None
+) -> Sensitivity:
     """How the limit depends on the slopes and the tolerances that were assumed."""
-    sample, ladder = affordable_ladder(problem)
+    base = base_for(problem, settings)
+
+    def solved(factors: tuple[float, float]) -> Scenario | None:
+        """None where no w passes the checks."""
+        name = "slopes × {:g}, tolerances × {:g}".format(*factors)
+        try:
+            return scenario(name, _scaled(base, *factors))
+        except (InfeasibleError, UnfixedScaleError):
+            return None
+
     slopes = SLOPE_FACTORS if _has_slopes(problem) else ()
     variants = list(
         dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in TOLERANCE_FACTORS])
     )
-    answers = in_parallel(
-        lambda pair: _scaled(sample, ladder, *pair),
-        variants,
-        progress,
-        "Scanning",
-        problem.cluster.spread,
-    )
-    solved = dict(zip(variants, answers, strict=True))
+    answers = in_parallel(solved, variants, progress, "Scanning", problem.cluster.spread)
+    by_factors = dict(zip(variants, answers, strict=True))
     return Sensitivity(
-        {factor: each for factor in slopes if (each := solved[factor, 1.0])},
-        {factor: each for factor in TOLERANCE_FACTORS if (each := solved[1.0, factor])},
-        coarse=ladder is not None and ladder.grids.settings.level is not None,
+        {factor: each for factor in slopes if (each := by_factors[factor, 1.0])},
+        {factor: each for factor in TOLERANCE_FACTORS if (each := by_factors[1.0, factor])},
+        coarse=base.is_coarse,
     )
 
 
@@ -152,34 +178,52 @@ class Steepness:
         return f"{shift} needs {hedge} {self.factor:.3g} times the stated slopes: {listed(slopes)}."
 
 
-def required_slope(problem: Problem, shift: float) -> Steepness:
+def required_slope(
+    problem: Problem,
+    shift: float,
+    *,
+    settings: ExactSettings | None = None,
+    progress: Progress | None = None,
+) -> Steepness:
     """How steep must w be to explain an anomaly of this size, while every check passes?
 
     All stated slopes are scaled together. Under the answer, no w of the stated kind explains it.
     """
     if not (math.isfinite(shift) and shift != 0):
         raise InputError(f"The anomaly must be a shift of the target other than 0, not {shift}.")
-    sample, ladder = affordable_ladder(problem)
-    if ladder is None or not _has_slopes(problem):
-        reason = beyond_grids(sample) or "no slope is stated"
+    base, sign = base_for(problem, settings), 1 if shift > 0 else -1
+    if reason := unbounded_features(base.sample) or (
+        not _has_slopes(problem) and "no slope is stated"
+    ):
         raise InputError(f"The slope needed cannot be worked out, since {reason}.")
-    kinds: set[Kind] = set()
+    # For each number of doublings at which the shift is out of reach, what says so.
+    too_gentle: dict[float, Kind] = {}
+    kinds: list[Kind] = []
 
     @cache
     def surplus(octaves: float) -> float:
-        far = _scaled(sample, ladder, 2**octaves, 1.0)
-        if far is None:
-            return -abs(shift)
-        kinds.add(far.kind)
-        return far.up - shift if shift > 0 else shift - far.down
+        announce("Searching for the slope", len(kinds), len(kinds) + 1)
+        variant = _scaled(base, 2**octaves, 1.0)
+        (end,) = _far_ends(variant, [sign], must_pass=False)
+        passes = end.optimum is None or end.optimum.passes
+        (figure,), kind = _figures(variant, [end]) or ([sign * math.inf], "limit")
+        kinds.extend([kind] * passes)
+        beyond = sign * (figure - shift) if passes or kind == "limit" else -math.inf
+        if beyond <= 0:
+            too_gentle[octaves] = kind
+        return float(np.clip(beyond, -abs(shift), abs(shift)))
 
-    stride = -2.0 if surplus(0.0) > 0 else 2.0
-    for octaves in np.arange(stride, stride * (math.log2(WIDEST_FACTOR) / 2 + 1), stride):
-        if (surplus(octaves) > 0) == (stride > 0):
-            factor = 2 ** scipy.optimize.brentq(surplus, octaves - stride, octaves, xtol=0.005)
-            break
-    else:
-        factor = math.inf if stride > 0 else 0.0
+    with watched_by(progress):
+        stride = -2.0 if surplus(0.0) > 0 else 2.0
+        for octaves in np.arange(stride, stride * (math.log2(WIDEST_FACTOR) / 2 + 1), stride):
+            if (surplus(octaves) > 0) == (stride > 0):
+                root = scipy.optimize.brentq(surplus, octaves - stride, octaves, xtol=0.005)
+                surplus(root - 0.005)
+                # The answer is a factor that was tried, and not a point between two.
+                factor = 2 ** max(too_gentle)
+                break
+        else:
+            factor = math.inf if stride > 0 else 0.0
     if not kinds:
         raise InfeasibleError(
             "No w passes the checks at any slope. Widen an interval or the range."
@@ -188,8 +232,8 @@ def required_slope(problem: Problem, shift: float) -> Steepness:
         name: {feature: factor * s if 0 < s < math.inf else s for feature, s in m.max_slope.items()}
         for name, m in problem.maps.items()
     }
-    weakest = max(kinds, key=get_args(Kind).index)
-    return Steepness(shift, float(factor), slopes, weakest)
+    kind = too_gentle[max(too_gentle)] if too_gentle else kinds[-1]
+    return Steepness(shift, float(factor), slopes, kind)
 
 
 def _has_slopes(problem: Problem) -> bool:

@@ -1,4 +1,4 @@
-"""Saved results: result.json for people and scripts, and an NPZ file of maps and duals."""
+"""Saved results: result.json for people and scripts, and an NPZ file of maps and proofs."""
 
 import dataclasses
 import hashlib
@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffadvocate.advocate.result import DIRECTIONS, Outcome, Proof, Result, Side, Target
+from diffadvocate.advocate.grid_proof import GridProof
+from diffadvocate.advocate.proof.proof import Proof
+from diffadvocate.advocate.result import DIRECTIONS, Outcome, Result, Side, Target
 from diffadvocate.atomic import atomic_path, write_text
 from diffadvocate.errors import InputError
 from diffadvocate.stored_arrays import pack, unpack
@@ -22,7 +24,11 @@ if TYPE_CHECKING:
     from diffadvocate.advocate.advisor import Advice
     from diffadvocate.advocate.scenarios import Scenario, Sensitivity
 
-FORMAT = 1
+FORMAT = 2
+ESTIMATED_LIMIT = (
+    "This result was saved by an earlier version, whose limit was an estimate and not a proof. It "
+    "can be too small by a factor of three or more. Bound the problem again before quoting it."
+)
 RESULT_FILE = "result.json"
 _FIGURES = ("found", "found_error", "limit", "limit_error", "linearised", "linearised_error")
 _LIBRARIES = ("diffadvocate", "jax", "jaxlib", "numpy", "scipy", "optax", "flax")
@@ -47,11 +53,17 @@ def _side_record(side: Side) -> dict[str, Any]:
     proof = side.proof
     return {
         **{figure: getattr(side, figure) for figure in _FIGURES},
-        "proof": proof and {k: v for k, v in vars(proof).items() if k != "bounds"},
+        "slack": side.slack,
+        "proof": proof and {k: v for k, v in vars(proof).items() if k != _stored_part(proof)},
         "checks": [vars(outcome) for outcome in side.checks],
         "spectators": [vars(outcome) for outcome in side.spectators],
         "notes": side.notes,
     }
+
+
+def _stored_part(proof: Proof | GridProof) -> str:
+    """The field that goes among the arrays."""
+    return "certificate" if isinstance(proof, Proof) else "bounds"
 
 
 def scenario_record(scenario: "Scenario") -> dict[str, Any]:
@@ -109,7 +121,9 @@ def save_result(
     tree: dict[str, Any] = {}
     for direction, side in result.sides.items():
         tree[f"{direction}/w"], tree[f"{direction}/history"] = side.w, side.history
-        tree[f"{direction}/bounds"] = side.proof and side.proof.bounds
+        if side.proof:
+            part = _stored_part(side.proof)
+            tree[f"{direction}/{part}"] = getattr(side.proof, part)
     arrays = pack(tree)
     name = _arrays_name(arrays)
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
@@ -148,7 +162,7 @@ def read_record(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or is no result: {error}.") from error
     if not isinstance(record, dict) or "format" not in record:
         raise InputError(f"{path} is no result of diffadvocate: it has no format number.")
-    if record["format"] != FORMAT:
+    if record["format"] not in range(1, FORMAT + 1):
         raise InputError(f"{path} has format {record['format']}. Upgrade diffadvocate to read it.")
     return record
 
@@ -164,20 +178,28 @@ def load_result(path: str | os.PathLike[str]) -> Result:
         stored = unpack(content)
         down, up = (record[d] and _side(record[d], d, stored) for d in DIRECTIONS)
         words = map(tuple, (record["assumptions"], record["notes"], record.get("mismodelled", ())))
-        return Result(Target(**record["target"]), down, up, record["method"], *words)
+        result = Result(Target(**record["target"]), down, up, record["method"], *words)
     except OSError as error:
         raise InputError(f"{path} needs {record['arrays']} beside it: {error.strerror}.") from error
     except (KeyError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot load {path}: {cause}.") from error
+    if result.has_estimated_limit and ESTIMATED_LIMIT not in result.notes:
+        return dataclasses.replace(result, notes=(ESTIMATED_LIMIT, *result.notes))
+    return result
 
 
 def _side(record: dict[str, Any], direction: str, stored: dict[str, Any]) -> Side:
     proof = record["proof"]
     if proof is not None:
         ladder = tuple(proof["knots"]), tuple(proof["optima"])
-        bounds = stored[f"{direction}/bounds"], proof["joined_as"]
-        proof = Proof(proof["proved"], proof["margin"], *ladder, *bounds)
+        if "margin" in proof:
+            bounds = stored[f"{direction}/bounds"], proof["joined_as"]
+            proof = GridProof(proof["proved"], proof["margin"], *ladder, *bounds)
+        else:
+            proof = Proof(
+                proof["proved"], proof["attained"], stored[f"{direction}/certificate"], *ladder
+            )
     return Side(
         **{figure: record[figure] for figure in _FIGURES},
         w=stored[f"{direction}/w"],

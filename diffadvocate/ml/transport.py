@@ -33,7 +33,8 @@ def earth_movers_distance(
     products = dot(points[:, :count].T, points)
     costs = jnp.sqrt(jnp.maximum(lengths[:count, None] + lengths - 2 * products, 1e-12))
     plan = _on_host(
-        partial(_plan, network_simplex()), *lax.stop_gradient((costs, first_weights, second_weights))
+        partial(_plan, network_simplex()),
+        *lax.stop_gradient((costs, first_weights, second_weights)),
     )
     return (plan * costs).sum()
 

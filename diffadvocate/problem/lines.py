@@ -25,7 +25,9 @@ class Lines(NamedTuple):
         return itertools.zip_longest(self.under, self.over, fillvalue=nothing)
 
 
-def product_lines(above: Sequence[np.ndarray], below: Sequence[np.ndarray], ranges: np.ndarray) -> Lines:
+def product_lines(
+    above: Sequence[np.ndarray], below: Sequence[np.ndarray], ranges: np.ndarray
+) -> Lines:
     """Of Π above / Π below, for as many positive sums in each, by McCormick's envelopes.
 
     The denominator starts as below[0], and takes on one ratio r = below[k]/above[k] after another.
@@ -46,7 +48,9 @@ def product_lines(above: Sequence[np.ndarray], below: Sequence[np.ndarray], rang
     return Lines(above[0], under, over)
 
 
-def root_line(first: np.ndarray, second: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def root_line(
+    first: np.ndarray, second: np.ndarray, part: np.ndarray, whole: np.ndarray
+) -> np.ndarray:
     """The chord of √(part·(whole − part)) between two values of part/whole, or their one tangent.
 
     The root is concave, so it lies under each tangent and, between those values, above the chord.

@@ -129,6 +129,9 @@ class Curved(Fraction):
     Each sum is given as a linear form for each bin, and `one` is the form of the number 1.
     """
 
+    cure = "check that channel's efficiency, or start the range above 0"
+    """What to do if the denominator can vanish."""
+
     @abstractmethod
     def ratios(self, sums: Sequence[np.ndarray], one: np.ndarray) -> list[tuple[Any, Any]]:
         """The numerators and denominators of the ratios whose ranges the lines need."""

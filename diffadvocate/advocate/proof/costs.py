@@ -47,7 +47,12 @@ def outflow(flows: Sequence[Array]) -> Array:
 
 
 def grid_cost(
-    masses: Array, offsets: Array, flows: Sequence[Array], gaps: Sequence[Array], low: Any, high: Any
+    masses: Array,
+    offsets: Array,
+    flows: Sequence[Array],
+    gaps: Sequence[Array],
+    low: Any,
+    high: Any,
 ) -> Array:
     """A bound on Σ c·w over events, from flows along the edges of a grid.
 
@@ -67,7 +72,10 @@ def grid_cost(
     # Weight is followed forwards from events with c > 0, and backwards from those with c < 0.
     for side, sign in enumerate((1, -1)):
         exits = [
-            (padded(xp.maximum(-sign * f, 0), axis, 1, 0), padded(xp.maximum(sign * f, 0), axis, 0, 1))
+            (
+                padded(xp.maximum(-sign * f, 0), axis, 1, 0),
+                padded(xp.maximum(sign * f, 0), axis, 0, 1),
+            )
             for axis, f in enumerate(flows)
         ]
         passing = masses[1 - side] + xp.maximum(sign * left, 0) + sum(map(sum, exits))

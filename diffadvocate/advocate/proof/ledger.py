@@ -11,7 +11,12 @@ import scipy.sparse
 from diffadvocate.advocate.proof.certificate import Certificate, Lemma, Support
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.space import product_range
-from diffadvocate.advocate.proof.statement import Ratio, Statement, held_channels
+from diffadvocate.advocate.proof.statement import (
+    Ratio,
+    Statement,
+    held_channels,
+    is_bounded_by_lines,
+)
 from diffadvocate.advocate.proof.support import Expansion
 from diffadvocate.advocate.proof.view import Entry, View
 from diffadvocate.problem.chunk import Chunk
@@ -153,6 +158,8 @@ def pieces(cuts: np.ndarray) -> np.ndarray:
 
 def proved_limit(sample: Sample, certificate: Certificate) -> float:
     """The shift of the target that no allowed mismodelling exceeds on the sample's events."""
+    if not is_bounded_by_lines(sample, 0):
+        raise ValueError("the target cannot be bounded")
     ledger = Ledger(View(sample, held_channels(sample), certificate.joint), certificate.anchors)
     for step in certificate.steps:
         claim = ledger.narrowing(step.ratio, step.sign)

@@ -121,7 +121,9 @@ class Remainder:
         steps, halves = np.full(len(tails), math.inf), np.empty(self.size)
         for name, block in self.blocks.items():
             span, lowest = self.spaces[name].span, self.lowest[name]
-            own = (np.minimum(tails, heads) >= block.start) & (np.maximum(tails, heads) < block.stop)
+            own = (np.minimum(tails, heads) >= block.start) & (
+                np.maximum(tails, heads) < block.stop
+            )
             ends = heads[own] - block.start, tails[own] - block.start
             steps[own] = self.anchors[name].tree.lengths(*ends).clip(max=span) / lowest
             halves[block] = span / 2 / lowest

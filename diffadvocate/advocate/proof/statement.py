@@ -62,7 +62,10 @@ class Statement:
         """A measurement's lines, given the ratios' ranges, and their values at w = 1."""
         sample, nominal = self.sample, self.sample.nominal[index]
         if index not in self.ratios_of:
-            rows, reading = sample.rows[index], sample.read_shifts("all", sample.nominal_sums["all"])
+            rows, reading = (
+                sample.rows[index],
+                sample.read_shifts("all", sample.nominal_sums["all"]),
+            )
             numerator = self._tangent(reading.numerator[rows], reading.numerator_slope[rows])
             below = self._tangent(reading.denominator[rows], reading.denominator_slope[rows])
             return Lines(numerator, [below], [below]), 0 * nominal
@@ -88,7 +91,9 @@ class Statement:
                 ends = (sign * (nominal + shifts))[:, None]
                 for under, over in lines.pairs():
                     with np.errstate(invalid="ignore"):
-                        blocks.append(sign * lines.numerator - ends * np.where(ends < 0, under, over))
+                        blocks.append(
+                            sign * lines.numerator - ends * np.where(ends < 0, under, over)
+                        )
         return as_rows(np.concatenate(blocks))
 
     def within(self, ratio: int, ends: Sequence[float]) -> scipy.sparse.csr_array:

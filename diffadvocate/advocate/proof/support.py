@@ -71,7 +71,9 @@ class Expansion:
         def carried(loads: Iterator[tuple[str, Any, Any]]) -> Iterator[Entry]:
             for name, points, weights in loads:
                 if name in flows:
-                    yield from ((name, *e) for e in flows[name].entries(spaces[name], points, weights))
+                    yield from (
+                        (name, *e) for e in flows[name].entries(spaces[name], points, weights)
+                    )
 
         def entries(chunk: Chunk) -> Iterator[Entry]:
             pattern, weights = view.patterns[chunk.channel], view.weights(chunk, self.on_sums)
@@ -122,7 +124,9 @@ class Expansion:
             patterns = [pattern for pattern in self.patterns if name in pattern]
             slopes = [self.powers(pattern, name) for pattern in patterns]
             scales = [np.prod(self.levels**powers) for powers in slopes]
-            carried = sum(s * p.count(name) * tally[p][0] for s, p in zip(scales, patterns, strict=True))
+            carried = sum(
+                s * p.count(name) * tally[p][0] for s, p in zip(scales, patterns, strict=True)
+            )
             terms += [
                 (own, self.powers((name,))),
                 (costs[name] / scales[0], slopes[0]),

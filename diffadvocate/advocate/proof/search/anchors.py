@@ -48,8 +48,13 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
             own = zip(*(part[1:] for part in parts if part[0] == name), strict=True)
             places, masses, keys = (np.concatenate(each, axis=-1) for each in own)
             due = np.maximum(masses, masses.sum() / (POINTS_FOR_EACH_NODE * counts[name]))
-            rows = np.flatnonzero(below(keys, masses / due) if len(masses) > MOST_OWN_NODES else masses)
-            places, masses = places[:, rows], (due if len(masses) > MOST_OWN_NODES else masses)[rows]
+            rows = np.flatnonzero(
+                below(keys, masses / due) if len(masses) > MOST_OWN_NODES else masses
+            )
+            places, masses = (
+                places[:, rows],
+                (due if len(masses) > MOST_OWN_NODES else masses)[rows],
+            )
             tree = grow_tree(places, masses, space.span, int(counts[name]))
             anchors[name] = Anchors(tree, np.bincount(tree.locate(places), masses, tree.size))
         return anchors

@@ -166,10 +166,14 @@ def primal_dual(
     An edge whose length is given as 0 carries nothing.
     """
     conductances = [
-        jnp.where(length > 0, (jnp.delete(mass, 0, axis) + jnp.delete(mass, -1, axis)) / 2 / length, 0)
+        jnp.where(
+            length > 0, (jnp.delete(mass, 0, axis) + jnp.delete(mass, -1, axis)) / 2 / length, 0
+        )
         for axis, length in enumerate(lengths)
     ]
-    around = sum(padded(c, axis, 1, 0) + padded(c, axis, 0, 1) for axis, c in enumerate(conductances))
+    around = sum(
+        padded(c, axis, 1, 0) + padded(c, axis, 0, 1) for axis, c in enumerate(conductances)
+    )
     softness = 1 / (2 * around + 1e-12)
 
     def step(count: Array, state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
@@ -180,7 +184,9 @@ def primal_dual(
         for axis, (flow, conductance) in enumerate(zip(flows, conductances, strict=True)):
             pushed = flow - pace * conductance * jnp.diff(ahead, axis=axis)
             friction = pace * conductance * lengths[axis]
-            moved.append(flow + OVER_RELAXATION * (pushed - jnp.clip(pushed, -friction, friction) - flow))
+            moved.append(
+                flow + OVER_RELAXATION * (pushed - jnp.clip(pushed, -friction, friction) - flow)
+            )
         return w + OVER_RELAXATION * change, moved
 
     flows = [jnp.where(length > 0, flow, 0) for flow, length in zip(flows, lengths, strict=True)]
@@ -188,7 +194,11 @@ def primal_dual(
 
 
 def _balanced(
-    knots: Sequence[np.ndarray], net: np.ndarray, w: np.ndarray, flows: list[np.ndarray], space: Space
+    knots: Sequence[np.ndarray],
+    net: np.ndarray,
+    w: np.ndarray,
+    flows: list[np.ndarray],
+    space: Space,
 ) -> list[np.ndarray]:
     """With the weight that unfinished steps leave over carried off, as a current would be."""
     left = net - outflow(flows)

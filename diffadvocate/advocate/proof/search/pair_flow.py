@@ -82,7 +82,9 @@ def _transported(points: np.ndarray, plan: Plan, span: float) -> Plan:
     )
 
 
-def _swept(points: np.ndarray, plan: Plan, span: float, size: int, rng: np.random.Generator) -> Plan:
+def _swept(
+    points: np.ndarray, plan: Plan, span: float, size: int, rng: np.random.Generator
+) -> Plan:
     tails, heads, _ = plan
     middles = points[np.where(tails < 0, heads, tails)] + points[np.where(heads < 0, tails, heads)]
     blocks = list(_blocks(middles, size, span, rng))

@@ -33,7 +33,9 @@ def sketch_of(view: View) -> Iterator[Chunk]:
             yield replace(chunk, weights=chunk.weights / np.sqrt(chunk.chances))
 
 
-def find_support(expansion: Expansion, drains: np.ndarray, effort: float, in_pairs: bool) -> tuple[Support, float]:
+def find_support(
+    expansion: Expansion, drains: np.ndarray, effort: float, in_pairs: bool
+) -> tuple[Support, float]:
     """And the bound that it gives. With `in_pairs`, no flow is put on a grid."""
     view = expansion.view
     cluster = view.sample.cluster
@@ -82,7 +84,9 @@ def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Elli
     return tuple(find_ellipsoid(each, each.form(tally), rounds) for each in expansion.remainders)
 
 
-def _layout(space: Space, points: np.ndarray, masses: np.ndarray, effort: float, in_pairs: bool) -> Flow:
+def _layout(
+    space: Space, points: np.ndarray, masses: np.ndarray, effort: float, in_pairs: bool
+) -> Flow:
     if len(points) == 1 or not (in_pairs or len(masses) <= FEW_POINTS):
         size = max(min(KNOTS_FOR_EACH_POINT * len(masses), MOST_KNOTS) * effort, FEWEST_KNOTS)
         if grid := lay_out_grid(points, masses, space.span, int(size)):

@@ -54,7 +54,10 @@ class Surrogate:
         levels[self.factors] = (self.shares @ x).clip(min=1e-6)
         product = np.prod(levels**self.uses, axis=1)
         scales = product[:, None] / levels
-        first = [slopes @ (x[self.blocks[name]] - level) for (name, slopes), level in zip(self.slopes.items(), levels, strict=True)]
+        first = [
+            slopes @ (x[self.blocks[name]] - level)
+            for (name, slopes), level in zip(self.slopes.items(), levels, strict=True)
+        ]
         parts = scales * np.transpose(first)
         sums = product * self.view.sample.unit_sums["all"] + parts.sum(axis=1)
         by_levels = ((self.uses * parts.sum(axis=1)[:, None] - parts) / levels)[:, self.factors]
@@ -111,7 +114,10 @@ class OnNodes(Surrogate):
             np.concatenate([each.shares * (name == factor) for name, each in anchors.items()])
             for factor in view.factors
         ]
-        self._arcs = {n: nearest_arcs(a.distances, min(2 * len(a.tree.nodes) + 2, 10)) for n, a in anchors.items()}
+        self._arcs = {
+            n: nearest_arcs(a.distances, min(2 * len(a.tree.nodes) + 2, 10))
+            for n, a in anchors.items()
+        }
         self.view = view
         lattice = self._lattice()
         super().__init__(view, slopes, lattice, np.reshape(shares, (-1, len(lattice.low))))
@@ -122,12 +128,17 @@ class OnNodes(Surrogate):
             x, arcs, worth = solution.x, {}, 0.0
             pulls = np.abs(cost + solution.multipliers @ rows)
             for name, block in self.blocks.items():
-                excess = np.abs(np.subtract.outer(x[block], x[block])) - self.anchors[name].distances
+                excess = (
+                    np.abs(np.subtract.outer(x[block], x[block])) - self.anchors[name].distances
+                )
                 worth += pulls[block] @ excess.max(axis=1) / 2
                 worst = nearest_arcs(-excess, 1)
                 broken = worst[:, excess[*worst] > 0]
                 arcs[name] = distinct_arcs(np.concatenate([self._arcs[name], broken], axis=1))
-            if worth <= BROKEN_SHARE * np.abs(solution.flows) @ self.lattice.steps + 1e-9 * pulls.sum():
+            if (
+                worth
+                <= BROKEN_SHARE * np.abs(solution.flows) @ self.lattice.steps + 1e-9 * pulls.sum()
+            ):
                 break
             self._arcs = arcs
             self.lattice = self._lattice()

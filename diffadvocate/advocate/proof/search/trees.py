@@ -51,7 +51,9 @@ def grow_tree(points: np.ndarray, masses: np.ndarray, span: float, most: int) ->
         children[split] = used + 2 * np.arange(len(split))
         forks = np.r_[used : used + 2 * len(split), forks[waiting]]
         used += 2 * len(split)
-        first = np.where(is_split, 2 * np.cumsum(is_split) - 2, 2 * len(split) + np.cumsum(waiting) - 1)
+        first = np.where(
+            is_split, 2 * np.cumsum(is_split) - 2, 2 * len(split) + np.cumsum(waiting) - 1
+        )
         goes_on = is_open.take(cells)
         cells = (first.take(cells) + (is_above & is_split.take(cells)))[goes_on]
         points, masses = points[:, goes_on], masses[goes_on]

@@ -1,12 +1,14 @@
-"""The sparse linear program over a grid, and the bound that any multipliers prove for it."""
+"""What results of format 1 hold for their limit: a proof on one grid, and an estimated margin."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Certificate:
+class GridDuals:
     """Multipliers for the program
 
         minimise  cost·w + constant
@@ -44,9 +46,9 @@ class GridBound:
     sign: int
     pivot: float
     """A shift at or near the optimum."""
-    excess: Certificate
+    excess: GridDuals
     """For the minimum of sign·(pivot·D − N)."""
-    denominator: Certificate | None
+    denominator: GridDuals | None
     """For the minimum of D; None where D is 1."""
 
     def shift(self) -> float:
@@ -54,3 +56,27 @@ class GridBound:
         if self.denominator is not None:
             beyond = max(beyond, 0) / self.denominator.lower_bound()
         return self.pivot + self.sign * beyond
+
+
+@dataclass(frozen=True, eq=False)
+class GridProof:
+    """The two parts of such a limit: `limit = proved + margin`."""
+
+    proved: float
+    """The shift that no map on the finest grid exceeds, by LP duality."""
+    margin: float
+    """The estimate of what finer grids could add, with the sign of the direction."""
+    knots: tuple[int, ...]
+    """The number of knots of each nested grid, coarsest first."""
+    optima: tuple[float, ...]
+    """The optimum on each."""
+    bounds: tuple[GridBound, ...]
+    """The programs and duals behind `proved`."""
+    joined_as: Literal["product", "extreme"] = "product"
+    """Whether several bounds are factors of a product of ratios, or cases of which one holds."""
+
+    def verify(self) -> float:
+        """`proved`, worked out again from the duals alone."""
+        if self.joined_as == "extreme":
+            return max(self.bounds, key=lambda bound: bound.sign * bound.shift()).shift()
+        return math.prod(1 + bound.shift() for bound in self.bounds) - 1

@@ -1,0 +1,43 @@
+"""What a result holds of its limit."""
+
+from dataclasses import dataclass, field
+
+from diffadvocate.advocate.proof.certificate import Certificate
+from diffadvocate.advocate.proof.ledger import proved_limit
+from diffadvocate.errors import InputError
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Proof:
+    """The true worst case on the simulated events lies between `attained` and `proved`."""
+
+    proved: float
+    """The limit: the cost of the certificate."""
+    attained: float | None
+    """The largest shift by an explicit w that passes every check on the same events."""
+    certificate: Certificate = field(repr=False)
+    knots: tuple[int, ...] = field(default=(), repr=False)
+    """The number of knots of each grid on which such a w was looked for, coarsest first."""
+    optima: tuple[float, ...] = field(default=(), repr=False)
+    """The best shift on each."""
+
+    @property
+    def slack(self) -> float | None:
+        """The most by which the limit can lie beyond the true worst case."""
+        return None if self.attained is None else abs(self.proved - self.attained)
+
+    def verify(self, problem: Problem) -> float:
+        """The limit that the certificate proves for this problem's events, added up afresh."""
+        return verified(Sample(problem), self.certificate)
+
+
+def verified(sample: Sample, certificate: Certificate) -> float:
+    try:
+        return proved_limit(sample, certificate)
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            "The proof does not fit this problem: it was made for other maps, measurements or "
+            f"checks ({error})."
+        ) from error
