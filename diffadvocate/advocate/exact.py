@@ -12,7 +12,7 @@ from diffadvocate.advocate.found import (
     optimum_error,
     settle,
 )
-from diffadvocate.advocate.ladder import Ladder, unbounded_features
+from diffadvocate.advocate.ladder import EVENTS_FOR_THE_FINEST, Ladder, unbounded_features
 from diffadvocate.advocate.limit import FarEnd, notes_on
 from diffadvocate.advocate.optimum import PRECISION
 from diffadvocate.advocate.proof.proof import Proof
@@ -24,8 +24,6 @@ from diffadvocate.problem.weighting import Shapes
 # For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
 # that it leaves as room.
 ROUNDS = (0, 0), (0, 0, 0.03)
-# With fewer events than this for each knot, the finest grid would only fit their noise.
-EVENTS_FOR_THE_FINEST = 200
 # A note tells of a limit that may be slack by more than this share.
 MUCH_SLACK = 1 / 3
 

@@ -17,7 +17,10 @@ from diffadvocate.problem.weighting import Shapes
 
 # Sums × knots, the size of the dense matrix of shares.
 MOST_SHARES = 1e8
-MOST_FOR_MANY_PROGRAMS = 2e9
+# A grid whose factorisation takes no more operations than this is always worth solving.
+CHEAP_OPERATIONS = 5e8
+# With fewer events than this for each knot, a costly grid would only fit their noise.
+EVENTS_FOR_THE_FINEST = 200
 
 
 class NoGridError(InputError):
@@ -70,9 +73,7 @@ class Grids:
         self.top = 0
         """The finest level."""
         if self.dimensions:
-            # A product takes many programs, each with a pass over the events.
-            most = knots.MOST_OPERATIONS if stream.has_linear_sums else MOST_FOR_MANY_PROGRAMS
-            self.top = settings.level or (3 if self.operations(3) <= most else 2)
+            self.top = settings.level or (3 if self._is_worth(3, stream) else 2)
         if self.operations(self.top) > knots.MOST_OPERATIONS:
             sizes = [" × ".join(map(str, grid.shape)) for grid in self.at(self.top).values()]
             raise NoGridError(
@@ -93,6 +94,12 @@ class Grids:
         if self._sums * size > MOST_SHARES:
             return np.inf
         return sum(knots.operations(a, level) for a in self.axes.values()) + size * self._sums**2
+
+    def _is_worth(self, level: int, stream: Stream) -> bool:
+        events = sum(stream.surveys[name].effective_size for name in stream.channels)
+        size, cost = sum(grid.size for grid in self.at(level).values()), self.operations(level)
+        is_filled = events > EVENTS_FOR_THE_FINEST * size and cost <= knots.MOST_OPERATIONS
+        return is_filled or cost - size * self._sums**2 <= CHEAP_OPERATIONS
 
     def refinements(self, coarse: int, fine: int) -> list[scipy.sparse.csr_array]:
         """For each map, the matrix that takes its values from one level's knots to a finer's."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffadvocate.advocate.ascent import RESOLUTION, Point, Summit, Terrain, clearly_fails, linearised
+from diffadvocate.advocate.knots import MOST_OPERATIONS
 from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.problem.measurement import Solved
@@ -13,8 +14,6 @@ from diffadvocate.problem.weighting import Shapes
 from diffadvocate.wording import listed
 
 PRECISION = 1e-3
-# Before checks are said to conflict, one finer grid is tried if it takes no more operations.
-CHEAP_OPERATIONS = 5e8
 # A search is blocked if it has this share still to gain, and a fit fails this far along the way.
 BLOCKED = 0.05
 
@@ -35,10 +34,12 @@ class GridOptimum(NamedTuple):
 def grid_optimum(ladder: Ladder, sign: int, first: Shapes | None = None) -> GridOptimum:
     """`first` is where a nonlinear problem's ascent starts."""
     sample, grids = ladder.sample, ladder.grids
+    # Before the checks are said to conflict, a finer grid is tried.
     may_refine = grids.settings.level is None and grids.dimensions > 0
-    may_refine = may_refine and grids.operations(grids.top + 1) <= CHEAP_OPERATIONS
     summits: list[Summit] = []
     for level in range(grids.top + 1 + may_refine):
+        if level > grids.top and grids.operations(level) > MOST_OPERATIONS:
+            break
         terrain = ladder.terrain("all", level)
         start = ladder.start(level, summits[-1], level - 1) if level else ladder.outline(first, 0)
         summits.append(summit := terrain.climb(sign, sample.intervals, start, PRECISION))

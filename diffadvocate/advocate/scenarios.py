@@ -10,9 +10,8 @@ import numpy as np
 import scipy.optimize
 
 from diffadvocate.advocate.bound import bound, require_problem
-from diffadvocate.advocate.ladder import Ladder, prepare, unbounded_features
+from diffadvocate.advocate.ladder import CHEAP_OPERATIONS, Ladder, prepare, unbounded_features
 from diffadvocate.advocate.limit import FarEnd, checks_left_out, far_ends
-from diffadvocate.advocate.optimum import CHEAP_OPERATIONS
 from diffadvocate.advocate.result import Target
 from diffadvocate.advocate.settings import ExactSettings
 from diffadvocate.errors import InfeasibleError, InputError
