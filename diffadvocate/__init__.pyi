@@ -35,6 +35,7 @@ from .advocate.scenarios import Scenario as Scenario
 from .advocate.scenarios import required_slope as required_slope
 from .advocate.scenarios import sensitivity as sensitivity
 from .advocate.settings import ExactSettings as ExactSettings
+from .advocate.verifying import verify as verify
 from .cluster import Cluster as Cluster
 from .cluster import join_cluster as join_cluster
 from .errors import ClusterError as ClusterError

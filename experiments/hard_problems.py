@@ -28,7 +28,9 @@ class HardProblem(NamedTuple):
     """Each is zero or less where the checks pass."""
 
 
-def draw_points(rng: np.random.Generator, shape: str, size: tuple[int, int], side: int) -> np.ndarray:
+def draw_points(
+    rng: np.random.Generator, shape: str, size: tuple[int, int], side: int
+) -> np.ndarray:
     """`side` is 1 for the signal and 0 for the control."""
     normal = rng.normal(size=size) + 0.3 * side
     if shape == "comb":
@@ -103,7 +105,10 @@ def gridless_optimum(case: HardProblem) -> float:
     Values at the events extend to a map within the slopes just if no two differ by more than
     Σ slope·|Δx| (McShane, 1934). The pairs that break this are added until none does.
     """
-    distances, (low, high) = cdist(case.points, case.points, "cityblock"), case.problem.mismodelling.range
+    distances, (low, high) = (
+        cdist(case.points, case.points, "cityblock"),
+        case.problem.mismodelling.range,
+    )
     events = np.arange(len(distances))
     is_held = np.zeros(distances.shape, bool)
     is_held[events[:, None], np.argsort(distances)[:, :7]] = True
@@ -114,7 +119,9 @@ def gridless_optimum(case: HardProblem) -> float:
     while True:
         higher, lower = np.nonzero(is_held & (distances < high - low))
         steps = w_of[higher] - w_of[lower] - distances[higher, lower, None] * one[higher]
-        rows = scipy.sparse.vstack([steps, w_of - high * one, low * one - w_of, len(events) * case.rows])
+        rows = scipy.sparse.vstack(
+            [steps, w_of - high * one, low * one - w_of, len(events) * case.rows]
+        )
         solution = linprog(
             -case.sign * case.numerator / size,
             rows,

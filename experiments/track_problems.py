@@ -14,7 +14,9 @@ HELD = da.Check(da.efficiency("jpsi"), 1e-4)
 
 def track_columns(tracks: Mapping[str, FourVector]) -> dict[str, np.ndarray]:
     quantities = {"pt": pt, "eta": eta, "p": p}
-    columns = {f"{name}_{t}": np.asarray(f(tracks[t])) for name, f in quantities.items() for t in TRACKS}
+    columns = {
+        f"{name}_{t}": np.asarray(f(tracks[t])) for name, f in quantities.items() for t in TRACKS
+    }
     harder = np.maximum(columns["pt_mup"], columns["pt_mum"])
     return columns | {"max_pt": harder, "min_pt": np.minimum(columns["pt_mup"], columns["pt_mum"])}
 

@@ -54,7 +54,7 @@ def advise(
         further_features: columns to let w depend on, one at a time, each with its `max_slope`.
             Without one, w may change as much over its spread as over the present features'.
         bins, tolerance: for the proposed shapes.
-        settings: for each proof. The effort is a quarter of the usual, unless one is given.
+        settings: for each proof. Unless an effort is given, it is less than that of `bound`.
     """
     require_problem(problem)
     if together < 1:

@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffadvocate.advocate.ascent import RESOLUTION, Point, Summit, Terrain, clearly_fails, linearised
+from diffadvocate.advocate.ascent import (
+    RESOLUTION,
+    Point,
+    Summit,
+    Terrain,
+    clearly_fails,
+    linearised,
+)
 from diffadvocate.advocate.knots import MOST_OPERATIONS
 from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.errors import InfeasibleError, InputError

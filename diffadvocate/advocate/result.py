@@ -16,6 +16,11 @@ from diffadvocate.wording import listed
 Direction = Literal["down", "up"]
 DIRECTIONS: tuple[Direction, ...] = ("down", "up")
 SIGNS: dict[Direction, int] = {"down": -1, "up": 1}
+SLACK = "slack, at most"
+ESTIMATED_LIMIT = (
+    "This result was saved by an earlier version, whose limit was an estimate and not a proof. It "
+    "can be too small by a factor of three or more. Bound the problem again before quoting it."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +156,7 @@ class Result:
         if any(side.slack is not None for side in self.sides.values()):
             slacks = (side.slack for side in self.sides.values())
             cells = ["unknown" if s is None else self._show(s).lstrip("+") for s in slacks]
-            rows.insert(3, ["slack, at most", *cells])
+            rows.insert(3, [SLACK, *cells])
         return rows
 
     def _show(self, shift: float, error: float | None = None) -> str:

@@ -26,8 +26,9 @@ SLOPE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 TOLERANCE_FACTORS = (1.0, 2.0, 3.0)
 # The search for a slope covers this factor either side of the stated slopes.
 WIDEST_FACTOR = 1024.0
-# Unless an effort is asked for, the many proofs of a scan get this much each.
-SCAN_EFFORT = 1 / 4
+# Unless an effort is asked for, the many proofs of a scan get this much each: with
+# linear sums, and with products.
+SCAN_EFFORT, PRODUCT_SCAN_EFFORT = 1 / 4, 1 / 16
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def base_for(problem: Problem, settings: ExactSettings | None) -> Base:
     if not isinstance(settings, ExactSettings | None):
         raise InputError(f"The settings must be ExactSettings, not {type(settings).__name__}.")
     settings = settings or ExactSettings()
-    settings = replace(settings, effort=settings.effort or SCAN_EFFORT)
+    usual = SCAN_EFFORT if all(map(problem.is_linear, problem.channels)) else PRODUCT_SCAN_EFFORT
+    settings = replace(settings, effort=settings.effort or usual)
     base = prepared(problem, settings)
     grids = base.ladder and base.ladder.grids
     if grids and grids.top > 2 and settings.level is None:

@@ -1,4 +1,4 @@
-"""The commands that end in a result: demo, bound and advise."""
+"""The commands that make or check a result: demo, bound, advise and verify."""
 
 import hashlib
 import json
@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 from diffadvocate.advocate.advisor import Advice, advise
 from diffadvocate.advocate.bound import bound
 from diffadvocate.advocate.result import Result, Target
-from diffadvocate.advocate.scenarios import Scenario, Steepness, required_slope, sensitivity
+from diffadvocate.advocate.scenarios import (
+    SCAN_EFFORT,
+    Scenario,
+    Steepness,
+    required_slope,
+    sensitivity,
+)
+from diffadvocate.advocate.settings import LEAST_EFFORT, ExactSettings
+from diffadvocate.advocate.verifying import verify
 from diffadvocate.atomic import atomic_path, require_writable_folder
 from diffadvocate.cli.compilation import keep_compiled_programs
 from diffadvocate.cli.terminal import say, say_table, shown_progress
@@ -18,14 +26,16 @@ from diffadvocate.cluster import ALONE, Cluster, join_cluster
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import Analysis, read_analysis
 from diffadvocate.io.context import located
-from diffadvocate.io.results import advice_record, save_result, sensitivity_record
+from diffadvocate.io.results import advice_record, load_result, save_result, sensitivity_record
 from diffadvocate.io.schema import parse_analysis
 from diffadvocate.problem.problem import Problem
-from diffadvocate.progress import Progress
+from diffadvocate.progress import Progress, announce, watched_by
 from diffadvocate.report import plot_summary, report_html
 
 # Each further feature costs a solve with one more dimension.
 FEATURES_TRIED_UNASKED = 2
+# So many variants of a problem share a time budget like its own.
+VARIANTS = 8
 
 
 class Questions(NamedTuple):
@@ -36,6 +46,29 @@ class Questions(NamedTuple):
     anomaly: float | None
     bins: int
     tolerance: float
+
+
+class Search(NamedTuple):
+    """How to look for the worst case and its proof."""
+
+    method: Any
+    seed: int
+    effort: float | None
+    seconds: float | None
+
+    def settings(self) -> ExactSettings | None:
+        if (self.effort, self.seconds) == (None, None):
+            return None
+        if self.method not in ("auto", "exact"):
+            raise InputError(
+                f"--effort and --seconds are for the proof, and the {self.method} method has none."
+            )
+        return ExactSettings(effort=self.effort, seconds=self.seconds)
+
+    def for_variants(self) -> ExactSettings:
+        """For each of the many proofs of the scans and the advice."""
+        effort = self.effort and max(SCAN_EFFORT * self.effort, LEAST_EFFORT)
+        return ExactSettings(effort=effort, seconds=self.seconds and self.seconds / VARIANTS)
 
 
 class Place(NamedTuple):
@@ -65,7 +98,9 @@ def run_demo(out: Path, seed: int) -> None:
         progress("Simulating", 0, 1)
         problem = demo_problem(seed)
         result = bound(problem, key=seed, progress=progress)
-        save_result(result, out, *_write_up(result, problem, {"seed": seed}, True, progress))
+        save_result(
+            result, out, *_write_up(result, problem, {"seed": seed}, ExactSettings(), progress)
+        )
         with atomic_path(out / "demo.png") as picture:
             plot_summary(result, problem).savefig(picture, dpi=130)
     say(f"{result}\n\nDrawn in {out / 'demo.png'}; the whole report is {out / 'report.html'}.")
@@ -74,14 +109,14 @@ def run_demo(out: Path, seed: int) -> None:
 def run_analysis(
     path: Path,
     out: Path,
-    method: Any,
-    seed: int,
+    search: Search,
     scan: bool,
     place: Place,
     questions: Questions | None = None,
 ) -> None:
     keep_compiled_programs()
     advice = steepness = None
+    settings, for_variants = search.settings(), search.for_variants()
     with place.joined() as cluster, shown_progress(cluster.is_leader) as progress:
         asked = _with_slopes(questions.features or []) if questions else {}
         analysis = read_analysis(path, progress, list(asked), cluster)
@@ -91,7 +126,7 @@ def run_analysis(
         provenance = {
             "analysis_file": path.name,
             "analysis": analysis.text,
-            "seed": seed,
+            "seed": search.seed,
             "inputs": analysis.fingerprints(),
         }
         # Named after the run, so that only the very same run resumes from it.
@@ -100,11 +135,19 @@ def run_analysis(
         )
         with located(path):
             resumed = checkpoint if cluster.is_alone else None
-            result = bound(problem, method, seed, progress=progress, checkpoint=resumed)
+            result = bound(
+                problem,
+                search.method,
+                search.seed,
+                settings=settings,
+                progress=progress,
+                checkpoint=resumed,
+            )
             if questions is not None:
                 if questions.anomaly is not None:
-                    progress("Searching for the slope", 0, 1)
-                    steepness = required_slope(problem, questions.anomaly)
+                    steepness = required_slope(
+                        problem, questions.anomaly, settings=for_variants, progress=progress
+                    )
                 advice = advise(
                     problem,
                     together=questions.together,
@@ -112,9 +155,13 @@ def run_analysis(
                     or _unused_definitions(analysis)[:FEATURES_TRIED_UNASKED],
                     bins=questions.bins,
                     tolerance=questions.tolerance,
+                    settings=for_variants,
                     progress=progress,
                 )
-            extras, page = _write_up(result, problem, provenance, scan, progress, advice, steepness)
+            scans = for_variants if scan else None
+            extras, page = _write_up(
+                result, problem, provenance, scans, progress, advice, steepness
+            )
     # Only now is it certain that every process has done its part.
     if not cluster.is_leader:
         return
@@ -128,21 +175,33 @@ def run_analysis(
     say(f"\nWrote {out / 'result.json'} and {out / 'report.html'}.")
 
 
+def run_verify(result: Path, path: Path, place: Place) -> None:
+    keep_compiled_programs()
+    saved = load_result(result)
+    with place.joined() as cluster, shown_progress(cluster.is_leader) as progress:
+        problem = read_analysis(path, progress, cluster=cluster).problem
+        with watched_by(progress):
+            announce("Adding up the proofs", 0, 1)
+            limits = verify(saved, problem)
+    for direction, limit in limits.items() if cluster.is_leader else ():
+        say(f"{direction.capitalize()}wards, the limit of {saved.target.format(limit)} is proved.")
+
+
 def _write_up(
     result: Result,
     problem: Problem,
     provenance: dict[str, Any],
-    scan: bool,
+    scan: ExactSettings | None,
     progress: Progress,
     advice: Advice | None = None,
     steepness: Steepness | None = None,
 ) -> tuple[dict[str, Any], str]:
-    """The further keys of result.json, and the report."""
+    """The further keys of result.json, and the report. `scan` is for the other slopes."""
     extras: dict[str, Any] = {"provenance": provenance}
     scans = None
     ends = [(side.limit, side.linearised) for side in result.sides.values()]
     if scan and (None, None) not in ends:
-        scans = sensitivity(problem, progress)
+        scans = sensitivity(problem, progress, settings=scan)
         extras |= sensitivity_record(scans)
     if advice is not None:
         extras |= advice_record(advice)

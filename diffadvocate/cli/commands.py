@@ -42,6 +42,13 @@ Coordinator = Annotated[
 ]
 Processes = Annotated[int | None, typer.Option(min=1, help="How many meet at the coordinator.")]
 Rank = Annotated[int | None, typer.Option(min=0, help="This process's number, from 0.")]
+Effort = Annotated[
+    float | None,
+    typer.Option(help="For the proof, from 0.004 to 16 times the usual. More makes it tighter."),
+]
+Seconds = Annotated[
+    float | None, typer.Option(help="A time budget for the proof, which then gets what fits.")
+]
 Slurm = Annotated[bool, typer.Option("--slurm", help="Split the files over the tasks of srun.")]
 
 
@@ -64,17 +71,33 @@ def bound(
     scan: Annotated[
         bool, typer.Option(help="Report the limit at other slopes and tolerances.")
     ] = True,
+    effort: Effort = None,
+    seconds: Seconds = None,
     coordinator: Coordinator = None,
     processes: Processes = None,
     rank: Rank = None,
     slurm: Slurm = False,
 ) -> None:
     """Find the largest bias that passes every check, and prove that no larger one can."""
-    from diffadvocate.cli.bounding import Place, run_analysis
+    from diffadvocate.cli.bounding import Place, Search, run_analysis
 
-    run_analysis(
-        analysis, out, method.value, seed, scan, Place(coordinator, processes, rank, slurm)
-    )
+    search = Search(method.value, seed, effort, seconds)
+    run_analysis(analysis, out, search, scan, Place(coordinator, processes, rank, slurm))
+
+
+@app.command()
+def verify(
+    result: Annotated[Path, typer.Argument(help="A result's folder, or its result.json.")],
+    analysis: AnalysisFile,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
+    slurm: Slurm = False,
+) -> None:
+    """Add up a saved result's proofs on the events, and compare them with its limits."""
+    from diffadvocate.cli.bounding import Place, run_verify
+
+    run_verify(result, analysis, Place(coordinator, processes, rank, slurm))
 
 
 @app.command()
@@ -95,17 +118,19 @@ def advise(
     bins: Annotated[int, typer.Option(min=2, help="For the checks that are proposed.")] = 8,
     tolerance: Annotated[float, typer.Option(help="For the checks that are proposed.")] = 0.02,
     seed: Seed = 0,
+    effort: Effort = None,
+    seconds: Seconds = None,
     coordinator: Coordinator = None,
     processes: Processes = None,
     rank: Rank = None,
     slurm: Slurm = False,
 ) -> None:
     """Rank the checks not yet done by the limit that each would leave."""
-    from diffadvocate.cli.bounding import Place, Questions, run_analysis
+    from diffadvocate.cli.bounding import Place, Questions, Search, run_analysis
 
     questions = Questions(together, feature, anomaly, bins, tolerance)
     place = Place(coordinator, processes, rank, slurm)
-    run_analysis(analysis, out, "auto", seed, True, place, questions)
+    run_analysis(analysis, out, Search("auto", seed, effort, seconds), True, place, questions)
 
 
 @app.command()

@@ -15,7 +15,7 @@ import numpy as np
 
 from diffadvocate.advocate.grid_proof import GridProof
 from diffadvocate.advocate.proof.proof import Proof
-from diffadvocate.advocate.result import DIRECTIONS, Outcome, Result, Side, Target
+from diffadvocate.advocate.result import DIRECTIONS, ESTIMATED_LIMIT, Outcome, Result, Side, Target
 from diffadvocate.atomic import atomic_path, write_text
 from diffadvocate.errors import InputError
 from diffadvocate.stored_arrays import pack, unpack
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
     from diffadvocate.advocate.scenarios import Scenario, Sensitivity
 
 FORMAT = 2
-ESTIMATED_LIMIT = (
-    "This result was saved by an earlier version, whose limit was an estimate and not a proof. It "
-    "can be too small by a factor of three or more. Bound the problem again before quoting it."
-)
 RESULT_FILE = "result.json"
 _FIGURES = ("found", "found_error", "limit", "limit_error", "linearised", "linearised_error")
 _LIBRARIES = ("diffadvocate", "jax", "jaxlib", "numpy", "scipy", "optax", "flax")

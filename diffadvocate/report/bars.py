@@ -10,13 +10,13 @@ from diffadvocate.advocate.result import SIGNS, Direction
 from diffadvocate.advocate.scenarios import Kind
 from diffadvocate.report.canvas import COLOURS, INK, open_frame
 
-Look = Kind | Literal["margin"]
+Look = Kind | Literal["slack"]
 
 
 def _style(look: Look, colour: str) -> dict[str, Any]:
     styles: dict[Look, dict[str, Any]] = {
         "limit": {"facecolor": colour, "edgecolor": colour},
-        "margin": {"facecolor": "white", "edgecolor": colour, "hatch": "//////"},
+        "slack": {"facecolor": "white", "edgecolor": colour, "hatch": "//////"},
         "linearised": {"facecolor": "white", "edgecolor": colour, "linestyle": "--"},
         "found": {"facecolor": to_rgba(colour, 0.3), "edgecolor": "none"},
     }

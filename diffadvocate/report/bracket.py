@@ -3,6 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
+from diffadvocate.advocate.grid_proof import GridProof
 from diffadvocate.advocate.result import SIGNS, Direction, Result, Side
 from diffadvocate.advocate.scenarios import Kind
 from diffadvocate.report.bars import draw_bar, frame_rows, label_end, swatch
@@ -34,8 +35,10 @@ def draw_bracket(figure: FigureBase, result: Result) -> None:
     all_limited = all(side.limit is not None for side in sides)
     entries = {"caused by an explicit w" if all_limited else KINDS["found"]: swatch("found")}
     if any(side.limit is not None for side in sides):
-        entries["proved on the grid"] = swatch("limit")
-        entries["margin for finer grids, an estimate"] = swatch("margin")
+        names = ("limit, up to what is attained", "the rest of the limit, which may be slack")
+        if result.has_estimated_limit:
+            names = ("proved on a grid", "margin for finer grids, an estimate")
+        entries |= zip(names, (swatch("limit"), swatch("slack")), strict=True)
     if "linearised" in kinds:
         entries[KINDS["linearised"]] = swatch("linearised")
     legend_above(figure, entries)
@@ -48,10 +51,14 @@ def _draw_figure(
     if shift is None:
         label_end(axes, row, direction, 0, "none proved" if kind == "limit" else "none", False)
         return
-    solid = side.proof.proved if kind == "limit" and side.proof else shift
+    solid = shift
+    if kind == "limit" and isinstance(side.proof, GridProof):
+        solid = side.proof.proved
+    elif kind == "limit" and side.slack:
+        solid = shift - SIGNS[direction] * side.slack
     draw_bar(axes, row, direction, kind, solid)
     if solid != shift:
-        draw_bar(axes, row, direction, "margin", shift, start=solid)
+        draw_bar(axes, row, direction, "slack", shift, start=solid)
     axes.errorbar(shift, row, xerr=error, color=INK, linewidth=1, capsize=2)
     outermost = SIGNS[direction] * max(SIGNS[direction] * shift + error, 0)
     floor = kind == "found" and side.limit is None

@@ -9,7 +9,7 @@ from diffadvocate.advocate.result import Result
 from diffadvocate.errors import InputError
 from diffadvocate.report import canvas
 from diffadvocate.report.canvas import COLOURS, INK
-from diffadvocate.report.wording import KINDS, LIMIT_IN_FULL, number
+from diffadvocate.report.wording import KINDS, number
 
 
 def plot_history(result: Result) -> Figure:
@@ -35,7 +35,10 @@ def plot_history(result: Result) -> Figure:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda knots, _: number(knots)))
-        labels = ["optimum on the grid", LIMIT_IN_FULL]
+        labels = [
+            "optimum on the grid",
+            "estimated limit" if result.has_estimated_limit else KINDS["limit"],
+        ]
     lines = Line2D([], [], color=INK), Line2D([], [], color=INK, linestyle="--")
     canvas.legend_above(figure, dict(zip(labels, lines, strict=True)))
     canvas.target_axis(axes.yaxis, result.target, width=30)

@@ -53,7 +53,10 @@ class Ruler:
     categories: np.ndarray | None = None
 
     def positions(self, values: np.ndarray) -> np.ndarray:
-        return values if self.categories is None else np.searchsorted(self.categories, values)
+        if self.categories is None:
+            return values
+        # The nearest, since a float32 column holds a category only roughly.
+        return np.searchsorted((self.categories[1:] + self.categories[:-1]) / 2, values)
 
     def edges(self, count: int) -> np.ndarray:
         """Bins that look equally wide on the axis."""

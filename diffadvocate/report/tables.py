@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from diffadvocate.advocate.result import SIGNS, Direction, Outcome, Result, Target
+from diffadvocate.advocate.result import SIGNS, SLACK, Direction, Outcome, Result, Target
 from diffadvocate.advocate.scenarios import Scenario
 from diffadvocate.report.outcomes import Compared
 from diffadvocate.report.wording import KINDS, WORST_CASES, number, shift_text
@@ -29,19 +29,16 @@ class Table:
 
 
 def bracket_table(result: Result) -> Table:
-    sides, show = result.sides.values(), result.target.format
+    sides = result.sides.values()
     (_, *directions), *rows = result.table()
     cells = {kind: figures for kind, *figures in rows}
     floor = ", only a floor" if any(side.limit is None for side in sides) else ""
-    lines = [
-        Line([f"Found: caused by an explicit w{floor}", *cells["found"]], "main"),
-        Line(["Limit: exceeded by no w of the stated kind", *cells["limit"]], "main"),
-    ]
-    if any(side.proof for side in sides):
-        parts = {"proved on the grid": "proved", "margin for finer grids, an estimate": "margin"}
-        for label, part in parts.items():
-            figures = [show(getattr(s.proof, part)) if s.proof else "none" for s in sides]
-            lines.append(Line([label, *figures], "part"))
+    limit = Line(["Limit: exceeded by no w of the stated kind", *cells["limit"]], "main")
+    if result.has_estimated_limit:
+        limit = Line(["Estimated limit, which may be too small", *cells["limit"]], "unproved")
+    lines = [Line([f"Found: caused by an explicit w{floor}", *cells["found"]], "main"), limit]
+    if SLACK in cells:
+        lines.append(Line(["of which slack, at most", *cells[SLACK]], "part"))
     if "linearised" in cells:
         lines.append(Line([KINDS["linearised"].capitalize(), *cells["linearised"]], "unproved"))
     return Table(["Shift", *directions], lines)

@@ -11,7 +11,6 @@ KINDS: dict[Kind, str] = {
     "linearised": "linearised, not proved",
     "found": "found, only a floor",
 }
-LIMIT_IN_FULL = "limit, with its estimated margin"
 
 
 def number(value: float, digits: int = 6) -> str:

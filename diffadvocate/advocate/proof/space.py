@@ -26,10 +26,20 @@ class Space:
     def span(self) -> float:
         return self.high - self.low
 
+    @property
+    def axes(self) -> np.ndarray:
+        """The features that w can depend on, or else the first."""
+        return np.flatnonzero(self.slopes) if self.slopes.any() else np.zeros(1, int)
+
     def place(self, features: np.ndarray) -> np.ndarray:
-        """The (axes, events) points of (events, features). A slope of zero needs no axis."""
-        axes = np.flatnonzero(self.slopes) if self.slopes.any() else [0]
-        return np.stack([self.slopes[a] * (features[:, a] - self.origins[a]) for a in axes])
+        """The (axes, events) points of (events, features)."""
+        return np.stack([self.slopes[a] * (features[:, a] - self.origins[a]) for a in self.axes])
+
+    def features_at(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of `place`."""
+        features = np.tile(self.origins.astype(float), (points.shape[1], 1))
+        features[:, self.axes] += points.T / np.where(self.slopes, self.slopes, 1)[self.axes]
+        return features
 
     def spread(self, features: np.ndarray) -> list[tuple[np.ndarray, np.ndarray | float]]:
         """Points and shares, such that w at each event is the sum of share × w(point).

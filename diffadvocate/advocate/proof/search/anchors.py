@@ -19,12 +19,12 @@ NODES, NODES_IN_A_PRODUCT = 1000, 2000
 POINTS_FOR_EACH_NODE = 100
 
 
+def points_of(view: View, name: str) -> int:
+    return sum(view.sample.surveys[c].size * each.count(name) for c, each in view.patterns.items())
+
+
 def has_few_points(view: View) -> bool:
-    surveys = view.sample.surveys
-    uses = [(name, surveys[c].size) for c, pattern in view.patterns.items() for name in pattern]
-    return not view.factors and all(
-        sum(size for used, size in uses if used == name) <= MOST_OWN_NODES for name in view.spaces
-    )
+    return not view.factors and all(points_of(view, n) <= MOST_OWN_NODES for n in view.spaces)
 
 
 def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
@@ -32,7 +32,7 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
     counts = dict.fromkeys(view.spaces, MOST_OWN_NODES if has_few_points(view) else NODES * growth)
     for name in view.factors:
         sharing = max(len(set(pattern)) for pattern in view.products if name in pattern)
-        counts[name] = NODES_IN_A_PRODUCT * growth / sharing
+        counts[name] = min(NODES_IN_A_PRODUCT / sharing, 4 * points_of(view, name) ** 0.5) * growth
 
     def points() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
         for chunk in sketch_of(view):

@@ -7,7 +7,7 @@ import numpy as np
 
 from diffadvocate.advocate.proof.certificate import Case
 from diffadvocate.advocate.proof.ledger import Line
-from diffadvocate.advocate.proof.search.lemmas import WORTHWHILE, LemmaSearch
+from diffadvocate.advocate.proof.search.lemmas import LemmaSearch
 from diffadvocate.advocate.proof.search.multipliers import Guess
 
 MOST_CUTS = 5
@@ -59,7 +59,7 @@ def cut_up(search: LemmaSearch, sign: int, ratio: int | None, reach: np.ndarray)
             values = search.surrogate().at(worst.options[0].guess.x).values
             shift = search.ledger.shift(sign, worst.hope)
             true = sample.read_shifts("all", values[: len(sample.sum_channels)]).shifts[0]
-            if sign * (shift - true) <= WORTHWHILE * abs(shift):
+            if search.is_negligible(sign * (shift - true), abs(shift)):
                 break
             at_optimum = np.divide(*(form @ values for form in statement.ratios[ratio]))
             cut = np.clip(at_optimum, 0.8 * low + 0.2 * high, 0.2 * low + 0.8 * high)

@@ -9,7 +9,9 @@ from diffadvocate.advocate.proof.search.neighbours import nearest_arcs
 from diffadvocate.progress import heed
 
 # So many of the worst directions are followed, each weighted by this power of its eigenvalue.
-DIRECTIONS, SHARPNESS = 12, 6
+DIRECTIONS, SHARPNESS = 12, 3
+# Each round multiplies the weights by this power of their strains.
+PACE = 0.35
 
 
 def find_ellipsoid(remainder: Remainder, form: np.ndarray, rounds: int) -> Ellipsoid:
@@ -22,7 +24,8 @@ def find_ellipsoid(remainder: Remainder, form: np.ndarray, rounds: int) -> Ellip
     steps, halves = remainder.largest_squares(tails, heads)
     # Very short arcs would make the matrix so stiff that rounding decided whether it covers.
     sizes = np.r_[steps.clip(min=1e-4 * np.median(steps) if steps.size else 0), halves]
-    shares = np.r_[np.full(len(steps), 1.0), np.full(len(halves), 0.3)]
+    loads = np.abs(form).sum(axis=1) * halves + 1e-300
+    shares = np.concatenate([each / each.sum() for each in (loads[tails] + loads[heads], loads)])
 
     def ellipsoid(shares: np.ndarray) -> Ellipsoid:
         return Ellipsoid(tails, heads, *np.split(shares / sizes, [len(steps)]))
@@ -46,7 +49,7 @@ def find_ellipsoid(remainder: Remainder, form: np.ndarray, rounds: int) -> Ellip
         best = min(best, (values[-1], shares), key=lambda pair: pair[0])
         weights = (values.clip(min=0) / values[-1]) ** SHARPNESS
         strains = np.r_[vectors[heads] - vectors[tails], vectors] ** 2 @ weights / sizes
-        shares = shares * (strains / (shares @ strains) + 1e-3) ** 0.5
+        shares = shares * (strains / (shares @ strains) + 1e-3) ** PACE
     scale, shares = best
     scale, growth = max(scale, 1e-12 * np.abs(form).sum(), 1e-100), 0.02
     while not covers(found := ellipsoid(shares * scale * (1 + growth)), form) and growth < 1e15:

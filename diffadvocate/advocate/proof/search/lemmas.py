@@ -20,10 +20,14 @@ from diffadvocate.advocate.proof.view import Pattern
 # Lemmas that only serve others get this share of the effort.
 SIDE_EFFORT = 1 / 32
 # Further work is worth it for this share of a shift, at an effort of 1.
-WORTHWHILE = 0.005
+WORTHWHILE, WORTHWHILE_IN_A_PRODUCT = 0.005, 0.03
+# Flows waste about this share of a shift. In a product, allowing for it spares a second attempt.
+USUAL_WASTE = 0.04
+# A denominator gets a lemma if that could raise its floor by this factor.
+FLOOR_GAIN = 1.1
 # Flows between single events are tried after those on a grid if these leave open this share of the
 # shift: in two features, and in more.
-OPEN_IN_A_PLANE, OPEN_IN_SPACE = 0.2, 0.03
+OPEN_IN_A_PLANE, OPEN_IN_SPACE = 0.2, 0.1
 
 
 class Bounded(NamedTuple):
@@ -56,14 +60,15 @@ class LemmaSearch:
     def bounded(self, claim: Claim, guess: Guess, least_pivot: float = -math.inf) -> Bounded:
         """The best of a few attempts, which start from the guess."""
         ledger, is_ratio = self.ledger, claim.ratio.denominator[:-1].any()
+        nominal = np.divide(*(form @ ledger.statement.nominal for form in claim.ratio))
         waste: dict[Pattern, float] = {}
         if ledger.view.products and is_ratio and math.isfinite(guess.pivot):
             waste = remainders(self._expansion(claim, guess), self.aside.effort)
+            waste[()] = USUAL_WASTE * abs(guess.pivot - nominal) * guess.denominator
             if all(map(math.isfinite, waste.values())):
                 guess = self.guess(claim, least_pivot, guess.x, waste)
         if not (math.isfinite(guess.pivot) and np.isfinite(guess.multipliers).all()):
             return Bounded(ledger.bound(claim, None), None)
-        nominal = np.divide(*(form @ ledger.statement.nominal for form in claim.ratio))
         shift = abs(guess.pivot - nominal)
         best, excess = self._attempt(claim, guess, shift, False)
         assert best.lemma is not None
@@ -77,7 +82,7 @@ class LemmaSearch:
                 best, excess = other
         # What the flows waste is divided by the least denominator. In the pivot it costs less.
         for _ in range(2 if is_ratio and math.isfinite(excess) else 0):
-            if self._is_negligible(best.bound - guess.pivot - excess / guess.denominator, shift):
+            if self.is_negligible(best.bound - guess.pivot - excess / guess.denominator, shift):
                 break
             waste[()] = waste.get((), 0) + excess
             guess = self.guess(claim, least_pivot, None, waste)
@@ -100,16 +105,21 @@ class LemmaSearch:
         lemma = Lemma(float(guess.pivot), guess.multipliers, support)
         bound = self.ledger.beyond(claim, lemma.pivot, excess, 0.0)
         hoped = guess.pivot + excess / guess.denominator
-        if 0 < excess < math.inf and not self._is_negligible(bound - hoped, shift):
+        if 0 < excess < math.inf and not self.is_negligible(bound - hoped, shift):
             below = claim.floor()
-            lowest, floor = self.aside.bounded(below, self.guess(below))
-            if floor is not None:
+            least = self.guess(below)
+            known = self.ledger.form_range(claim.ratio.denominator)[0]
+            # With products, a floor at the lowest levels gains nothing on the ranges.
+            is_lowest = np.any(least.levels < 1.02 * self.ledger.box[:, 0]) and known > 0
+            if -least.pivot > FLOOR_GAIN * known and not is_lowest:
+                lowest, floor = self.aside.bounded(below, least)
                 lemma = replace(lemma, floor=floor)
-                bound = self.ledger.beyond(claim, lemma.pivot, excess, -lowest)
+                bound = self.ledger.beyond(claim, lemma.pivot, excess, -lowest if floor else 0.0)
         return Bounded(bound, lemma), excess
 
-    def _is_negligible(self, loss: float, shift: float) -> bool:
-        return loss <= WORTHWHILE * shift / self.effort**0.5 + 1e-12
+    def is_negligible(self, loss: float, shift: float) -> bool:
+        share = WORTHWHILE_IN_A_PRODUCT if self.ledger.view.products else WORTHWHILE
+        return loss <= share * shift / self.effort**0.5 + 1e-12
 
     def _expansion(self, claim: Claim, guess: Guess) -> Expansion:
         ledger, form = self.ledger, claim.lagrangian(guess.pivot, guess.multipliers)

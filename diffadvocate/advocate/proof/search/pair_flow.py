@@ -13,9 +13,15 @@ from diffadvocate.network_simplex import network_simplex
 from diffadvocate.parallel import threaded_map
 from diffadvocate.progress import heed
 
-EXACT_NODES, COARSE_NODES = 5000, 1500
+EXACT_NODES, COARSE_NODES = 5000, 3000
 # A sweep costs nodes × block size. Blocks shrink as far as the second size to keep within this.
-SWEEP_WORK, BLOCK_SIZES, SWEEPS = 4e7, (150, 600), 5
+SWEEP_WORK, BLOCK_SIZES = 4e7, (100, 400)
+# Sweeps end once one gains under this share of the cost, at an effort of 1.
+LEAST_GAIN, MOST_SWEEPS = 0.01, 20
+# In L1 many plans cost the same. Those of short arcs keep to fewer arcs, and to fewer blocks.
+BEND = 0.02
+# Of the mass in one solve: less than this on an arc is rounding, and stays where it is.
+SLIVER = 1e-11
 
 
 class Plan(NamedTuple):
@@ -35,11 +41,14 @@ def pair_flow(tree: Tree, net: np.ndarray, span: float, effort: float) -> TreeFl
         rng = np.random.default_rng(0)
         size = int(np.clip(SWEEP_WORK * min(effort, 1) / len(plan.masses), *BLOCK_SIZES))
         size = int(size * max(effort, 1) ** 0.5)
-        starts = (_swept(points, each, span, size, rng) for each in _starts(tree, net, span))
-        plan = min(starts, key=lambda each: _cost(points, each, span))
-        for _ in range(round(SWEEPS * effort**0.5) - 1):
+        plan = _start(tree, net, span)
+        cost = _cost(points, plan, span)
+        for _ in range(MOST_SWEEPS):
             plan = _swept(points, plan, span, size, rng)
-    tails, heads, masses = (each[(plan.tails >= 0) & (plan.heads >= 0)] for each in plan)
+            before, cost = cost, _cost(points, plan, span)
+            if before - cost < LEAST_GAIN / effort**0.5 * _cost(points, _moving(plan), span):
+                break
+    tails, heads, masses = _moving(plan)
     return TreeFlow(tree, tails.astype(np.int32), heads.astype(np.int32), masses)
 
 
@@ -49,13 +58,17 @@ def _at_rest(net: np.ndarray) -> Plan:
     return Plan(np.where(is_source, nodes, -1), np.where(is_source, -1, nodes), np.abs(net[nodes]))
 
 
+def _moving(plan: Plan) -> Plan:
+    return Plan(*(each[(plan.tails >= 0) & (plan.heads >= 0)] for each in plan))
+
+
 def _cost(points: np.ndarray, plan: Plan, span: float) -> float:
     lengths = np.abs(points[plan.tails] - points[plan.heads]).sum(axis=1).clip(max=span)
     return float(plan.masses @ np.where((plan.tails < 0) | (plan.heads < 0), span / 2, lengths))
 
 
-def _transported(points: np.ndarray, plan: Plan, span: float) -> Plan:
-    """The best plan for the same masses at the same nodes."""
+def _transported(points: np.ndarray, plan: Plan, span: float, bend: float = 0.0) -> Plan:
+    """The best plan for the same masses at the same nodes. A `bend` breaks ties by the squares."""
     heed()
     ends = []
     for nodes in (plan.tails, plan.heads):
@@ -70,8 +83,9 @@ def _transported(points: np.ndarray, plan: Plan, span: float) -> Plan:
     surplus = supplies.sum() - demands.sum()
     supplies, demands = np.append(supplies, max(-surplus, 0)), np.append(demands, max(surplus, 0))
     total, solve = supplies.sum(), network_simplex()
-    masses = total * solve(supplies / total, demands / total, costs / (costs.max() or 1))
-    rows, columns = np.nonzero(masses > 0)
+    scaled = costs / (costs.max() or 1)
+    masses = total * solve(supplies / total, demands / total, scaled * (1 + bend * scaled))
+    rows, columns = np.nonzero(masses > SLIVER * total)
     tails, heads = np.append(sources, -1)[rows], np.append(sinks, -1)[columns]
     masses, is_far = masses[rows, columns], costs[rows, columns] >= span
     nowhere = np.full(is_far.sum(), -1)
@@ -85,13 +99,14 @@ def _transported(points: np.ndarray, plan: Plan, span: float) -> Plan:
 def _swept(
     points: np.ndarray, plan: Plan, span: float, size: int, rng: np.random.Generator
 ) -> Plan:
+    """Solved again in blocks of arcs whose middles are neighbours."""
     tails, heads, _ = plan
     middles = points[np.where(tails < 0, heads, tails)] + points[np.where(heads < 0, tails, heads)]
     blocks = list(_blocks(middles, size, span, rng))
 
     def solved(first: int) -> list[Plan]:
         parts = (Plan(*(each[rows] for each in plan)) for rows in blocks[first : first + 32])
-        return [_transported(points, part, span) for part in parts]
+        return [_transported(points, part, span, BEND) for part in parts]
 
     plans = (each for some in threaded_map(solved, range(0, len(blocks), 32)) for each in some)
     return Plan(*map(np.concatenate, zip(*plans, strict=True)))
@@ -115,11 +130,11 @@ def _blocks(
         waiting += [rows[order[:cut]], rows[order[cut:]]]
 
 
-def _starts(tree: Tree, net: np.ndarray, span: float) -> Iterator[Plan]:
-    """One plan that follows the exact one between coarse cells, and one by matching quantiles."""
+def _start(tree: Tree, net: np.ndarray, span: float) -> Plan:
+    """It follows the exact plan between coarse cells. Sweeps mend only what is wrong nearby."""
     nodes = np.flatnonzero(net)
     points, net = tree.nodes[:, nodes], net[nodes]
-    coarse = grow_tree(points, np.abs(net), span, COARSE_NODES)
+    coarse = grow_tree(points, np.abs(net), span, min(COARSE_NODES, len(net) // 8))
     cells = coarse.locate(points)
     supply, demand = (np.bincount(cells, (s * net).clip(min=0), coarse.size) for s in (1, -1))
     between = _transported(coarse.nodes.T, _at_rest(supply - demand), span)
@@ -130,16 +145,7 @@ def _starts(tree: Tree, net: np.ndarray, span: float) -> Iterator[Plan]:
         members = members[np.argsort(cells[members], kind="stable")]
         plan = _shared_out(plan, end, members, np.abs(net[members]))
     numbered = np.append(nodes, -1)
-    yield Plan(numbered[plan.tails], numbered[plan.heads], plan.masses)
-
-    moves = (plan.tails >= 0) & (plan.heads >= 0)
-    if moves.any():
-        moving = [np.bincount(ends[moves], plan.masses[moves]) for ends in plan[:2]]
-        sources, sinks = _in_step(points, moving, span)
-        matched = Plan(sources, np.arange(len(sources)), moving[0][sources])
-        matched = _shared_out(matched, 1, sinks, moving[1][sinks])
-        tails, heads, masses = map(np.append, matched, (each[~moves] for each in plan))
-        yield Plan(numbered[tails], numbered[heads], masses)
+    return Plan(numbered[plan.tails], numbered[plan.heads], plan.masses)
 
 
 def _shared_out(plan: Plan, end: int, members: np.ndarray, masses: np.ndarray) -> Plan:
@@ -156,25 +162,3 @@ def _shared_out(plan: Plan, end: int, members: np.ndarray, masses: np.ndarray) -
     ends = [plan[1 - end][order.take(np.searchsorted(given, middles), mode="clip")]]
     ends.insert(end, members.take(np.searchsorted(taken, middles), mode="clip"))
     return Plan(*map(np.append, (*ends, np.diff(marks)), (each[~has_end] for each in plan)))
-
-
-def _in_step(points: np.ndarray, masses: list[np.ndarray], span: float) -> list[np.ndarray]:
-    """Orders for two sets of masses that halve both alike, along one axis after another."""
-    members = [np.flatnonzero(each) for each in masses]
-    masses = [each[own] for each, own in zip(masses, members, strict=True)]
-    ranks = [np.argsort(np.argsort(points[:, own], axis=1), axis=1) for own in members]
-    cells, first = [np.zeros(len(own), np.intp) for own in members], points[:, members[0]]
-    for depth in range(int(np.log2(max(map(len, members))))):
-        heed()
-        count, own = 2**depth, cells[0]
-        weights = np.bincount(own, masses[0], count) + 1e-300
-        means = [(np.bincount(own, masses[0] * each, count) / weights)[own] for each in first]
-        gaps = np.abs(first - means).clip(max=span)
-        axes = np.argmax([np.bincount(own, masses[0] * gap, count) for gap in gaps], axis=0)
-        for side, (own, mass, rank) in enumerate(zip(cells, masses, ranks, strict=True)):
-            order = np.argsort(own * len(own) + rank[axes[own], np.arange(len(own))])
-            weights = np.bincount(own, mass, count)
-            middles = (np.cumsum(weights) - weights / 2)[own[order]]
-            cells[side] = 2 * own
-            cells[side][order] += np.cumsum(mass[order]) - mass[order] / 2 > middles
-    return [own[np.argsort(each, kind="stable")] for own, each in zip(members, cells, strict=True)]

@@ -69,10 +69,11 @@ class Prover:
     @cached_property
     def _surrogate(self) -> Surrogate:
         view, ladder = self.view, self.ladder
-        is_linear = self.sample.has_linear_sums and not view.joint
-        if ladder is None or not is_linear or has_few_points(view):
+        if ladder is None or view.joint or self.sample.problem.moves_events or has_few_points(view):
             return OnNodes(view, self._anchors or find_anchors(view, self.effort))
-        return on_grids(view, ladder, ladder.grids.top - (ladder.grids.dimensions > 1))
+        top = ladder.grids.top
+        level = min(top, 2) if ladder.grids.dimensions > 1 and self.effort <= 1 else top
+        return on_grids(view, ladder, level, self.ledger.anchors)
 
     def _search(self) -> LemmaSearch:
         return LemmaSearch(self.ledger, cache(lambda: self._surrogate.forked()), self.effort)

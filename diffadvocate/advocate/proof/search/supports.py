@@ -23,7 +23,7 @@ KNOTS_FOR_EACH_POINT, MOST_KNOTS, MOST_NODES = 5, 2**20, 2**19
 FEWEST_KNOTS = 2**12
 # Up to this many points, exact transport is as quick as a grid.
 FEW_POINTS = 3000
-ROUNDS = 12
+ROUNDS = 14
 
 
 def sketch_of(view: View) -> Iterator[Chunk]:
@@ -80,7 +80,7 @@ def remainders(expansion: Expansion, effort: float) -> dict[Pattern, float]:
 
 
 def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Ellipsoid, ...]:
-    rounds = int(np.clip(ROUNDS * effort**0.25, 4, 3 * ROUNDS))
+    rounds = int(np.clip(ROUNDS * effort**0.125, 4, 3 * ROUNDS))
     return tuple(find_ellipsoid(each, each.form(tally), rounds) for each in expansion.remainders)
 
 

@@ -80,11 +80,15 @@ class Surrogate:
         return copy.copy(self)
 
 
-def on_grids(view: View, ladder: Ladder, level: int) -> Surrogate:
-    """For maps that are in no product."""
+def on_grids(view: View, ladder: Ladder, level: int, anchors: Mapping[str, Anchors]) -> Surrogate:
     family = ladder.family(level)
+    shares = np.zeros((len(view.factors), family.size))
+    blocks = dict(zip(family.along, family.by_map(np.arange(family.size)), strict=True))
+    for row, name in zip(shares, view.factors, strict=True):
+        features = view.spaces[name].features_at(anchors[name].tree.nodes)
+        row[blocks[name]] = anchors[name].shares @ family.along[name].matrix(features)
     slopes = sum_slopes(view.sample, "all", None, family.along)
-    return Surrogate(view, slopes, family.lattice, np.empty((0, family.size)))
+    return Surrogate(view, slopes, family.lattice, shares)
 
 
 class OnNodes(Surrogate):

@@ -1,0 +1,43 @@
+"""A result's limits, checked against the events."""
+
+import math
+
+from diffadvocate.advocate.proof.proof import Proof, verified
+from diffadvocate.advocate.result import ESTIMATED_LIMIT, SIGNS, Direction, Result
+from diffadvocate.errors import InputError
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.sample import Sample
+
+# Sums that are added in another order, or on another machine, differ by less than this share.
+ROUNDING = 1e-7
+
+
+def verify(result: Result, problem: Problem) -> dict[Direction, float]:
+    """The limits that a result's certificates prove for the problem's events.
+
+    Raises:
+        InputError: unless those are the limits that the result states.
+    """
+    if result.has_estimated_limit:
+        raise InputError(ESTIMATED_LIMIT)
+    sides = {name: side for name, side in result.sides.items() if side.limit is not None}
+    if not sides:
+        raise InputError("The result states no limit, so there is nothing to verify.")
+    sample, limits = Sample(problem), {}
+    for direction, side in sides.items():
+        if not (isinstance(side.proof, Proof) and side.proof.certificate.sign == SIGNS[direction]):
+            raise InputError(
+                f"The result states a limit {direction}wards, but holds no proof of it."
+            )
+        proved = limits[direction] = verified(sample, side.proof.certificate)
+        floor = 1e-6 * ROUNDING * abs(result.target.nominal)
+        is_number = isinstance(side.limit, float | int)
+        if not (
+            is_number and math.isclose(proved, side.limit or 0, rel_tol=ROUNDING, abs_tol=floor)
+        ):
+            raise InputError(
+                f"The result states a limit of {side.limit!r} {direction}wards, but on these events "
+                f"its proof gives {proved!r}. The events, the analysis or the result have changed "
+                "since it was made."
+            )
+    return limits
