@@ -63,7 +63,7 @@ def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
             pairs = enumerate(node.items())
             return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
         if tag := _TAGS.get(f"{type(node).__module__}.{type(node).__name__}"):
-            names = [field.name for field in dataclasses.fields(node)]
+            names = [f.name for f in dataclasses.fields(node) if f.metadata.get("stored", True)]
             fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
             return {"type": tag, "fields": fields}
         if not isinstance(node, str | int | None):

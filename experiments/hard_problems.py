@@ -53,7 +53,7 @@ def hard_problem(seed: int, events: int) -> HardProblem:
     x = np.vstack([draw_points(rng, shape, (events, features), side) for side in (1, 0)])
     u = {
         "none": np.ones(2 * events),
-        "wild": np.exp(rng.uniform(-6, 0, 2 * events)),
+        "wild": np.exp(rng.uniform(-12, 6, 2 * events).clip(max=0)),
         "negative": rng.normal(1, 0.8, 2 * events),
     }[weighting]
     is_signal = np.arange(2 * events) < events

@@ -6,15 +6,15 @@ import scipy.stats
 import toys
 
 import diffadvocate as da
-from diffadvocate.advocate.ladder import prepare
-from diffadvocate.advocate.limit import find_limit
 
 COARSE = da.ExactSettings(level=2)
 
 
 def limit(problem, sign=1, level=2):
-    _, ladder = prepare(problem, da.ExactSettings(level))
-    return find_limit(ladder, sign)
+    direction = "up" if sign > 0 else "down"
+    return da.bound(problem, directions=direction, settings=da.ExactSettings(level)).sides[
+        direction
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +74,7 @@ def test_the_proved_optimum_is_that_of_highs(dimensions, target, sign):
     channels = {name: da.Channel(events[name], weights[name]) for name in events}
     resolution = dict.fromkeys(toys.names(dimensions), spacing)
     found = limit(toys.problem(channels, 0.3, checks, measurement, resolution=resolution), sign)
-    assert found.proof.margin == 0
-    assert -1e-8 <= sign * (found.value - expected) < 2e-4
+    assert -1e-8 <= sign * (found.limit - expected) < 2e-4
 
 
 def test_a_gentle_slope_gives_the_closed_form():
@@ -96,20 +95,13 @@ def test_a_fine_resolution_gives_the_gaussian_closed_form():
     assert side.limit == pytest.approx(expected, abs=3 * side.limit_error)
 
 
-def test_the_duals_prove_the_limit_without_a_solver(example):
-    for sign, side in zip((-1, 1), example[1].sides.values(), strict=True):
-        (bound,) = side.proof.bounds
-        c = bound.excess
-        assert (c.multipliers >= 0).all()
-        reduced = c.cost + c.multipliers @ c.rows
-        np.add.at(reduced, c.heads, c.flows)
-        np.add.at(reduced, c.tails, -c.flows)
-        least = np.where(reduced > 0, c.low, c.high) @ reduced + c.constant
-        least -= c.multipliers @ c.bounds + np.abs(c.flows) @ c.steps
-        assert bound.pivot - sign * least == pytest.approx(side.proof.proved, abs=1e-12)
-        assert side.proof.proved == pytest.approx(side.proof.optima[-1], abs=1e-5)
-        assert side.limit == side.proof.proved + side.proof.margin
-        assert sign * side.proof.margin > 0
+def test_the_certificate_gives_the_limit_and_the_slack_is_from_an_explicit_map(example):
+    problem, result = example
+    for sign, side in zip((-1, 1), result.sides.values(), strict=True):
+        assert side.proof.verify(problem) == pytest.approx(side.limit, abs=1e-12)
+        assert side.proof.attained == pytest.approx(side.proof.optima[-1], abs=1e-4)
+        assert side.slack == sign * (side.limit - side.proof.attained) > 0
+        assert side.slack < 0.08 * abs(side.limit)
 
 
 def test_the_worst_case_is_a_function_that_keeps_its_promises(example):
@@ -136,14 +128,14 @@ def test_the_worst_case_is_a_function_that_keeps_its_promises(example):
 def test_a_much_finer_grid_stays_under_the_limit(dimensions, seed):
     problem = toys.random_problem(100 + seed, dimensions, 5000)
     coarse, fine = (None, 7) if dimensions == 1 else (2, 4)
-    assert limit(problem, level=fine).proof.optima[-1] <= limit(problem, level=coarse).value + 2e-6
+    assert limit(problem, level=fine).proof.optima[-1] <= limit(problem, level=coarse).limit + 2e-6
 
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_finer_grid_stays_under_the_limit_in_three_features(seed):
     problem = toys.random_problem(200 + seed, 3, 5000)
     coarse = limit(problem)
-    assert coarse.proof.proved < limit(problem, level=3).proof.proved <= coarse.value
+    assert coarse.proof.attained < limit(problem, level=3).proof.attained <= coarse.limit
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -157,7 +149,7 @@ def test_found_does_not_beat_the_limit_and_a_check_never_widens_it(seed):
     ):
         assert sign * narrow.limit <= sign * wide.limit + 1e-5
         for side in (wide, narrow):
-            assert sign * (side.found - side.limit) < 2 * side.found_error
+            assert sign * (side.found - side.limit) <= 0
 
 
 def figures(problem):
@@ -205,13 +197,13 @@ def test_prices_are_the_derivatives_by_the_tolerances(target):
         for step in (-5e-4, 5e-4):
             checks = list(problem.checks)
             checks[index] = da.Check(check.measurement, check.tolerance + step)
-            limits.append(limit(problem.replace(checks=checks)).value)
+            limits.append(limit(problem.replace(checks=checks)).limit)
         assert side.checks[index].price == pytest.approx(
             np.diff(limits)[0] / 1e-3, rel=0.03, abs=0.01
         )
 
 
-def test_discrete_features_need_no_slope_and_no_margin():
+def test_discrete_features_need_no_slope():
     def channel(positive):
         return {"x0": np.where(np.arange(10_000) < positive, 1, -1)}
 
@@ -226,8 +218,8 @@ def test_a_year_beside_a_continuous_feature():
     plain = toys.gaussians(dimensions=1)
     with_year = {n: each | {"x1": rng.integers(2016, 2019, 20_000)} for n, each in plain.items()}
     assumed = da.Map(["x0", "x1"], (0, 2), {"x0": 0.3})
-    alone = limit(toys.problem(plain)).value
-    assert alone < limit(toys.problem(with_year).replace(mismodelling=assumed)).value < 1.3 * alone
+    alone = limit(toys.problem(plain)).limit
+    assert alone < limit(toys.problem(with_year).replace(mismodelling=assumed)).limit < 1.3 * alone
 
 
 def test_two_hundred_bins_work_and_their_noise_is_pointed_out():
@@ -266,8 +258,6 @@ def test_a_ratio_whose_denominator_can_vanish_has_no_limit():
 
 
 def test_grids_that_are_too_large_are_refused():
-    with pytest.raises(da.InputError, match="up to 3 continuous"):
-        da.bound(toys.problem(toys.gaussians(dimensions=4, events=500)), "exact")
     with pytest.raises(da.InputError, match="Coarsen"):
         da.bound(toys.problem(toys.gaussians(events=500), resolution={"x0": 1e-9}))
     with pytest.raises(da.InputError, match="too large"):

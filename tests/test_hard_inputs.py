@@ -58,7 +58,7 @@ def test_tails_over_many_decades():
         channels, lambda x0, x1: dips.query(0.3 * np.c_[x0, x1, 0 * x0], p=1)[0].clip(0, 2)
     )
     side = up(toys.problem(channels, checks=ONE_CHECK))
-    assert known < side.found < side.proof.proved < 1.15 * side.found
+    assert known < side.found < side.proof.attained < 1.15 * side.found
     assert 1.15 * side.found < by_event < side.limit <= 1
 
 
@@ -74,8 +74,8 @@ def test_channels_that_differ_across_a_ridge_narrower_than_the_cells(width, slop
     known = witness(channels, lambda x0, x1: (1.025 + slope * (x1 - x0)).clip(0, 2))
     problem = toys.problem(channels, slope, ONE_CHECK)
     result = da.bound(problem, directions="up", settings=da.ExactSettings(3))
-    assert result.up.proof.proved < known <= result.up.limit <= 1 + 1e-9
-    assert any("margin for finer grids" in note for note in result.notes)
+    assert result.up.proof.attained < known <= result.up.limit <= 1 + 1e-9
+    assert any("may be slack" in note for note in result.notes)
 
 
 def test_the_limit_stays_within_what_the_range_allows():

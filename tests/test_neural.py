@@ -6,8 +6,6 @@ import scipy.stats
 import toys
 
 import diffadvocate as da
-from diffadvocate.advocate.ladder import prepare
-from diffadvocate.advocate.limit import find_limit
 
 # Problems of one structure share a compiled program, so the tests reuse few structures.
 ONE_CHECK = toys.CHECKS[:1]
@@ -123,8 +121,7 @@ def test_a_product_over_tracks_with_a_resolution():
     track = da.Map(["x"], (0.7, 1.3), {"x": 0.15}, {"x": 1.0})
     problem = da.Problem(channels, da.efficiency("signal"), toys.CHECKS, {"track": track})
     side = da.bound(problem, "neural", directions="down").down
-    _, ladder = prepare(problem)
-    assert side.found == pytest.approx(find_limit(ladder, -1).value, rel=0.1)
+    assert side.found == pytest.approx(da.bound(problem, directions="down").down.limit, rel=0.1)
     ends, middle = (side.w({"x": np.array(x)}, [da.Apply("track")]) for x in ([1.0, 2.0], [1.5]))
     assert middle == pytest.approx(ends.mean(), abs=1e-5)
 

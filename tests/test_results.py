@@ -23,7 +23,7 @@ def test_a_result_loads_back_whole(result, tmp_path):
     loaded = da.load_result(da.save_result(result, tmp_path))
     assert str(loaded) == str(result)
     assert loaded.down is None
-    assert loaded.up.proof.verify() == result.up.proof.verify()
+    assert loaded.up.proof.verify(result.up.proof.problem) == result.up.proof.verify()
     events = toys.gaussians(1, events=100)["signal"]
     np.testing.assert_array_equal(loaded.up.w(events), result.up.w(events))
     np.testing.assert_equal(results.result_record(loaded), results.result_record(result))
@@ -38,6 +38,19 @@ def test_format_1_still_opens_with_the_same_maps(name):
     assert np.ptp(expected["w"]) > 0.1
     if name == "exact":
         assert loaded.up.proof.verify() == pytest.approx(loaded.up.proof.proved, abs=1e-12)
+        assert loaded.up.limit == loaded.up.proof.proved + loaded.up.proof.margin
+        assert "Bound the problem again" in loaded.notes[0]
+        assert "estimate" in loaded.headline
+        assert "not beyond" not in loaded.headline
+    else:
+        assert not any("again" in note for note in loaded.notes)
+
+
+def test_an_estimated_limit_stays_one_when_saved_again(tmp_path):
+    earlier = da.load_result(FORMAT_1 / "exact")
+    again = da.load_result(da.save_result(earlier, tmp_path))
+    assert str(again) == str(earlier)
+    assert again.up.proof.verify() == earlier.up.proof.verify()
 
 
 def test_a_save_that_dies_leaves_the_earlier_result(result, tmp_path, monkeypatch):
@@ -66,7 +79,7 @@ def test_damage_and_newer_formats_are_named(result, tmp_path):
     arrays.unlink()
     with pytest.raises(da.InputError, match="beside it"):
         da.load_result(path)
-    path.write_text(text.replace('"format": 1', '"format": 2'))
+    path.write_text(text.replace('"format": 2', '"format": 3'))
     with pytest.raises(da.InputError, match="Upgrade"):
         da.load_result(path)
     path.write_text(text[:100])

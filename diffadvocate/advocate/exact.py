@@ -101,7 +101,7 @@ def _with_proof(sample: Sample, sign: int, side: Side, end: FarEnd, error: float
     ]
     attained = max(shifts, key=lambda shift: sign * shift, default=None)
     grids = (optimum.knots, optimum.optima) if optimum else ((), ())
-    proof = Proof(limit, attained, certificate, *grids)
+    proof = Proof(limit, attained, certificate, *grids, sample.problem)
     if proof.slack is not None and proof.slack > max(MUCH_SLACK * abs(limit), error, 1e-6):
         notes += (
             "Over a third of the limit may be slack: it holds, but no explicit w comes close to "

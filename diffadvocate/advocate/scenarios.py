@@ -55,7 +55,7 @@ class Base(NamedTuple):
 
     @property
     def is_coarse(self) -> bool:
-        """Whether its limits may be looser than a result's. In one feature, effort hardly counts."""
+        """Whether its limits may be looser than a result's. In one feature they are not."""
         dimensions = self.ladder.grids.dimensions if self.ladder else math.inf
         is_easy = dimensions <= 1 and self.sample.has_linear_sums
         return not is_easy and (self.settings.effort or 1) < 1

@@ -36,8 +36,8 @@ def verify(result: Result, problem: Problem) -> dict[Direction, float]:
             is_number and math.isclose(proved, side.limit or 0, rel_tol=ROUNDING, abs_tol=floor)
         ):
             raise InputError(
-                f"The result states a limit of {side.limit!r} {direction}wards, but on these events "
-                f"its proof gives {proved!r}. The events, the analysis or the result have changed "
-                "since it was made."
+                f"The result states a limit of {side.limit!r} {direction}wards, but on these "
+                f"events its proof gives {proved!r}. The events, the analysis or the result have "
+                "changed since it was made."
             )
     return limits

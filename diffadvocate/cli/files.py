@@ -33,7 +33,8 @@ def run_init(files: list[str], out: Path, tree: str | None) -> None:
 
 def run_check(path: Path) -> None:
     from diffadvocate.advocate.assumptions import assumptions
-    from diffadvocate.advocate.ladder import beyond_grids, prepare
+    from diffadvocate.advocate.ladder import prepare
+    from diffadvocate.advocate.limit import why_unprovable
     from diffadvocate.io.analysis import read_analysis
     from diffadvocate.problem.overlap import overlap
     from diffadvocate.problem.sample import Sample
@@ -63,7 +64,7 @@ def run_check(path: Path) -> None:
         )
     say_table(rows)
     say("\n- ".join(["\nAssumptions:", *assumptions(problem)]))
-    obstacle = beyond_grids(sample)
+    obstacle = why_unprovable(sample)
     outlook = f" No limit can be proved, since {obstacle}." if obstacle else ""
     say(f"\n{path} is valid.{outlook}")
 

@@ -50,7 +50,8 @@ def _side_record(side: Side) -> dict[str, Any]:
     return {
         **{figure: getattr(side, figure) for figure in _FIGURES},
         "slack": side.slack,
-        "proof": proof and {k: v for k, v in vars(proof).items() if k != _stored_part(proof)},
+        "proof": proof
+        and {k: v for k, v in vars(proof).items() if k not in (_stored_part(proof), "problem")},
         "checks": [vars(outcome) for outcome in side.checks],
         "spectators": [vars(outcome) for outcome in side.spectators],
         "notes": side.notes,

@@ -14,10 +14,9 @@ from diffadvocate.advocate.scenarios import Kind, Scenario, Sensitivity
 from diffadvocate.report import bars, canvas
 from diffadvocate.report.canvas import COLOURS, INK
 from diffadvocate.report.lettering import plain
-from diffadvocate.report.wording import KINDS, LIMIT_IN_FULL, shift_text
+from diffadvocate.report.wording import KINDS, shift_text
 
 MOST_CANDIDATES = 12
-_LEGENDS = KINDS | {"limit": LIMIT_IN_FULL}
 _LINES: dict[Kind, dict[str, Any]] = {
     "limit": {"marker": "o", "linestyle": "-"},
     "linearised": {"marker": "s", "linestyle": "--", "markerfacecolor": "white"},
@@ -51,7 +50,7 @@ def _draw_scan(axes: Axes, scan: Mapping[float, Scenario]) -> dict[str, Artist]:
     entries: dict[str, Artist] = {}
     for kind, style in _LINES.items():
         if factors := sorted(factor for factor in scan if scan[factor].kind == kind):
-            entries[_LEGENDS[kind]] = Line2D([], [], color=INK, **style)
+            entries[KINDS[kind]] = Line2D([], [], color=INK, **style)
             for direction in DIRECTIONS:
                 shifts = [getattr(scan[factor], direction) for factor in factors]
                 axes.plot(factors, shifts, color=COLOURS[direction], **style)
@@ -83,5 +82,5 @@ def plot_advice(advice: Advice, target: Target | None = None) -> Figure:
     bars.frame_rows(axes, [plain(name, 52) for name, _ in rows], room=0.2)
     axes.tick_params(axis="y", labelsize="small")
     canvas.target_axis(axes.xaxis, target, width=55)
-    canvas.legend_above(figure, {_LEGENDS[each.kind]: bars.swatch(each.kind) for _, each in rows})
+    canvas.legend_above(figure, {KINDS[each.kind]: bars.swatch(each.kind) for _, each in rows})
     return figure

@@ -20,7 +20,7 @@ def highest(terms: Sequence[Term], absolutes: Sequence[Sequence[Term]], box: np.
     count = min(int(MOST_POINTS ** (1 / max(len(box), 1))), MOST_POINTS_ON_AN_AXIS)
     if count < 2:
         return math.inf
-    axes = np.ix_(*(np.linspace(*ends, count) for ends in box))
+    axes = np.ix_(*(np.linspace(low, high, count) for low, high in box))
 
     def on_grid(some: Sequence[Term]) -> np.ndarray:
         return np.asarray(sum(c * math.prod(map(np.power, axes, powers)) for c, powers in some))

@@ -22,14 +22,21 @@ class Proof:
     """The number of knots of each grid on which such a w was looked for, coarsest first."""
     optima: tuple[float, ...] = field(default=(), repr=False)
     """The best shift on each."""
+    problem: Problem | None = field(default=None, repr=False, metadata={"stored": False})
+    """The one that it was made for. It is not saved, sent or pickled with the proof."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"problem": None}
 
     @property
     def slack(self) -> float | None:
         """The most by which the limit can lie beyond the true worst case."""
         return None if self.attained is None else abs(self.proved - self.attained)
 
-    def verify(self, problem: Problem) -> float:
-        """The limit that the certificate proves for this problem's events, added up afresh."""
+    def verify(self, problem: Problem | None = None) -> float:
+        """The limit that the certificate proves, added up afresh on a problem's events."""
+        if (problem := problem or self.problem) is None:
+            raise InputError("A saved proof holds no events. Pass its problem: verify(problem).")
         return verified(Sample(problem), self.certificate)
 
 

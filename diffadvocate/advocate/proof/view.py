@@ -39,6 +39,10 @@ class View:
         self.factors = list(dict.fromkeys(name for each in self.products for name in each))
         """The maps that are multiplied by another, or by themselves."""
 
+    def point_count(self, name: str) -> int:
+        """How often that map meets an event."""
+        return sum(self.sample.surveys[c].size * p.count(name) for c, p in self.patterns.items())
+
     def features(self, chunk: Chunk) -> list[tuple[str, np.ndarray]]:
         """Each factor's map and (events, features), in the order of the channel's pattern."""
         inputs = [chunk.features[use] for use in np.argsort(chunk.maps, kind="stable")]

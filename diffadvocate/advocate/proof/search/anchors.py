@@ -19,12 +19,8 @@ NODES, NODES_IN_A_PRODUCT = 1000, 2000
 POINTS_FOR_EACH_NODE = 100
 
 
-def points_of(view: View, name: str) -> int:
-    return sum(view.sample.surveys[c].size * each.count(name) for c, each in view.patterns.items())
-
-
 def has_few_points(view: View) -> bool:
-    return not view.factors and all(points_of(view, n) <= MOST_OWN_NODES for n in view.spaces)
+    return not view.factors and all(view.point_count(n) <= MOST_OWN_NODES for n in view.spaces)
 
 
 def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
@@ -32,7 +28,7 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
     counts = dict.fromkeys(view.spaces, MOST_OWN_NODES if has_few_points(view) else NODES * growth)
     for name in view.factors:
         sharing = max(len(set(pattern)) for pattern in view.products if name in pattern)
-        counts[name] = min(NODES_IN_A_PRODUCT / sharing, 4 * points_of(view, name) ** 0.5) * growth
+        counts[name] = min(NODES_IN_A_PRODUCT / sharing, 4 * view.point_count(name) ** 0.5) * growth
 
     def points() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
         for chunk in sketch_of(view):

@@ -72,7 +72,8 @@ def cut_up(search: LemmaSearch, sign: int, ratio: int | None, reach: np.ndarray)
 
 def settled_cases(search: LemmaSearch, pieces: list[Piece]) -> tuple[float, tuple[Case, ...]]:
     """The bound over all pieces. One that a rough lemma keeps under the worst gets no better."""
-    cases, worst = {}, -math.inf
+    cases: dict[int, Case] = {}
+    worst = -math.inf
     for index in sorted(range(len(pieces)), key=lambda index: -pieces[index].hope):
         bound, case = math.inf, Case(0, None)
         for each in (search.aside, search) if cases else (search,):

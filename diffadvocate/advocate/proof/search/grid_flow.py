@@ -29,7 +29,7 @@ OVER_RELAXATION = 1.8
 
 
 def lay_out_grid(points: np.ndarray, masses: np.ndarray, span: float, size: int) -> GridFlow | None:
-    """Up to `size` knots, placed so that rounding costs little; None if no grid suits the points."""
+    """Up to `size` knots, placed so that rounding costs little; None if no grid will do."""
     knots: dict[int, np.ndarray] = {}
     rulers = {}
     for axis, values in enumerate(points):
@@ -38,7 +38,9 @@ def lay_out_grid(points: np.ndarray, masses: np.ndarray, span: float, size: int)
         distinct = ordered[np.diff(ordered, prepend=np.nan) != 0]
         knots[axis] = distinct
         if len(distinct) > (MOST_CATEGORIES if len(points) > 1 else EXACT_KNOTS):
-            spread = Distribution(*ordered[[0, -1]], None, len(order), ordered, masses.take(order))
+            spread = Distribution(
+                ordered[0], ordered[-1], None, len(order), ordered, masses.take(order)
+            )
             rulers[axis] = ruler_of(spread, span)
     fixed = math.prod(len(knots[axis]) for axis in knots if axis not in rulers)
     if len(rulers) > 3 or len(points) > 6 or fixed * 8 ** len(rulers) > max(size, EXACT_KNOTS):
@@ -83,7 +85,7 @@ def _solved(
     if _is_small(net.shape):
         return _exactly(gaps, net, space)
     widths = np.array([np.median(gap) if gap.size else np.inf for gap in gaps])
-    halved = np.flatnonzero(widths <= 3 * widths.min())
+    halved = np.flatnonzero(widths <= 3 * widths.min()).tolist()
     coarse = list(knots), net, mass
     for axis in halved:
         coarse = _halved(*coarse, axis)

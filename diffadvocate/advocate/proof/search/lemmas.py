@@ -92,7 +92,9 @@ class LemmaSearch:
             if not other[0].bound < best.bound:
                 break
             best, excess = other
-        if not best.bound - guess.pivot < 0.1 * shift or ledger.view.products:
+        # The ranges alone cost a pass, and seldom do better.
+        is_cheap = all(map(ledger.view.sample.is_small, ledger.view.patterns))
+        if is_cheap or not best.bound - guess.pivot < 0.1 * shift or ledger.view.products:
             best = min(best, Bounded(ledger.bound(claim, None), None), key=lambda each: each.bound)
         return best
 

@@ -52,7 +52,9 @@ def find_support(
             # A map that the form does not feel needs just one node.
             rows = np.flatnonzero(weights) if weights.any() else [0]
             masses = np.abs(weights[rows]) + (not weights.any())
-            flows[name] = _layout(space, points[:, rows], masses, effort, in_pairs)
+            flows[name] = _layout(
+                space, points[:, rows], masses, view.point_count(name), effort, in_pairs
+            )
         return flows
 
     layouts = cluster.pooled("laying out the flows", loads, laid_out)
@@ -85,10 +87,11 @@ def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Elli
 
 
 def _layout(
-    space: Space, points: np.ndarray, masses: np.ndarray, effort: float, in_pairs: bool
+    space: Space, points: np.ndarray, masses: np.ndarray, count: int, effort: float, in_pairs: bool
 ) -> Flow:
-    if len(points) == 1 or not (in_pairs or len(masses) <= FEW_POINTS):
-        size = max(min(KNOTS_FOR_EACH_POINT * len(masses), MOST_KNOTS) * effort, FEWEST_KNOTS)
+    """The points are `count` many, or a share of them."""
+    if len(points) == 1 or not (in_pairs or count <= FEW_POINTS):
+        size = max(min(KNOTS_FOR_EACH_POINT * count, MOST_KNOTS) * effort, FEWEST_KNOTS)
         if grid := lay_out_grid(points, masses, space.span, int(size)):
             return grid
     tree = grow_tree(points, masses, space.span, int(max(MOST_NODES * effort, FEWEST_KNOTS)))

@@ -18,6 +18,8 @@ from diffadvocate.problem.sums import sum_slopes
 # Arcs are added until the slopes that are still broken could be worth only this share of the
 # optimum, or for this many rounds.
 BROKEN_SHARE, MOST_ROUNDS = 0.003, 12
+# Each round gives a node arcs to so many of the nodes with which it breaks the slopes most.
+ADDED = 6
 
 
 class Linearisation(NamedTuple):
@@ -136,7 +138,7 @@ class OnNodes(Surrogate):
                     np.abs(np.subtract.outer(x[block], x[block])) - self.anchors[name].distances
                 )
                 worth += pulls[block] @ excess.max(axis=1) / 2
-                worst = nearest_arcs(-excess, 1)
+                worst = nearest_arcs(-excess, ADDED)
                 broken = worst[:, excess[*worst] > 0]
                 arcs[name] = distinct_arcs(np.concatenate([self._arcs[name], broken], axis=1))
             if (
@@ -165,4 +167,5 @@ class OnNodes(Surrogate):
             arcs.append(start + own[:, lengths < space.span])
             steps.append(lengths[lengths < space.span])
             start += each.tree.size
-        return Lattice(*np.concatenate(ends, 1), *np.concatenate(arcs, 1), np.concatenate(steps))
+        (low, high), (heads, tails) = np.concatenate(ends, axis=1), np.concatenate(arcs, axis=1)
+        return Lattice(low, high, heads, tails, np.concatenate(steps))
