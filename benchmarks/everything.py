@@ -16,7 +16,8 @@ from harness import benchmark_parser, process
 
 FOLDER = Path(__file__).resolve().parent
 SCRIPTS = [
-    *("study", "surface", "preset", "simulation", "lp", "exact", "size", "mismodellings"),
+    *("study", "surface", "preset", "simulation", "lp", "exact", "flows", "size"),
+    "mismodellings",
     *("parametric", "rl", "tracker", "disco", "training", "decorrelated", "nae", "lundnet"),
 ]
 

@@ -1,28 +1,30 @@
-"""The exact advocate by features and bins, beside HiGHS on the finest grid's program alone.
+"""The exact advocate by features and bins, and on ten factors for each event.
 
     python benchmarks/exact.py [--out DIR]
 
-Our time is a whole `bound` in one direction: the passes over 3 × 100,000 events, all nested grids,
-found and the errors. Three features have a budget of 30 s.
+Each time is that of a whole, warm `bound` on 100,000 events a channel: the passes over the events,
+found, the proof and the errors. The gamma samples are bounded downwards, the ten factors both ways.
 """
 
-import time
+import sys
+from pathlib import Path
 
+import jax
 import numpy as np
-import scipy.optimize
-import scipy.sparse
-from harness import benchmark_parser, save
+from harness import benchmark_parser, save, timed
 
 import diffadvocate as da
 
-CASES = [(1, 0), (2, 0), (2, 200), (3, 0)]
-HIGHS_SECONDS = 60
+sys.path.insert(0, str(Path(__file__).parents[1] / "experiments"))
+
+CASES = [(1, 0), (2, 0), (2, 20), (2, 200), (2, 2000), (3, 0)]
+EVENTS = 100_000
 
 
 def gamma_problem(dimensions: int, bins: int) -> da.Problem:
     rng, names = np.random.default_rng(0), [f"x{axis}" for axis in range(dimensions)]
     channels = {
-        channel: {name: rng.gamma(shape, 1, 100_000) for name in names}
+        channel: {name: rng.gamma(shape, 1, EVENTS) for name in names}
         for channel, shape in {"signal": 2.0, "a": 3.0, "b": 3.3}.items()
     }
     checks = [da.Check(da.efficiency("a"), 0.03), da.Check(da.efficiency("b", "a"), 0.01)]
@@ -32,37 +34,38 @@ def gamma_problem(dimensions: int, bins: int) -> da.Problem:
     return da.Problem(channels, da.efficiency("signal"), checks, assumed)
 
 
-def highs_seconds(program) -> float | None:
-    """None if it runs out of time. Fails unless it agrees with our proved optimum."""
-    knots = scipy.sparse.eye_array(len(program.cost), format="csr")
-    steps = knots[program.heads] - knots[program.tails]
-    start = time.perf_counter()
-    solution = scipy.optimize.linprog(
-        program.cost,
-        scipy.sparse.vstack([program.rows, steps, -steps]),
-        np.r_[program.bounds, program.steps, program.steps],
-        bounds=np.c_[program.low, program.high],
-        options={"time_limit": HIGHS_SECONDS},
-    )
-    if not solution.success:
-        return None
-    assert abs(solution.fun + program.constant - program.lower_bound()) < 1e-4
-    return time.perf_counter() - start
+def ten_factor_problem() -> da.Problem:
+    from track_problems import ten_factors, track_columns
+
+    decays = {"signal": da.b_to_k_v(1.6), "jpsi": da.b_to_jpsi_k()}
+    channels = {
+        name: track_columns(da.simulate(jax.random.key(seed), decay, EVENTS).tracks)
+        for seed, (name, decay) in enumerate(decays.items())
+    }
+    return ten_factors(channels)
 
 
 def main() -> None:
-    parser = benchmark_parser(__doc__)
-    options = parser.parse_args()
-    da.bound(gamma_problem(1, 0))  # Imports and compiles.
+    options = benchmark_parser(__doc__).parse_args()
     record = []
+
+    def run(name: str, problem: da.Problem, **settings: object) -> None:
+        result, seconds = timed(da.bound, problem, **settings)
+        figures = {d: [side.found, side.limit] for d, side in result.sides.items()}
+        record.append({"case": name, "seconds": seconds, **figures})
+        print(f"{name:<32}{seconds:6.1f} s", *np.round(list(figures.values()), 4), flush=True)
+
+    for dimensions in (1, 2):
+        da.bound(gamma_problem(dimensions, 0), directions="down")  # Imports and compiles.
     for dimensions, bins in CASES:
-        problem, start = gamma_problem(dimensions, bins), time.perf_counter()
-        proof = da.bound(problem, directions="down").down.proof
-        row = {"features": dimensions, "bins": bins, "knots": proof.knots[-1]}
-        row["seconds"] = round(time.perf_counter() - start, 2)
-        row["highs_seconds"] = highs_seconds(proof.bounds[0].excess)
-        record.append(row)
-        print(row, flush=True)
+        run(
+            f"{dimensions} features, {bins} bins",
+            gamma_problem(dimensions, bins),
+            directions="down",
+        )
+    problem = ten_factor_problem()
+    run("ten factors, effort 1/16", problem, settings=da.ExactSettings(effort=1 / 16))
+    run("ten factors", problem)
     save(options.out, record)
 
 

@@ -11,6 +11,7 @@ import uproot
 from matplotlib.figure import Figure
 from options import experiment_parser, save
 from study_problems import FEATURE_SETS, dimuon_columns, paper_problem
+from track_problems import TRACKS, event_map, track_columns, track_map
 
 import diffadvocate as da
 from diffadvocate.physics import FourVector
@@ -51,12 +52,27 @@ def gaussian_cases(seed: int, events: int) -> Cases:
     return cases
 
 
+def read_tracks(file: Path) -> dict[str, FourVector]:
+    """All with a muon's mass, which enters no feature of the kaon."""
+    with uproot.open(file) as opened:
+        branches = opened["DecayTree"].arrays(library="np")
+    return {track: FourVector.from_columns(branches, track, MUON_MASS) for track in TRACKS}
+
+
+def track_cases(folder: Path) -> dict[str, da.Problem]:
+    """They have no reference, so each limit is set against its found."""
+    files = {"signal": "Bu2KV_030.root", "jpsi": "Bu2KJpsi.root"}
+    channels = {name: track_columns(read_tracks(folder / file)) for name, file in files.items()}
+    return {
+        "three tracks' pT": event_map(channels, {"pt": 0.02}),
+        "their pT and η": event_map(channels, {"pt": 0.02, "eta": 0.03}),
+        "one map on each track": track_map(channels),
+    }
+
+
 def rapidsim_cases(folder: Path) -> Cases:
     def channel(name: str) -> dict:
-        with uproot.open(folder / f"{name}.root") as file:
-            branches = file["DecayTree"].arrays(library="np")
-        muons = {m: FourVector.from_columns(branches, m, MUON_MASS) for m in ("mup", "mum")}
-        return dimuon_columns(muons)
+        return dimuon_columns(read_tracks(folder / f"{name}.root"))
 
     controls = {"jpsi": channel("Bu2KJpsi"), "psi2s": channel("Bu2Kpsi2S")}
     cases = {}
@@ -97,6 +113,9 @@ def main() -> None:
         cases = rapidsim_cases(options.rapidsim)
         record |= shares(cases, "neural", options.seed, settings)
         record |= shares(cases, "exact", options.seed, None)
+        for name, problem in track_cases(options.rapidsim).items():
+            up = da.bound(problem, key=options.seed, directions="up").up
+            print(f"{name}: found {up.found:.4f}, limit {up.limit:.4f}", flush=True)
 
     figure = Figure(figsize=(8, 1 + 0.25 * len(record)), layout="constrained")
     panel = figure.subplots()

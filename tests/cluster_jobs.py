@@ -48,6 +48,21 @@ def exact(cluster):
     return figures(da.bound(weighted_problem(cluster)))
 
 
+def product(cluster):
+    """A proof made on shares holds for all the events, read by one process."""
+
+    def problem(cluster):
+        uses = [da.Apply("w", x="x0"), da.Apply("w", x="x1")]
+        own = shared(cluster, toys.gaussians(events=3000))
+        channels = {name: da.Channel(columns, apply=uses) for name, columns in own.items()}
+        assumed = da.Map(["x"], (0.9, 1.1), {"x": 0.02})
+        return da.Problem(channels, da.efficiency("signal"), toys.CHECKS, assumed, cluster=cluster)
+
+    result = da.bound(problem(cluster), directions="up")
+    da.verify(result, problem(da.Cluster()))
+    return figures(result)
+
+
 def large(cluster):
     return figures(da.bound(weighted_problem(cluster, 1_200_000, 1), directions="up"))
 
@@ -88,7 +103,8 @@ def sweep(cluster):
     distances = [0.5, 1.0, 1.5]
     results = da.sweep([partial(problem, each) for each in distances], cluster=cluster)
     assert made == cluster.share(distances)
-    assert all(abs(each.up.proof.verify() - each.up.proof.proved) < 1e-12 for each in results)
+    for result, distance in zip(results, distances, strict=True):
+        assert abs(result.up.proof.verify(problem(distance)) - result.up.limit) < 1e-12
     at_zero = [float(result.up.w({"x0": np.zeros(1)})[0]) for result in results]
     squares = cluster.map(lambda n: {"square": n**2}, range(5))
     return [*np.ravel(list(map(figures, results))), *at_zero, *(s["square"] for s in squares)]

@@ -219,6 +219,6 @@ def test_the_hidden_non_closure_matches_slsqp():
     side = da.bound(problem, directions="up").up
     assert side.linearised == pytest.approx(-best.fun, rel=2e-3)
     assert side.found == pytest.approx(-best.fun, rel=0.03)
-    assert side.limit >= -best.fun > 0.1
+    assert 1.1 * -best.fun > side.limit >= -best.fun > 0.1
     with pytest.raises(da.InputError, match="inside its range"):
         abcd_closure("qcd", "x", "y", (2, 0), x_range=(0, 1))

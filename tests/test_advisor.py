@@ -91,8 +91,33 @@ def test_a_double_ratio_is_ranked_by_checks_that_tie_its_maps():
     binned = da.efficiency("control_mu", "control_e", bins=da.Bins("x0", count=6), per_bin=True)
     candidates = [da.Check(da.efficiency("control_mu"), 0.19), da.Check(binned, 0.01)]
     useful, useless = da.advise(da.Problem(channels, target, [], maps), candidates).ranking
-    assert (useful.name, useful.kind) == (binned.name, "linearised")
+    assert (useful.name, useful.kind) == (binned.name, "limit")
     assert useful.width < 0.6 * useless.width
+
+
+def test_fine_bins_come_first_where_they_leave_less_among_three_features():
+    """Only pT tells the channels apart. With endless events, 20 bins leave 0.036 and 3, 0.053."""
+    rng, size = np.random.default_rng(0), 30_000
+    channels = {
+        name: {
+            "pt": rng.gamma(k, 1, size),
+            "eta": rng.uniform(2, 5, size),
+            "phi": rng.uniform(-3, 3, size),
+        }
+        for name, k in (("s", 4), ("c", 3))
+    }
+    assumed = da.Map(["pt", "eta", "phi"], (0.5, 1.5), {"pt": 0.2, "eta": 0.1, "phi": 0.05})
+    problem = da.Problem(
+        channels, da.efficiency("s"), [da.Check(da.efficiency("c"), 0.02)], assumed
+    )
+    candidates = [
+        da.Check(da.efficiency("c", bins=da.Bins("pt", count=count), name=str(count)), tolerance)
+        for count, tolerance in ((3, 0.02), (20, 0.04))
+    ]
+    fine, coarse = da.advise(problem, candidates).ranking
+    assert (fine.name, fine.kind, coarse.kind) == ("20", "limit", "limit")
+    assert fine.up > 0.036
+    assert coarse.up > 0.053
 
 
 def test_a_feature_is_combined_over_tracks_not_with_other_units():

@@ -88,7 +88,7 @@ assert {name: jax.config.values[name] for name in before} == before
 def test_bound_writes_what_python_gives_and_apply_uses_it(run):
     status, output, _ = run("bound analysis.toml --out out --seed 5")
     expected, saved = da.bound(da.load_analysis("analysis.toml")), record("out")
-    assert (status, saved["format"], saved["target"]["nominal"]) == (0, 1, 1.0)
+    assert (status, saved["format"], saved["target"]["nominal"]) == (0, 2, 1.0)
     for figure in ("found", "found_error", "limit", "limit_error"):
         assert saved["up"][figure] == getattr(expected.up, figure)
     assert saved["provenance"]["analysis"] == ANALYSIS
@@ -169,3 +169,45 @@ def test_bad_input_exits_with_2_and_writes_nothing(run, line, old, new, message)
     assert (status, sorted(Path().iterdir())) == (2, before)
     assert message in errors
     assert len(errors) < 500
+
+
+def test_verify_accepts_a_result_and_nothing_that_has_changed(run):
+    assert run("bound analysis.toml --out out --no-scan")[0] == 0
+    status, output, _ = run("verify out analysis.toml")
+    assert (status, output.count("is proved")) == (0, 2)
+
+    def refusal(line="verify out analysis.toml"):
+        status, output, errors = run(line)
+        assert (status, output) == (2, "")
+        return errors
+
+    Path("steeper.toml").write_text(ANALYSIS.replace("x = 0.05", "x = 0.0501"))
+    assert "its proof gives" in refusal("verify out steeper.toml")
+    Path("unchecked.toml").write_text(ANALYSIS.partition("[[checks]]")[0].replace("[0,", "[0.5,"))
+    assert "does not fit" in refusal("verify out unchecked.toml")
+    assert "estimate" in refusal(
+        f"verify {Path(__file__).parent}/fixtures/format_1/exact analysis.toml"
+    )
+    saved = record("out")
+    edited = saved | {"up": saved["up"] | {"limit": 0.9999 * saved["up"]["limit"]}}
+    Path("out/result.json").write_text(json.dumps(edited))
+    assert "upwards" in refusal()
+    Path("out/result.json").write_text(json.dumps(saved))
+    events = toys.gaussians(events=8000)["signal"]
+    write_events("signal.parquet", {name: column[::-1] for name, column in events.items()})
+    assert run("verify out analysis.toml")[0] == 0
+    write_events("signal.parquet", {name: column[1:] for name, column in events.items()})
+    assert "its proof gives" in refusal()
+
+
+def test_effort_and_a_time_budget_reach_the_proof(run):
+    text = ANALYSIS.replace('"2 * x0"', '"2 * x0"\ny = "x1"').replace("0.05", "0.05, y = 0.1")
+    Path("analysis.toml").write_text(text)
+    limits = []
+    for option in ("--effort 0.004", "--seconds 0.001", ""):
+        assert run(f"bound analysis.toml --out out --no-scan {option}")[0] == 0
+        assert run("verify out analysis.toml")[0] == 0
+        limits.append(record("out")["up"]["limit"])
+    assert min(limits[:2]) > limits[2]
+    assert run("bound analysis.toml --out out --effort 100")[0] == 2
+    assert "has none" in run("bound analysis.toml --out out --effort 2 --method neural")[2]

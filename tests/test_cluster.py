@@ -96,6 +96,7 @@ def test_so_do_large_channels_shifts_advice_and_networks():
     tolerances = {
         "large": [1e-3, 1e-3, 1e-8, 1e-3, 0],
         "advice": 1e-5,
+        "product": 1e-3,
         "shift_and_background": 1e-4,
         "neural": 5e-3,
     }

@@ -54,8 +54,8 @@ def test_the_readme_and_the_pages_that_follow_it(tmp_path, monkeypatch):
     efficiency = np.asarray(names["efficiency"])
     assert efficiency[:2].max() < efficiency[2] < 0.95
 
-    names["da"].save_result(names["result"], "out")
-    assert run_examples("docs/method.md", names)["proved"] == pytest.approx(down.proof.proved)
+    method = run_examples("docs/method.md", {})
+    assert method["proved"] == pytest.approx(method["up"].limit, abs=1e-12)
 
 
 def test_the_python_page(tmp_path, monkeypatch):

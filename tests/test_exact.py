@@ -111,7 +111,9 @@ def test_the_worst_case_is_a_function_that_keeps_its_promises(example):
     values = w(toys.columns(points))
     assert values.min() >= 0
     assert values.max() <= 2
-    assert toys.steepest(w, points, rng) == pytest.approx(0.3, rel=1e-4)
+    # Downwards, found is weakened a little so as not to pass the limit.
+    assert toys.steepest(w, points, rng).max() <= 0.3
+    assert toys.steepest(result.up.w, points, rng) == pytest.approx(0.3, rel=1e-4)
     fresh = {name: w(each).mean() for name, each in toys.gaussians(9, events=400_000).items()}
     assert fresh["signal"] - 1 == pytest.approx(result.down.found, abs=4 * result.down.found_error)
     for outcome in result.down.checks:

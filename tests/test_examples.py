@@ -125,12 +125,12 @@ def test_binned_r_jpsi_narrows_the_bias(double_ratio, maps):
     assert 0.02 < binned.found < 0.75 * integrated.found
 
 
-def test_only_event_maps_have_a_limit(double_ratio):
-    assert double_ratio.main.limit is None
-    for name in ("event_maps", "event_maps_integrated_check"):
-        side = double_ratio.sides[name]
-        assert side.found < side.limit + 2 * side.found_error
-        assert side.limit < 2 * side.found
+@pytest.mark.parametrize("maps", ["track_maps", "event_maps"])
+def test_both_kinds_of_maps_have_a_limit_that_the_binned_checks_lower(double_ratio, maps):
+    binned, integrated = (double_ratio.sides[maps + end] for end in ("", "_integrated_check"))
+    assert binned.limit < integrated.found
+    for side in (binned, integrated):
+        assert side.found <= side.limit < 2 * side.found
         assert side.proof.verify() == pytest.approx(side.proof.proved)
 
 

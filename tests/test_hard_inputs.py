@@ -75,7 +75,9 @@ def test_channels_that_differ_across_a_ridge_narrower_than_the_cells(width, slop
     problem = toys.problem(channels, slope, ONE_CHECK)
     result = da.bound(problem, directions="up", settings=da.ExactSettings(3))
     assert result.up.proof.attained < known <= result.up.limit <= 1 + 1e-9
-    assert any("may be slack" in note for note in result.notes)
+    is_loose = result.up.slack > result.up.limit / 3
+    assert any("may be slack" in note for note in result.notes) == is_loose
+    assert is_loose or result.up.limit < 1.2 * known
 
 
 def test_the_limit_stays_within_what_the_range_allows():

@@ -67,12 +67,9 @@ def test_a_double_ratio_with_two_maps(tracks):
     assert side.linearised == pytest.approx(expected, rel=0.005)
     assert side.found == pytest.approx(expected, abs=3 * side.found_error)
     assert abs(side.checks[0].shift) <= 0.02
-    if tracks == 1:
-        assert expected <= side.limit < 1.3 * expected
-        assert side.proof.verify() == pytest.approx(side.proof.proved)
-    else:
-        assert side.limit is None
-        assert "product of maps" in result.notes[0]
+    assert expected <= side.limit < 1.3 * expected
+    assert side.proof.verify() == pytest.approx(side.proof.proved)
+    if tracks == 2:
         assert "rare_mu (2 times, multiplied)" in " ".join(result.assumptions)
     rare = channels["rare_e"].columns
     assert side.w(rare, like="rare_e").shape == (20_000,)

@@ -6,7 +6,7 @@ import scipy.optimize
 
 import diffadvocate as da
 from diffadvocate import physics
-from diffadvocate.advocate.scenarios import scenario
+from diffadvocate.advocate.scenarios import prepared, scenario
 from diffadvocate.io.events.writing import write_events
 
 LEVELS, SLOPE, RANGE = 6, 0.6, (0.3, 1.7)
@@ -83,7 +83,7 @@ def test_the_limit_lies_just_beyond_the_true_worst_case(channels, target, checks
         assert 1 - 1e-5 < side.limit / best < 1 + slack
         assert side.linearised == pytest.approx(best, rel=0.01)
         assert side.found == pytest.approx(best, abs=4 * side.found_error)
-        assert side.proof.verify() == pytest.approx(side.proof.proved)
+        assert side.proof.verify(problem) == pytest.approx(side.proof.proved)
 
 
 def test_the_better_of_two_optima_is_found_and_scanned():
@@ -100,7 +100,7 @@ def test_the_better_of_two_optima_is_found_and_scanned():
     down = da.bound(problem, directions="down").down
     assert down.limit <= down.linearised < lowered
     assert down.found < 0.8 * lowered
-    scanned = scenario("as it is", problem)
+    scanned = scenario("as it is", prepared(problem, da.ExactSettings()))
     assert (scanned.kind, scanned.down) == ("limit", down.limit)
 
 

@@ -152,9 +152,8 @@ def test_page_gives_the_answer_and_its_conditions(page, result):
     for sentence in (result.headline, *result.assumptions, *result.notes):
         assert sentence in page.text
     assert "(1 + s) times the true one" in page.text
-    proved, margin = page.row("proved on the grid"), page.row("margin for finer grids, an estimate")
-    for side, first, second in zip(result.sides.values(), proved, margin, strict=True):
-        assert percent(first) + percent(second) == pytest.approx(side.limit, abs=1e-3)
+    for side, slack in zip(result.sides.values(), page.row("of which slack, at most"), strict=True):
+        assert percent(slack) == pytest.approx(side.slack, abs=1e-4)
 
 
 def test_page_is_self_contained_and_names_stay_text(page):
@@ -190,7 +189,7 @@ def test_page_says_which_scenarios_are_limits(page):
     assert page.row("<b>sum</b>") == ["−4.00%", "+6.00%", "limit", "50%"]
     assert page.row("first pick")[-1] == "30%"
     assert page.row("angle") == ["−30.0%", "+40.0%", "found, only a floor", "–"]
-    for words in ("coarser grid", "A note on the advice.", "2.5 times", "is not ruled out"):
+    for words in ("less effort", "A note on the advice.", "2.5 times", "is not ruled out"):
         assert words in page.text
     assert "c0ffee" in page.text
     assert "Seed0" in page.text.replace(" ", "")
@@ -221,18 +220,18 @@ def test_page_without_a_limit_or_checks_claims_no_proof():
     assert page.row("Found: caused by an explicit w, only a floor") == ["(+10.0 ± 1.0)%"]
     for words in ("There are no checks", "Mind this.", "longer training"):
         assert words in page.text
-    assert "proved on the grid" not in page.text
+    assert "of which slack" not in page.text
 
 
-def test_bracket_is_solid_only_as_far_as_is_proved(result):
-    proof = replace(result.up.proof, proved=0.2, margin=0.05)
+def test_bracket_is_solid_only_as_far_as_is_attained(result):
+    proof = replace(result.up.proof, proved=0.25, attained=0.2)
     up = replace(result.up, found=0.1, limit=0.25, proof=proof, linearised=0.3)
-    found, proved, margin, linearised = bars(report.plot_bracket(replace(result, down=None, up=up)))
-    ends = [bar.get_x() + bar.get_width() for bar in (found, proved, margin, linearised)]
+    found, proved, slack, linearised = bars(report.plot_bracket(replace(result, down=None, up=up)))
+    ends = [bar.get_x() + bar.get_width() for bar in (found, proved, slack, linearised)]
     assert ends == pytest.approx([0.1, 0.2, 0.25, 0.3])
-    assert margin.get_hatch()
+    assert slack.get_hatch()
     assert found.get_facecolor()[3] < 1
-    assert linearised.get_facecolor() == margin.get_facecolor() != proved.get_facecolor()
+    assert linearised.get_facecolor() == slack.get_facecolor() != proved.get_facecolor()
 
 
 def test_one_feature_shows_w_itself_under_its_users_names(result, problem):

@@ -1,5 +1,6 @@
 """The exact advocate: `found` from the worst map on a grid, and the bracket around it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +25,8 @@ from diffadvocate.problem.weighting import Shapes
 # For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
 # that it leaves as room.
 ROUNDS = (0, 0), (0, 0, 0.03)
+# A found that lies beyond the optimum of all the events by up to this many errors does so by noise.
+NOISE = 3
 # A note tells of a limit that may be slack by more than this share.
 MUCH_SLACK = 1 / 3
 
@@ -62,7 +65,12 @@ def exact_side(ladder: Ladder, sign: int, end: FarEnd) -> Side:
     assert optimum is not None
     multipliers = optimum.summit.multipliers
     limit = end.proved.limit if end.proved else None
-    side = settle(sample, sign, _candidates(ladder, sign, end.start), multipliers, limit)
+    candidates = _candidates(ladder, sign, end.start)
+    side = settle(sample, sign, candidates, multipliers, limit)
+    is_linearised = not (sample.is_fractional or unbounded_features(sample))
+    reach = sign * min(sign * optimum.summit.reach, math.inf if limit is None else sign * limit)
+    if is_linearised and 0 < sign * (side.found - reach) <= NOISE * side.found_error:
+        side = settle(sample, sign, candidates, multipliers, reach)
     covariance = shift_covariance(sample, "all", optimum.shapes)
     error, notes = optimum_error(sample, sign, covariance, multipliers), side.notes
     if not unbounded_features(sample):
@@ -70,11 +78,10 @@ def exact_side(ladder: Ladder, sign: int, end: FarEnd) -> Side:
         prices = np.r_[0, multipliers.sum(axis=0)]
         pairs = zip(side.checks, sample.rows[1:], strict=False)
         side = replace(side, checks=tuple(replace(c, price=prices[rows]) for c, rows in pairs))
-        if not sample.is_fractional:
-            # Both searches are local, so the one for found may have done better.
-            reach = max(sign * optimum.summit.reach, sign * side.found)
-            reach = reach if limit is None else min(reach, sign * limit)
-            side = replace(side, linearised=sign * reach, linearised_error=error)
+    if is_linearised:
+        # Both searches are local, so the one for found may have met a worse optimum.
+        reach = sign * max(sign * reach, sign * side.found)
+        side = replace(side, linearised=reach, linearised_error=error)
     if limit is None:
         notes += nothing_found(sample, sign, side)
     return _with_proof(sample, sign, replace(side, notes=notes), end, error)

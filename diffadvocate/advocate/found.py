@@ -81,7 +81,7 @@ def settle(
     Args:
         candidates: a few maps that an advocate shaped on the training events, the best last.
         multipliers: the checks' prices in that search, which carry their noise into the error.
-        limit: what is proved on all the events. More on half of them is noise, and is given up.
+        limit: the worst case of all the events. More on half of them is noise, and is given up.
     """
     part: Part = "held_out"
     terrain, best, prices = _best_mixture(sample, part, sign, candidates)

@@ -20,8 +20,8 @@ from diffadvocate.wording import listed
 # Under a time budget each round has this many times the effort of the last.
 GROWTH = 4
 # Products are also bounded as one map of all their features if there are no more than this many,
-# and the limit is still this many times the optimum.
-MOST_JOINT_FEATURES, LOOSE = 8, 1.5
+# and the other factors typically change one factor's weight by more than this share.
+MOST_JOINT_FEATURES, WIDE = 8, 0.3
 
 
 class FarEnd(NamedTuple):
@@ -121,15 +121,8 @@ def _proofs(
     if not view.products:
         return proofs
     features = max(sum(len(view.spaces[n].slopes) for n in each) for each in view.products)
-
-    def is_loose(sign: int) -> bool:
-        proved, summit = proofs[sign], summits[sign]
-        reached = abs(summit.reach) if summit else 0
-        return not proved or (
-            features <= MOST_JOINT_FEATURES and abs(proved.limit) > LOOSE * reached
-        )
-
-    if loose := dict.fromkeys(filter(is_loose, summits)):
+    is_wide = features <= MOST_JOINT_FEATURES and prover.swing > WIDE
+    if loose := dict.fromkeys(sign for sign in summits if is_wide or not proofs[sign]):
         for sign, proved in by(Prover(sample, ladder, effort, joint=True), loose).items():
             proofs[sign] = _tighter(sign, proofs[sign], proved)
     return proofs

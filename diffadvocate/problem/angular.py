@@ -38,7 +38,7 @@ class Estimator:
 class OverRoot(Curved):
     """S/√(FL(1 − FL)), from the sums for S, for FL and for 1."""
 
-    cure = "it does so where FL reaches 0 or 1, so check FL too"
+    cure = "that is, they may let FL reach 0 or 1, so check FL too"
 
     def split(self, *sums: Any) -> tuple[Any, Any]:
         moment, longitudinal, total = sums

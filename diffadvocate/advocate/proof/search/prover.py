@@ -66,6 +66,19 @@ class Prover:
             return proved or other
         return min(proved, other, key=lambda p: sign * p.limit)._replace(attained=other.attained)
 
+    @property
+    def swing(self) -> float:
+        """How far all but one of a product's factors typically lie from their levels, together."""
+        if not self.is_possible:
+            return math.inf
+        swings = {
+            name: each.shares @ each.reach(self.view.spaces[name].span) / lowest
+            for (name, each), (lowest, _) in zip(
+                self.ledger.anchors.items(), self.ledger.box, strict=True
+            )
+        }
+        return max(sum(sorted(swings[name] for name in each)[1:]) for each in self.view.products)
+
     @cached_property
     def _surrogate(self) -> Surrogate:
         view, ladder = self.view, self.ladder

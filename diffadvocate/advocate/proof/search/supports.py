@@ -21,6 +21,8 @@ from diffadvocate.problem.chunk import Chunk
 # At an effort of 1: a grid's knots for each point, and at most; the most nodes of a tree.
 KNOTS_FOR_EACH_POINT, MOST_KNOTS, MOST_NODES = 5, 2**20, 2**19
 FEWEST_KNOTS = 2**12
+# The leader holds every process's tally at once, at about 100 bytes for each knot.
+KNOTS_OF_A_CLUSTER = 2**23
 # Up to this many points, exact transport is as quick as a grid.
 FEW_POINTS = 3000
 ROUNDS = 14
@@ -53,7 +55,13 @@ def find_support(
             rows = np.flatnonzero(weights) if weights.any() else [0]
             masses = np.abs(weights[rows]) + (not weights.any())
             flows[name] = _layout(
-                space, points[:, rows], masses, view.point_count(name), effort, in_pairs
+                space,
+                points[:, rows],
+                masses,
+                view.point_count(name),
+                KNOTS_OF_A_CLUSTER / cluster.processes,
+                effort,
+                in_pairs,
             )
         return flows
 
@@ -87,12 +95,18 @@ def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Elli
 
 
 def _layout(
-    space: Space, points: np.ndarray, masses: np.ndarray, count: int, effort: float, in_pairs: bool
+    space: Space,
+    points: np.ndarray,
+    masses: np.ndarray,
+    count: int,
+    most: float,
+    effort: float,
+    in_pairs: bool,
 ) -> Flow:
-    """The points are `count` many, or a share of them."""
+    """The points are `count` many, or a share of them. A grid gets `most` knots at most."""
     if len(points) == 1 or not (in_pairs or count <= FEW_POINTS):
         size = max(min(KNOTS_FOR_EACH_POINT * count, MOST_KNOTS) * effort, FEWEST_KNOTS)
-        if grid := lay_out_grid(points, masses, space.span, int(size)):
+        if grid := lay_out_grid(points, masses, space.span, int(min(size, most))):
             return grid
     tree = grow_tree(points, masses, space.span, int(max(MOST_NODES * effort, FEWEST_KNOTS)))
     return TreeFlow(tree, np.empty(0, int), np.empty(0, int), np.empty(0))

@@ -16,8 +16,8 @@ from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.sums import sum_slopes
 
 # Arcs are added until the slopes that are still broken could be worth only this share of the
-# optimum, or for this many rounds.
-BROKEN_SHARE, MOST_ROUNDS = 0.003, 12
+# optimum, or for this many rounds: with a node for each event, and with fewer.
+BROKEN_SHARE, MOST_ROUNDS, MOST_ROUGH_ROUNDS = 0.003, 12, 3
 # Each round gives a node arcs to so many of the nodes with which it breaks the slopes most.
 ADDED = 6
 
@@ -129,7 +129,7 @@ class OnNodes(Surrogate):
         super().__init__(view, slopes, lattice, np.reshape(shares, (-1, len(lattice.low))))
 
     def solve(self, cost: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> Solution:
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MOST_ROUNDS if self.is_exact else MOST_ROUGH_ROUNDS):
             solution = super().solve(cost, rows, bounds)
             x, arcs, worth = solution.x, {}, 0.0
             pulls = np.abs(cost + solution.multipliers @ rows)
