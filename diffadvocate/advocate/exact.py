@@ -69,7 +69,9 @@ def exact_side(ladder: Ladder, sign: int, end: FarEnd) -> Side:
     side = settle(sample, sign, candidates, multipliers, limit)
     is_linearised = not (sample.is_fractional or unbounded_features(sample))
     reach = sign * min(sign * optimum.summit.reach, math.inf if limit is None else sign * limit)
-    if is_linearised and 0 < sign * (side.found - reach) <= NOISE * side.found_error:
+    # Where events migrate, the optimum is itself too rough to hold found back.
+    is_noise = 0 < sign * (side.found - reach) <= NOISE * side.found_error and not sample.migrates
+    if is_linearised and is_noise:
         side = settle(sample, sign, candidates, multipliers, reach)
     covariance = shift_covariance(sample, "all", optimum.shapes)
     error, notes = optimum_error(sample, sign, covariance, multipliers), side.notes

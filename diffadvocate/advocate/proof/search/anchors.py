@@ -35,7 +35,14 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
             masses = np.abs(chunk.weights) * sample.emphasis(chunk)
             masses /= sample.surveys[chunk.channel].absolute_weight
             for name, features in view.features(chunk):
-                for places, shares in view.spaces[name].spread(features):
+                space = view.spaces[name]
+                # A product's remainder takes each event where it lies, whatever the resolution.
+                own = (
+                    [(space.place(features), 1.0)]
+                    if name in view.factors
+                    else space.spread(features)
+                )
+                for places, shares in own:
                     yield name, places, masses * shares, chunk.keys
 
     def grown(parts: list[Any]) -> dict[str, Anchors]:

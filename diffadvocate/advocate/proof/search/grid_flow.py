@@ -21,6 +21,8 @@ from diffadvocate.progress import heed
 MOST_KNOTS_ON_AN_AXIS = 4096
 # Up to this many knots × bandwidth², or along one axis, the interior-point method is quick.
 EXACT_OPERATIONS, EXACT_KNOTS = 5e7, 2**14
+# Its duality gap, where its flow is the last, and where it only starts finer grids.
+FINAL_GAP, STARTING_GAP = 1e-9, 1e-5
 # Steps on the finest grid; each coarser one takes twice as many, up to the second number.
 STEPS, MOST_STEPS = 100, 400
 # A flow's step, as a share of its knots' mass, falls from the first to the second.
@@ -83,7 +85,7 @@ def _solved(
     """The w that makes Σ net·w largest, and the flows that show it."""
     gaps = list(np.ix_(*map(np.diff, knots)))
     if _is_small(net.shape):
-        return _exactly(gaps, net, space)
+        return _exactly(gaps, net, space, FINAL_GAP if steps == STEPS else STARTING_GAP)
     widths = np.array([np.median(gap) if gap.size else np.inf for gap in gaps])
     halved = np.flatnonzero(widths <= 3 * widths.min()).tolist()
     coarse = list(knots), net, mass
@@ -106,17 +108,17 @@ def _solved(
 
 
 def _exactly(
-    gaps: Sequence[np.ndarray], net: np.ndarray, space: Space
+    gaps: Sequence[np.ndarray], net: np.ndarray, space: Space, gap: float
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     numbers = np.arange(net.size).reshape(net.shape)
     tails = [np.delete(numbers, -1, axis) for axis in range(net.ndim)]
     heads = [np.delete(numbers, 0, axis) for axis in range(net.ndim)]
-    lengths = [np.broadcast_to(gap, each.shape) for gap, each in zip(gaps, tails, strict=True)]
+    lengths = [np.broadcast_to(own, each.shape) for own, each in zip(gaps, tails, strict=True)]
     edges = [np.concatenate([each.ravel() for each in part]) for part in (heads, tails, lengths)]
     binds = edges[2] < space.span
     ends = (np.full(net.size, end) for end in (space.low, space.high))
     lattice = Lattice(*ends, *(each[binds] for each in edges))
-    solution = solve_on_lattice(lattice, -net.ravel(), np.empty((0, net.size)), np.empty(0))
+    solution = solve_on_lattice(lattice, -net.ravel(), np.empty((0, net.size)), np.empty(0), gap)
     flows = np.zeros(len(binds))
     flows[binds] = -solution.flows
     by_axis = np.split(flows, np.cumsum([each.size for each in tails])[:-1])

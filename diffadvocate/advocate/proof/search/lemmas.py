@@ -23,6 +23,7 @@ SIDE_EFFORT = 1 / 32
 WORTHWHILE, WORTHWHILE_IN_A_PRODUCT = 0.005, 0.03
 # Flows waste about this share of a shift. In a product, allowing for it spares a second attempt.
 USUAL_WASTE = 0.04
+RETRIES, OVERSHOOT = 3, 2.0
 # A denominator gets a lemma if that could raise its floor by this factor.
 FLOOR_GAIN = 1.1
 # Flows between single events are tried after those on a grid if these leave open this share of the
@@ -81,17 +82,21 @@ class LemmaSearch:
             if in_pairs := other[0].bound < best.bound:
                 best, excess = other
         # What the flows waste is divided by the least denominator. In the pivot it costs less.
-        for _ in range(2 if is_ratio and math.isfinite(excess) else 0):
-            if self.is_negligible(best.bound - guess.pivot - excess / guess.denominator, shift):
+        # With products it is largest at other levels than the optimum's, so the pivot must overshoot.
+        overshoot = OVERSHOOT if ledger.view.products else 1.0
+        for _ in range(RETRIES if is_ratio and math.isfinite(excess) else 0):
+            loss = best.bound - guess.pivot - excess / guess.denominator
+            if excess <= 0 or self.is_negligible(loss, shift):
                 break
-            waste[()] = waste.get((), 0) + excess
+            waste[()] = waste.get((), 0) + overshoot * excess
             guess = self.guess(claim, least_pivot, None, waste)
             if not math.isfinite(guess.pivot):
                 break
-            other = self._attempt(claim, guess, shift, in_pairs)
-            if not other[0].bound < best.bound:
+            other, left = self._attempt(claim, guess, shift, in_pairs)
+            best = min(best, other, key=lambda each: each.bound)
+            if not left < excess:
                 break
-            best, excess = other
+            excess = left
         # The ranges alone cost a pass, and seldom do better.
         is_cheap = all(map(ledger.view.sample.is_small, ledger.view.patterns))
         if is_cheap or not best.bound - guess.pivot < 0.1 * shift or ledger.view.products:
@@ -112,7 +117,7 @@ class LemmaSearch:
             least = self.guess(below)
             known = self.ledger.form_range(claim.ratio.denominator)[0]
             # With products, a floor at the lowest levels gains nothing on the ranges.
-            is_lowest = np.any(least.levels < 1.02 * self.ledger.box[:, 0]) and known > 0
+            is_lowest = np.any(least.levels < 1.02 * self.ledger.box[:, 0])
             if -least.pivot > FLOOR_GAIN * known and not is_lowest:
                 lowest, floor = self.aside.bounded(below, least)
                 lemma = replace(lemma, floor=floor)
