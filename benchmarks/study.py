@@ -3,7 +3,8 @@
     python benchmarks/study.py [--out DIR]
 
 Each process imports the package, simulates 11 channels of 100,000 events, compiles everything
-afresh and bounds all points with the default settings. The baseline is timed for some iterations
+afresh and bounds all points with the default settings, unless its name says otherwise.
+The baseline is timed for some iterations
 with its penalty and scaled to 27 × 1,000; its simulation and pretraining are not counted.
 """
 
@@ -18,7 +19,8 @@ from harness import benchmark_parser, save
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "experiments"))
 
-TARGETS = {"neural": 200, "exact": 500}
+QUICK = "exact at a quarter of the effort"
+TARGETS = {"neural": 200, "exact": 500, QUICK: 500}
 ITERATIONS = 27 * 1000
 
 
@@ -29,7 +31,10 @@ def run_study(method: str, seed: int) -> dict[str, list[float | None]]:
     import diffadvocate
 
     problems = study_problems(simulate_study(jax.random.key(seed), 100_000))
-    results = diffadvocate.sweep(list(problems.values()), method, seed, directions="down")
+    settings = diffadvocate.ExactSettings(effort=1 / 4) if method == QUICK else None
+    results = diffadvocate.sweep(
+        list(problems.values()), method.split()[0], seed, directions="down", settings=settings
+    )
     return {kind: [getattr(each.down, kind) for each in results] for kind in ("found", "limit")}
 
 

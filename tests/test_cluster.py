@@ -92,9 +92,10 @@ def test_two_processes_give_the_figures_of_one_and_refuse_bad_input_together():
 @pytest.mark.slow
 def test_so_do_large_channels_shifts_advice_and_networks():
     # Training in float32 magnifies the rounding of the sums. So does found's choice among maps that
-    # are equally good, by as much as when one process is given the rows in another order.
+    # are equally good, by as much as when one process is given the rows in another order. The
+    # share of a large channel that places a proof's knots depends a little on the split.
     tolerances = {
-        "large": [1e-3, 1e-3, 1e-8, 1e-3, 0],
+        "large": [1e-3, 1e-3, 1e-7, 1e-3, 0],
         "advice": 1e-5,
         "product": 1e-3,
         "shift_and_background": 1e-4,

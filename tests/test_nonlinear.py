@@ -101,8 +101,9 @@ def test_a_nonlinear_check_holds_for_found_and_is_left_out_of_the_limit(plain):
     check = da.Check(squared, interval=(0.99**2 - 1, 1.01**2 - 1))
     result = da.bound(plain.replace(checks=[toys.CHECKS[0], check]), directions="up")
     assert result.up.linearised == pytest.approx(da.bound(plain).up.limit, rel=5e-3)
+    # The two certificates take their multipliers from different grids.
     assert result.up.limit == pytest.approx(
-        da.bound(plain.replace(checks=toys.CHECKS[:1])).up.limit
+        da.bound(plain.replace(checks=toys.CHECKS[:1])).up.limit, rel=1e-5
     )
     assert result.up.checks[1].low <= result.up.checks[1].shift <= result.up.checks[1].high
     assert "leaves out the nonlinear check 'squared'" in result.notes[0]

@@ -30,8 +30,14 @@ FIRST_PACE, LAST_PACE = 0.03, 0.003
 OVER_RELAXATION = 1.8
 
 
-def lay_out_grid(points: np.ndarray, masses: np.ndarray, span: float, size: int) -> GridFlow | None:
-    """Up to `size` knots, placed so that rounding costs little; None if no grid will do."""
+def lay_out_grid(
+    points: np.ndarray, masses: np.ndarray, span: float, sizes: Sequence[tuple[float, float]]
+) -> GridFlow | None:
+    """Knots placed so that rounding costs little; None if no grid will do.
+
+    Args:
+        sizes: rising numbers of knots, each with the cost of rounding that ends the growth there.
+    """
     knots: dict[int, np.ndarray] = {}
     rulers = {}
     for axis, values in enumerate(points):
@@ -45,15 +51,22 @@ def lay_out_grid(points: np.ndarray, masses: np.ndarray, span: float, size: int)
             )
             rulers[axis] = ruler_of(spread, span)
     fixed = math.prod(len(knots[axis]) for axis in knots if axis not in rulers)
-    if len(rulers) > 3 or len(points) > 6 or fixed * 8 ** len(rulers) > max(size, EXACT_KNOTS):
+    if (
+        len(rulers) > 3
+        or len(points) > 6
+        or fixed * 8 ** len(rulers) > max(sizes[-1][0], EXACT_KNOTS)
+    ):
         return None
     counts = dict.fromkeys(rulers, 2)
     most = MOST_KNOTS_ON_AN_AXIS if len(points) > 1 else EXACT_KNOTS
     # Powers of two let different problems share their compiled programs.
-    while 2 * fixed * math.prod(counts.values()) <= size or len(points) == 1:
-        if not (axes := [a for a in rulers if counts[a] < min(most, len(knots[a]))]):
+    for size, enough in sizes:
+        while 2 * fixed * math.prod(counts.values()) <= size or len(points) == 1:
+            if not (axes := [a for a in rulers if counts[a] < min(most, len(knots[a]))]):
+                break
+            counts[max(axes, key=lambda axis: rulers[axis].extent / counts[axis])] *= 2
+        if masses.sum() * sum(rulers[axis].extent / counts[axis] / 4 for axis in rulers) <= enough:
             break
-        counts[max(axes, key=lambda axis: rulers[axis].extent / counts[axis])] *= 2
     for axis, count in counts.items():
         if count < len(knots[axis]):
             knots[axis] = rulers[axis].knots(count - 1)

@@ -108,7 +108,8 @@ class LemmaSearch:
     ) -> tuple[Bounded, float]:
         """Also the excess of the Lagrangian."""
         expansion = self._expansion(claim, guess)
-        support, excess = find_support(expansion, guess.drains, self.effort, in_pairs)
+        stake = shift * guess.denominator
+        support, excess = find_support(expansion, guess.drains, self.effort, in_pairs, stake)
         lemma = Lemma(float(guess.pivot), guess.multipliers, support)
         bound = self.ledger.beyond(claim, lemma.pivot, excess, 0.0)
         hoped = guess.pivot + excess / guess.denominator

@@ -1,6 +1,6 @@
 """The flows and ellipsoids for one linear form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,8 @@ from diffadvocate.problem.chunk import Chunk
 # At an effort of 1: a grid's knots for each point, and at most; the most nodes of a tree.
 KNOTS_FOR_EACH_POINT, MOST_KNOTS, MOST_NODES = 5, 2**20, 2**19
 FEWEST_KNOTS = 2**12
+# As shares of the stake, before any refund.
+LITTLE_ROUNDING, MUCH_ROUNDING = 0.04, 0.06
 # The leader holds every process's tally at once, at about 100 bytes for each knot.
 KNOTS_OF_A_CLUSTER = 2**23
 # Up to this many points, exact transport is as quick as a grid.
@@ -36,9 +38,14 @@ def sketch_of(view: View) -> Iterator[Chunk]:
 
 
 def find_support(
-    expansion: Expansion, drains: np.ndarray, effort: float, in_pairs: bool
+    expansion: Expansion, drains: np.ndarray, effort: float, in_pairs: bool, stake: float = 0.0
 ) -> tuple[Support, float]:
-    """And the bound that it gives. With `in_pairs`, no flow is put on a grid."""
+    """And the bound that it gives.
+
+    Args:
+        in_pairs: put no flow on a grid.
+        stake: the size of what is to be bounded, against which rounding is small or large.
+    """
     view = expansion.view
     cluster = view.sample.cluster
 
@@ -54,15 +61,10 @@ def find_support(
             # A map that the form does not feel needs just one node.
             rows = np.flatnonzero(weights) if weights.any() else [0]
             masses = np.abs(weights[rows]) + (not weights.any())
-            flows[name] = _layout(
-                space,
-                points[:, rows],
-                masses,
-                view.point_count(name),
-                KNOTS_OF_A_CLUSTER / cluster.processes,
-                effort,
-                in_pairs,
-            )
+            count = view.point_count(name)
+            is_gridded = len(points) == 1 or not (in_pairs or count <= FEW_POINTS)
+            sizes = _grid_sizes(view, count, effort, stake) if is_gridded else []
+            flows[name] = _layout(space, points[:, rows], masses, sizes, effort)
         return flows
 
     layouts = cluster.pooled("laying out the flows", loads, laid_out)
@@ -94,20 +96,26 @@ def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Elli
     return tuple(find_ellipsoid(each, each.form(tally), rounds) for each in expansion.remainders)
 
 
+def _grid_sizes(view: View, count: int, effort: float, stake: float) -> list[tuple[float, float]]:
+    """Half the usual, the usual, and twice that for a large sample that is yet in memory."""
+    sample, wanted = view.sample, KNOTS_FOR_EACH_POINT * count
+    usual = min(wanted, MOST_KNOTS) * effort
+    may_grow = wanted > MOST_KNOTS and not view.factors and all(map(sample.is_small, view.patterns))
+    most = KNOTS_OF_A_CLUSTER / sample.cluster.processes
+    sizes = np.clip([usual / 2, usual, 2 * usual][: 2 + may_grow], FEWEST_KNOTS, most)
+    shares = np.array([LITTLE_ROUNDING, MUCH_ROUNDING, 0]) / effort**0.5 / len(view.spaces)
+    return list(zip(sizes, stake * shares, strict=False))
+
+
 def _layout(
     space: Space,
     points: np.ndarray,
     masses: np.ndarray,
-    count: int,
-    most: float,
+    sizes: Sequence[tuple[float, float]],
     effort: float,
-    in_pairs: bool,
 ) -> Flow:
-    """The points are `count` many, or a share of them. A grid gets `most` knots at most."""
-    if len(points) == 1 or not (in_pairs or count <= FEW_POINTS):
-        size = max(min(KNOTS_FOR_EACH_POINT * count, MOST_KNOTS) * effort, FEWEST_KNOTS)
-        if grid := lay_out_grid(points, masses, space.span, int(min(size, most))):
-            return grid
+    if sizes and (grid := lay_out_grid(points, masses, space.span, sizes)):
+        return grid
     tree = grow_tree(points, masses, space.span, int(max(MOST_NODES * effort, FEWEST_KNOTS)))
     return TreeFlow(tree, np.empty(0, int), np.empty(0, int), np.empty(0))
 
