@@ -56,9 +56,13 @@ def plot(record):
 
 
 def main() -> None:
-    options = experiment_parser(
-        __doc__.splitlines()[0], "few events, slopes and pairs"
-    ).parse_args()
+    parser = experiment_parser(__doc__.splitlines()[0], "few events, slopes and pairs")
+    parser.add_argument(
+        "--widest",
+        action="store_true",
+        help="only the pairs at the steepest slope with no check, whose limits hold for the rest",
+    )
+    options = parser.parse_args()
     quick = options.quick
     sizes = (50_000, 100_000) if quick else (4_000_000, 10_000_000)
     channels, slopes = samples(options.seed, *sizes), SLOPES[1:3] if quick else SLOPES
@@ -67,6 +71,12 @@ def main() -> None:
     networks = (
         da.NeuralSettings(block_steps=10) if quick else da.NeuralSettings(batch=1024, blocks=24)
     )
+    if options.widest:
+        scans = {
+            " ".join(p): scan(channels, p, (), slopes[-1:], grids, options.seed) for p in pairs
+        }
+        save(options.out, {"seed": options.seed, "slope": slopes[-1], "scans": scans})
+        return
     record = {"seed": options.seed, "events": sizes, "gap": GAP, "slopes": slopes, "scans": {}}
     for title, checked in CHECKS.items():
         scans = record["scans"][title] = {}

@@ -85,6 +85,11 @@ def prepared(problem: Problem, settings: ExactSettings) -> Base:
 def scenario(name: str, base: Base) -> Scenario:
     if figures := _figures(base, _far_ends(base, (-1, 1))):
         (down, up), kind = figures
+        if kind == "limit" and down > up + 1e-9:
+            raise InfeasibleError(
+                "No w within the range and slopes passes the checks together. Widen an interval, "
+                "the range or the slopes."
+            )
         return Scenario(name, down, up, kind)
     lowest, highest = (side.found for side in bound(base.sample.problem).sides.values())
     return Scenario(name, lowest, highest, "found")

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 
-from diffadvocate.network_simplex import network_simplex
 from diffadvocate.precise import dot
+from diffadvocate.solvers.network_simplex import network_simplex
 
 
 def earth_movers_distance(

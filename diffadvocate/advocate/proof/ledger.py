@@ -89,7 +89,7 @@ class Ledger:
 
     def shift(self, sign: int, bound: float) -> float:
         """The target's, from a bound on its lines."""
-        return sign * bound - float(self.statement.lines(0, self.ranges)[1][0])
+        return float(sign * bound - self.statement.lines(0, self.ranges)[1][0])
 
     def bound(self, claim: Claim, lemma: Lemma | None) -> float:
         if not np.isfinite(claim.ratio).all():

@@ -82,7 +82,7 @@ class LemmaSearch:
             if in_pairs := other[0].bound < best.bound:
                 best, excess = other
         # What the flows waste is divided by the least denominator. In the pivot it costs less.
-        # With products it is largest at other levels than the optimum's, so the pivot must overshoot.
+        # With products it peaks at other levels than the optimum's, so the pivot must overshoot.
         overshoot = OVERSHOOT if ledger.view.products else 1.0
         for _ in range(RETRIES if is_ratio and math.isfinite(excess) else 0):
             loss = best.bound - guess.pivot - excess / guess.denominator

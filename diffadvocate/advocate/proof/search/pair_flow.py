@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 from diffadvocate.advocate.proof.flows import TreeFlow
 from diffadvocate.advocate.proof.search.trees import grow_tree
 from diffadvocate.advocate.proof.tree import Tree
-from diffadvocate.network_simplex import network_simplex
 from diffadvocate.parallel import threaded_map
 from diffadvocate.progress import heed
+from diffadvocate.solvers.network_simplex import network_simplex
 
 EXACT_NODES, COARSE_NODES = 5000, 3000
 # A sweep costs nodes × block size. Blocks shrink as far as the second size to keep within this.

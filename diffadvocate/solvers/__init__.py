@@ -1,0 +1,1 @@
+"""Numerical solvers that know nothing of physics."""
