@@ -23,12 +23,14 @@ SIDE_EFFORT = 1 / 32
 WORTHWHILE, WORTHWHILE_IN_A_PRODUCT = 0.005, 0.03
 # Flows waste about this share of a shift. In a product, allowing for it spares a second attempt.
 USUAL_WASTE = 0.04
-RETRIES, OVERSHOOT = 3, 2.0
+RETRIES, OVERSHOOT = 2, 2.0
 # A denominator gets a lemma if that could raise its floor by this factor.
 FLOOR_GAIN = 1.1
 # Flows between single events are tried after those on a grid if these leave open this share of the
 # shift: in two features, and in more.
 OPEN_IN_A_PLANE, OPEN_IN_SPACE = 0.2, 0.1
+# With more points than these, at an effort of 1, they take far longer and gain little.
+POINTS_IN_A_PLANE, POINTS_IN_SPACE = 150_000, 700_000
 
 
 class Bounded(NamedTuple):
@@ -73,10 +75,7 @@ class LemmaSearch:
         shift = abs(guess.pivot - nominal)
         best, excess = self._attempt(claim, guess, shift, False)
         assert best.lemma is not None
-        flows = best.lemma.support.flows.values()
-        axes = max((len(each.knots) for each in flows if isinstance(each, GridFlow)), default=0)
-        is_open = (best.bound - guess.pivot) * self.effort**0.5 / (shift or 1)
-        in_pairs = axes > 1 and is_open > (OPEN_IN_A_PLANE if axes == 2 else OPEN_IN_SPACE)
+        in_pairs = self._is_worth_pairs(best.lemma, (best.bound - guess.pivot) / (shift or 1))
         if in_pairs:
             other = self._attempt(claim, guess, shift, True)
             if in_pairs := other[0].bound < best.bound:
@@ -124,6 +123,17 @@ class LemmaSearch:
                 lemma = replace(lemma, floor=floor)
                 bound = self.ledger.beyond(claim, lemma.pivot, excess, -lowest if floor else 0.0)
         return Bounded(bound, lemma), excess
+
+    def _is_worth_pairs(self, lemma: Lemma, open_share: float) -> bool:
+        flows = lemma.support.flows.items()
+        grids = {n: len(f.knots) for n, f in flows if isinstance(f, GridFlow) and len(f.knots) > 1}
+        if not grids:
+            return False
+        is_plane = max(grids.values()) == 2
+        least = OPEN_IN_A_PLANE if is_plane else OPEN_IN_SPACE
+        most = (POINTS_IN_A_PLANE if is_plane else POINTS_IN_SPACE) * self.effort
+        points = max(map(self.ledger.view.point_count, grids))
+        return open_share * self.effort**0.5 > least and points <= most
 
     def is_negligible(self, loss: float, shift: float) -> bool:
         share = WORTHWHILE_IN_A_PRODUCT if self.ledger.view.products else WORTHWHILE
