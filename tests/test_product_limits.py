@@ -173,3 +173,53 @@ def test_a_double_ratio_as_a_check_narrows_the_limit():
     assert whole.up.proof.attained <= whole.up.limit < 1.1 * whole.up.proof.attained
     assert whole.up.limit < 0.7 * without.up.limit
     assert not any("leaves out" in note for note in whole.notes)
+
+
+def with_negative_weights():
+    """In B, the events at k = 0 have most of the weight, and those at k = 1 negative ones."""
+    k = np.repeat([0.0, 1.0], [700, 300])
+    channels = {"A": {"k": np.tile([0.0, 1.0], 500)}, "B": da.Channel({"k": k}, 1 - 2 * k)}
+    return channels, [da.Check(da.efficiency("A"), 0.03)]
+
+
+@pytest.mark.parametrize("names", [(["A", "B"],), (["B", "A"],), ("A", "B")], ids=str)
+def test_a_yield_that_can_turn_negative_gives_a_true_limit_or_none(names):
+    channels, checks = with_negative_weights()
+    target = da.efficiency(*names)
+    down = da.bound(da.Problem(channels, target, checks, da.Map(["k"], (0.2, 2)))).down
+    # w = 0.2 and 1.8 passes the check, and takes B to (0.2 × 700 − 1.8 × 300)/400 = −1.
+    assert down.limit is None or down.limit <= -2
+    narrow = da.bound(da.Problem(channels, target, checks, da.Map(["k"], (0.2, 2), {"k": 0.1})))
+    assert -0.2 < narrow.down.limit <= narrow.down.proof.attained
+    assert narrow.down.proof.verify() == pytest.approx(narrow.down.limit)
+
+
+@pytest.mark.parametrize("span", [(0, 2), (0.01, 10_000)])
+@pytest.mark.parametrize("names", [(["signal", "control"],), ("signal", ["control", "control"])])
+def test_extreme_ranges_give_a_true_limit_or_none(span, names):
+    tracks, checks = Tracks(0, 300), [da.Check(da.efficiency("control"), 0.02)]
+    maps = {"a": da.Map(["x"], span, {"x": 0.03})}
+    result = da.bound(da.Problem(tracks.channels, da.efficiency(*names), checks, maps))
+    for sign, side in zip((-1, 1), result.sides.values(), strict=True):
+        assert side.limit is None or sign * side.limit >= sign * side.proof.attained > 0
+
+
+def test_a_target_that_no_map_reaches_has_a_limit_of_zero():
+    events = toys.gaussians(dimensions=1, events=300)
+    channels = {n: da.Channel(c, apply=None if n == "second" else []) for n, c in events.items()}
+    target, spectators = da.efficiency(["signal", "control"]), [da.efficiency("second")]
+    result = da.bound(
+        da.Problem(channels, target, [], da.Map(["x0"], (0.5, 2), {"x0": 1}), spectators)
+    )
+    assert (result.down.limit, result.up.limit) == pytest.approx((0, 0), abs=1e-12)
+
+
+def test_a_spectrum_times_an_efficiency_has_a_limit():
+    events = toys.gaussians(dimensions=1, events=2000)
+    events["signal"] = da.Channel(events["signal"], cut=lambda columns: columns["x0"] > 0.5)
+    mismodelling = {
+        "w": da.Map(["x0"], (0.9, 1.1), {"x0": 0.02}),
+        "model": da.PhysicsModel(["x0"], (0.8, 1.2), {"x0": 0.05}, channel="signal"),
+    }
+    up = da.bound(da.Problem(events, da.efficiency("signal"), toys.CHECKS[:1], mismodelling)).up
+    assert 0.05 < up.proof.attained <= up.limit < 1.25 * up.proof.attained

@@ -97,7 +97,8 @@ class Summit(NamedTuple):
 def violations(sample: Sample, shifts: np.ndarray, intervals: np.ndarray) -> np.ndarray:
     """How far each check's row lies below and above its interval, (2, rows)."""
     checks = shifts[sample.check_rows]
-    beyond = np.maximum(np.stack([intervals[0] - checks, checks - intervals[1]]), 0)
+    with np.errstate(invalid="ignore"):
+        beyond = np.maximum(np.stack([intervals[0] - checks, checks - intervals[1]]), 0)
     return np.nan_to_num(beyond, nan=np.inf, posinf=np.inf)
 
 

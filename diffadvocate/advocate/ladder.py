@@ -1,5 +1,7 @@
 """A problem on nested grids, with the events reduced to their shares in the knots."""
 
+from collections.abc import Container
+
 import numpy as np
 import scipy.sparse
 
@@ -39,11 +41,12 @@ def too_many_features(sample: Stream) -> str | None:
     return None
 
 
-def unbounded_features(sample: Stream) -> str | None:
-    """Why no grid stands for all the maps allowed, or None."""
+def unbounded_features(sample: Stream, names: Container[str] | None = None) -> str | None:
+    """Why no grid stands for all that these maps, or all maps, may be; or None."""
     free = [
         feature
         for name, assumed in sample.problem.maps.items()
+        if names is None or name in names
         for feature in knots.free_features(assumed, sample.features[name])
     ]
     if not free:

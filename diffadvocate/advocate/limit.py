@@ -8,7 +8,11 @@ from diffadvocate.advocate.ascent import Summit
 from diffadvocate.advocate.ladder import Ladder, unbounded_features
 from diffadvocate.advocate.optimum import GridOptimum, conflict, grid_optimum
 from diffadvocate.advocate.proof.search.prover import Proved, Prover
-from diffadvocate.advocate.proof.statement import held_measurements, is_bounded_by_lines
+from diffadvocate.advocate.proof.statement import (
+    held_channels,
+    held_measurements,
+    is_bounded_by_lines,
+)
 from diffadvocate.advocate.restarts import best_start
 from diffadvocate.advocate.settings import LEAST_EFFORT, MOST_EFFORT, ExactSettings
 from diffadvocate.problem.measurement import Curved
@@ -66,7 +70,8 @@ def far_ends(
 def why_unprovable(sample: Sample) -> str | None:
     """Why no certificate can be looked for, or None."""
     if is_bounded_by_lines(sample, 0):
-        return unbounded_features(sample)
+        uses = map(sample.problem.applications, held_channels(sample))
+        return unbounded_features(sample, {use.map for each in uses for use in each})
     if moved := [repr(name) for name, each in sample.problem.maps.items() if each.moves]:
         return f"the measurements are not linear in {listed(moved)}"
     return "the target is a curved function of the sums, other than a ratio of products or a P′"
@@ -78,10 +83,16 @@ def no_limit(reason: str) -> str:
 
 def notes_on(sample: Sample, proved: Proved | None) -> tuple[str, ...]:
     if proved is not None:
-        return tuple(
+        notes = [
             f"The limit leaves out the nonlinear check {name!r}, which may widen it."
             for name in checks_left_out(sample)
-        )
+        ]
+        if proved.certificate.joint and any(m.range[0] == 0 for m in sample.problem.maps.values()):
+            notes.append(
+                "A product of maps whose range starts at 0 can get a very loose limit. Start the "
+                "range just above 0."
+            )
+        return tuple(notes)
     cure = getattr(sample.problem.target.function, "cure", Curved.cure)
     reason = f"the checks may let the target's denominator fall to zero; {cure}"
     return (no_limit(why_unprovable(sample) or reason),)

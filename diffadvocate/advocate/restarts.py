@@ -29,6 +29,7 @@ def best_start(ladder: Ladder, sign: int) -> Shapes:
     first = terrain.climb(sign, sample.intervals, family.unchanged, PRECISION)
     ends = np.where(np.isfinite(sample.intervals), sample.intervals, 0)
 
+    @np.errstate(invalid="ignore")
     def promise(shifts: np.ndarray) -> float:
         """The Lagrangian. Were the problem linear, no place would pass the first summit in it."""
         room = np.array([[1], [-1]]) * (shifts[sample.check_rows] - ends)

@@ -162,7 +162,7 @@ class Steepness:
 
     shift: float
     factor: float
-    """Times the stated slopes. It is 0 if a constant w will do, and infinite if no slope will."""
+    """Times the stated slopes. It is 0 if the shift is never ruled out, and infinite if always."""
     max_slope: Mapping[str, Mapping[str, float]]
     """Those slopes, by map and feature."""
     kind: Kind
@@ -170,7 +170,7 @@ class Steepness:
     def sentence(self, target: Target) -> str:
         shift = f"A shift of {target.format(self.shift)}"
         if self.factor == 0:
-            return f"{shift} needs no slope: a nearly constant w explains it."
+            return f"{shift} is not ruled out at any slope, however gentle."
         if self.factor == math.inf:
             return f"{shift} is out of reach, even at {WIDEST_FACTOR:g} times the stated slopes."
         several = len(self.max_slope) > 1

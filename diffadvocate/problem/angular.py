@@ -47,6 +47,9 @@ class OverRoot(Curved):
     def ratios(self, sums: Sequence[np.ndarray], one: np.ndarray) -> list[tuple[Any, Any]]:
         return [(sums[1], sums[2])]
 
+    def positives(self, sums: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return sums[2:]
+
     def lines(
         self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
     ) -> Lines:

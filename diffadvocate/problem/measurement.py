@@ -137,6 +137,10 @@ class Curved(Fraction):
         """The numerators and denominators of the ratios whose ranges the lines need."""
 
     @abstractmethod
+    def positives(self, sums: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """The sums that the lines take to be above zero."""
+
+    @abstractmethod
     def lines(
         self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
     ) -> Lines:
@@ -164,6 +168,9 @@ class Quotient(Curved):
         self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
     ) -> Lines:
         return product_lines(*self._paired(sums, one), ranges)
+
+    def positives(self, sums: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return sums[1:]
 
     def _paired(self, sums: Sequence[np.ndarray], one: np.ndarray) -> tuple[Any, Any]:
         ones = np.broadcast_to(one, sums[0].shape)

@@ -67,6 +67,11 @@ class Ledger:
     def box(self) -> np.ndarray:
         return self.ranges[: len(self.view.factors)]
 
+    def may_turn_negative(self) -> list[int]:
+        """Among the statement's `positives`. Negative weights can take a yield below zero."""
+        ratios = self.statement.positives
+        return [n for n in ratios if not self.ranges[n, 0] >= -1e-12 * abs(self.ranges[n, 1])]
+
     def narrowing(self, ratio: int, sign: int) -> Claim:
         above, below = self.statement.ratios[ratio]
         return Claim(Ratio(sign * above, below), self._rows(self.ranges))
@@ -162,8 +167,12 @@ def proved_limit(sample: Sample, certificate: Certificate) -> float:
         raise ValueError("the target cannot be bounded")
     ledger = Ledger(View(sample, held_channels(sample), certificate.joint), certificate.anchors)
     for step in certificate.steps:
-        claim = ledger.narrowing(step.ratio, step.sign)
-        ledger.narrow(step.ratio, step.sign, ledger.bound(claim, step.lemma))
+        sign = 1 if step.sign > 0 else -1
+        ledger.narrow(
+            step.ratio, sign, ledger.bound(ledger.narrowing(step.ratio, sign), step.lemma)
+        )
+    if ledger.may_turn_negative():
+        return certificate.sign * math.inf
     bounds = []
     for piece, case in zip(pieces(certificate.cuts), certificate.cases, strict=True):
         line = ledger.target_lines(certificate.sign, certificate.ratio, piece)[case.line]

@@ -1,7 +1,8 @@
 """The target and the checks as linear forms.
 
 A form has a coefficient for each of the sample's sums, then for each map's level, then for 1.
-Denominators are yields, and are taken to stay above zero.
+A check counts as passed only with its yields and its denominator above zero. The target's have to
+be proved to stay there.
 """
 
 from collections.abc import Sequence
@@ -57,6 +58,13 @@ class Statement:
             if not sample.readout.is_fractional(index):
                 pairs = self._curved(index).ratios(self._arguments(index), self.one)
                 self.ratios_of[index] = np.array([list(map(self._number, *p)) for p in pairs])
+        if 0 in self.ratios_of:
+            positives = self._curved(0).positives(self._arguments(0))
+        else:
+            positives = self.lines(0, np.empty(0))[0].under
+        self.positives = list(range(len(self.ratios), len(self.ratios) + len(positives)))
+        """The last of the ratios: what must not fall below zero for the target's lines to hold."""
+        self.ratios += [Ratio(each[0], self.one) for each in positives]
 
     def lines(self, index: int, ranges: np.ndarray) -> tuple[Lines, np.ndarray]:
         """A measurement's lines, given the ratios' ranges, and their values at w = 1."""

@@ -54,6 +54,8 @@ def cut_up(search: LemmaSearch, sign: int, ratio: int | None, reach: np.ndarray)
     while ratio is not None and len(pieces) <= MOST_CUTS * search.effort**0.25:
         worst = max(pieces, key=lambda each: each.hope)
         low, high = worst.ends.clip(*reach)
+        if not np.isfinite([low, high]).all():
+            break
         cut = (low + high) / 2
         if math.isfinite(worst.hope):
             values = search.surrogate().at(worst.options[0].guess.x).values
@@ -61,7 +63,8 @@ def cut_up(search: LemmaSearch, sign: int, ratio: int | None, reach: np.ndarray)
             true = sample.read_shifts("all", values[: len(sample.sum_channels)]).shifts[0]
             if search.is_negligible(sign * (shift - true), abs(shift)):
                 break
-            at_optimum = np.divide(*(form @ values for form in statement.ratios[ratio]))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                at_optimum = np.divide(*(form @ values for form in statement.ratios[ratio]))
             cut = np.clip(at_optimum, 0.8 * low + 0.2 * high, 0.2 * low + 0.8 * high)
         if not low < cut < high:
             break

@@ -36,13 +36,12 @@ def find_ellipsoid(remainder: Remainder, form: np.ndarray, rounds: int) -> Ellip
         heed()
         shares = shares / shares.sum() + 1e-4 / len(shares)
         matrix = ellipsoid(shares).matrix()
-        solve = scipy.sparse.linalg.splu(matrix, "MMD_AT_PLUS_A", 0.0).solve
-        for _ in range(2 if count else 8):
-            basis = np.linalg.qr(np.c_[vectors, solve(images)])[0]
-            mapped = form @ basis
-            values, mixes = scipy.linalg.eigh(basis.T @ mapped, basis.T @ (matrix @ basis))
-            values, mixes = values[-DIRECTIONS:], mixes[:, -DIRECTIONS:]
-            vectors, images = basis @ mixes, mapped @ mixes
+        try:
+            values, vectors, images = _worst_directions(
+                form, matrix, vectors, images, 2 if count else 8
+            )
+        except (np.linalg.LinAlgError, RuntimeError):
+            break  # A range that dwarfs the steps has left the matrix singular to rounding.
         if not values[-1] > 0:
             best = 0.0, shares
             break
@@ -50,8 +49,26 @@ def find_ellipsoid(remainder: Remainder, form: np.ndarray, rounds: int) -> Ellip
         weights = (values.clip(min=0) / values[-1]) ** SHARPNESS
         strains = np.r_[vectors[heads] - vectors[tails], vectors] ** 2 @ weights / sizes
         shares = shares * (strains / (shares @ strains) + 1e-3) ** PACE
-    scale, shares = best
+    scale, shares = best if best[0] < np.inf else (0.0, shares)
     scale, growth = max(scale, 1e-12 * np.abs(form).sum(), 1e-100), 0.02
-    while not covers(found := ellipsoid(shares * scale * (1 + growth)), form) and growth < 1e15:
+    while not covers(found := ellipsoid(shares * scale * (1 + growth)), form) and growth < 1e20:
         growth *= 3
     return found
+
+
+def _worst_directions(
+    form: np.ndarray,
+    matrix: scipy.sparse.csc_array,
+    vectors: np.ndarray,
+    images: np.ndarray,
+    steps: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The largest eigenvalues of the form against the matrix, their vectors and form @ those."""
+    solve = scipy.sparse.linalg.splu(matrix, "MMD_AT_PLUS_A", 0.0).solve
+    for _ in range(steps):
+        basis = np.linalg.qr(np.c_[vectors, solve(images)])[0]
+        mapped = form @ basis
+        values, mixes = scipy.linalg.eigh(basis.T @ mapped, basis.T @ (matrix @ basis))
+        values, mixes = values[-DIRECTIONS:], mixes[:, -DIRECTIONS:]
+        vectors, images = basis @ mixes, mapped @ mixes
+    return values, vectors, images

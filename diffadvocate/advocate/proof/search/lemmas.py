@@ -58,12 +58,15 @@ class LemmaSearch:
         waste: Mapping[Pattern, float] | None = None,
     ) -> Guess:
         solved = partial(guess_for, claim, self.surrogate(), start, waste, least_pivot)
-        return Guess(*self.ledger.view.sample.cluster.by_leader("finding multipliers", solved))
+        found = Guess(*self.ledger.view.sample.cluster.by_leader("finding multipliers", solved))
+        # It only sets scales, and at the optimum of a poor line it can be zero.
+        return found if found.denominator > 0 else found._replace(denominator=1.0)
 
     def bounded(self, claim: Claim, guess: Guess, least_pivot: float = -math.inf) -> Bounded:
         """The best of a few attempts, which start from the guess."""
         ledger, is_ratio = self.ledger, claim.ratio.denominator[:-1].any()
-        nominal = np.divide(*(form @ ledger.statement.nominal for form in claim.ratio))
+        above, below = (form @ ledger.statement.nominal for form in claim.ratio)
+        nominal = above / below if below > 0 else 0.0
         waste: dict[Pattern, float] = {}
         if ledger.view.products and is_ratio and math.isfinite(guess.pivot):
             waste = remainders(self._expansion(claim, guess), self.aside.effort)

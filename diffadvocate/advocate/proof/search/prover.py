@@ -48,13 +48,15 @@ class Prover:
         """As the ledger's ranges, but what the surrogate can reach."""
         self.is_possible = bool(np.all(self.ledger.box > 0))
         """A product is expanded about its levels, so no range in it may start at 0."""
-        if self.is_possible:
+        if self.is_possible and view.spaces:
             self._narrow_all()
 
     def prove(self, sign: int, summit: Summit | None = None) -> Proved | None:
         """`summit` is the optimum on a grid of all the events, if that is known."""
-        if not self.is_possible:
+        if not self.is_possible or self.ledger.may_turn_negative():
             return None
+        if not self.view.spaces:
+            return self._unmoved(sign)
         proved = None
         if summit is not None and self.sample.is_fractional:
             proved = self._from_summit(sign, summit)
@@ -95,7 +97,7 @@ class Prover:
         statement, search = self.ledger.statement, self._search().aside
         levels = list(range(len(self.view.factors)))
         own = list(np.unique(statement.ratios_of.get(0, [])).astype(int))
-        others = [r for r in range(len(levels), len(statement.ratios)) if r not in own]
+        others = [r for r in range(len(levels), statement.positives[0]) if r not in own]
         if len(others) > MOST_RATIOS * self.effort**0.5:
             others = []
         # A level's bound rests on the levels' ranges, and the target's on the curved checks' lines.
@@ -105,18 +107,26 @@ class Prover:
             announce("Bounding ratios", done, len(order))
             for sign in (-1, 1):
                 self._narrow(search, int(ratio), sign)
+        for ratio in self.ledger.may_turn_negative():
+            self._narrow(search, ratio, -1, is_needed=True)
 
-    def _narrow(self, search: LemmaSearch, ratio: int, sign: int) -> None:
+    def _narrow(self, search: LemmaSearch, ratio: int, sign: int, is_needed: bool = False) -> None:
         ledger, end = self.ledger, int(sign > 0)
         claim = ledger.narrowing(ratio, sign)
         guess, known = search.guess(claim), sign * ledger.ranges[ratio, end]
         self.reach[ratio, end] = sign * min(guess.pivot, known)
         width = np.ptp(ledger.ranges[ratio])
-        if guess.pivot < known - (NARROWING * width if math.isfinite(width) else 0):
+        if is_needed or guess.pivot < known - (NARROWING * width if math.isfinite(width) else 0):
             bound, lemma = search.bounded(claim, guess)
             if lemma is not None and bound < known:
                 self.steps.append(Step(ratio, sign, lemma))
                 ledger.narrow(ratio, sign, bound)
+
+    def _unmoved(self, sign: int) -> Proved | None:
+        """No map reaches the target or a check, so every range is a single value."""
+        lines = self.ledger.target_lines(sign, None, np.empty(0))
+        bounds = [each.implied(self.ledger.bound(each.claim, None)) for each in lines]
+        return self._proved(sign, min(bounds), None, [], (Case(int(np.argmin(bounds)), None),))
 
     def _from_summit(self, sign: int, summit: Summit) -> Proved | None:
         (line,) = self.ledger.target_lines(sign, None, np.empty(0))
