@@ -124,7 +124,9 @@ def _proofs(
 ) -> dict[int, Proved | None]:
     def by(prover: Prover, summits: Mapping[int, Summit | None]) -> dict[int, Proved | None]:
         announce("Proving the limit", 0, 1)
-        proofs = sample.cluster.spread(lambda sign: prover.prove(sign, summits[sign]), summits)
+        # Passes over a large channel fill the cores by themselves, and two at once take memory.
+        spread = sample.cluster.spread if all(map(sample.is_small, sample.channels)) else map
+        proofs = spread(lambda sign: prover.prove(sign, summits[sign]), summits)
         return dict(zip(summits, proofs, strict=True))
 
     prover = Prover(sample, ladder, effort, joint=False)
