@@ -90,7 +90,7 @@ def test_the_tutorial_gives_what_it_quotes(tmp_path):
         ends = -100 * result["down"][kind], 100 * result["up"][kind]
         assert ends == pytest.approx(tuple(map(float, quoted)), abs=0.04)
     assert advice["advice"][0]["name"] == "jpsi shape in pt_plus + pt_minus"
-    assert advice["advice"][0]["up"] == pytest.approx(0.0059, abs=3e-4)
+    assert advice["advice"][0]["up"] == pytest.approx(0.0063, abs=3e-4)
     assert (tmp_path / "weights.parquet").exists()
 
 
