@@ -105,15 +105,16 @@ def test_the_certificate_gives_the_limit_and_the_slack_is_from_an_explicit_map(e
 
 
 def test_the_worst_case_is_a_function_that_keeps_its_promises(example):
-    _, result = example
+    problem, result = example
     rng = np.random.default_rng(0)
     w, points = result.down.w, 3 * rng.normal(size=(20_000, 2))
     values = w(toys.columns(points))
     assert values.min() >= 0
     assert values.max() <= 2
-    # Downwards, found is weakened a little so as not to pass the limit.
+    # Here found is weakened a little so as not to pass the limit; under a looser one it is not.
     assert toys.steepest(w, points, rng).max() <= 0.3
-    assert toys.steepest(result.up.w, points, rng) == pytest.approx(0.3, rel=1e-4)
+    whole = da.bound(problem, directions="down", settings=da.ExactSettings(effort=1 / 256)).down.w
+    assert toys.steepest(whole, points, rng) == pytest.approx(0.3, rel=1e-4)
     fresh = {name: w(each).mean() for name, each in toys.gaussians(9, events=400_000).items()}
     assert fresh["signal"] - 1 == pytest.approx(result.down.found, abs=4 * result.down.found_error)
     for outcome in result.down.checks:

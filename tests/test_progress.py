@@ -40,8 +40,13 @@ def test_a_proof_reports_while_it_works_and_stops_at_ctrl_c(monkeypatch):
         if labels.count("Proving the limit") == 20:
             os.kill(os.getpid(), signal.SIGINT)
 
-    with pytest.raises(KeyboardInterrupt):
-        da.bound(problem, progress=interrupt_the_proof)
+    # A job that a shell started in the background has inherited a deaf ear for the signal.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            da.bound(problem, progress=interrupt_the_proof)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     # The whole proof has thousands of steps.
     assert labels.count("Proving the limit") < 200
     assert not any("worker" in thread.name for thread in threading.enumerate())

@@ -230,13 +230,25 @@ def test_many_features_get_a_limit_beside_the_networks_found():
     assert "but not beyond" in result.headline
 
 
+@pytest.mark.slow
+def test_the_error_of_a_limit_in_many_features_covers_its_scatter():
+    problems = [
+        toys.problem(toys.gaussians(seed, 4, 300), 0.05, toys.CHECKS[:1]) for seed in range(40)
+    ]
+    sides = [each.up for each in da.sweep(problems, directions="up")]
+    limits, errors = np.array([(side.limit, side.limit_error) for side in sides]).T
+    assert 0.6 < limits.std() / errors.mean() < 1.1
+
+
 @pytest.mark.parametrize("slopes", [(10, 0.1), (100, 0.01)], ids=str)
 def test_a_share_of_the_events_is_enough_to_lay_out_the_proof(slopes, stream):
     signal, control = np.random.default_rng(0).normal(size=(2, 400_000, 2))
-    case = signal + 0.1, control, np.array(slopes)
-    whole = upward_limit(*case)
+    problem = shifted(signal + 0.1, control, np.array(slopes))
+    in_memory, whole = Sample(problem), proof_of(problem, 1).limit
     stream(25_000)
-    assert 0.98 < upward_limit(*case) / whole < 1.1
+    streamed = proof_of(problem, 1)
+    assert proved_limit(in_memory, streamed.certificate) == pytest.approx(streamed.limit, rel=1e-9)
+    assert 0.98 < streamed.limit / whole < 1.1
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])

@@ -18,7 +18,7 @@ from diffadvocate.advocate.proof.space import Space
 from diffadvocate.problem.survey import MOST_CATEGORIES, Distribution
 from diffadvocate.progress import heed
 
-MOST_KNOTS_ON_AN_AXIS = 4096
+MOST_KNOTS_ON_AN_AXIS = 2**16
 # Up to this many knots × bandwidth², or along one axis, the interior-point method is quick.
 EXACT_OPERATIONS, EXACT_KNOTS = 5e7, 2**14
 # Its duality gap, where its flow is the last, and where it only starts finer grids.
@@ -31,12 +31,17 @@ OVER_RELAXATION = 1.8
 
 
 def lay_out_grid(
-    points: np.ndarray, masses: np.ndarray, span: float, sizes: Sequence[tuple[float, float]]
+    points: np.ndarray,
+    masses: np.ndarray,
+    span: float,
+    sizes: Sequence[tuple[float, float]],
+    is_whole: bool,
 ) -> GridFlow | None:
     """Knots placed so that rounding costs little; None if no grid will do.
 
     Args:
         sizes: rising numbers of knots, each with the cost of rounding that ends the growth there.
+        is_whole: whether the points are all that the grid will meet, and not a share of them.
     """
     knots: dict[int, np.ndarray] = {}
     rulers = {}
@@ -58,17 +63,22 @@ def lay_out_grid(
     ):
         return None
     counts = dict.fromkeys(rulers, 2)
+    # Values make the best knots, unless further events will bring others.
+    needed = {
+        a: len(knots[a]) if is_whole or 2 * len(knots[a]) < len(masses) else math.inf
+        for a in rulers
+    }
     most = MOST_KNOTS_ON_AN_AXIS if len(points) > 1 else EXACT_KNOTS
     # Powers of two let different problems share their compiled programs.
     for size, enough in sizes:
         while 2 * fixed * math.prod(counts.values()) <= size or len(points) == 1:
-            if not (axes := [a for a in rulers if counts[a] < min(most, len(knots[a]))]):
+            if not (axes := [a for a in rulers if counts[a] < min(most, needed[a])]):
                 break
             counts[max(axes, key=lambda axis: rulers[axis].extent / counts[axis])] *= 2
         if masses.sum() * sum(rulers[axis].extent / counts[axis] / 4 for axis in rulers) <= enough:
             break
     for axis, count in counts.items():
-        if count < len(knots[axis]):
+        if count < needed[axis]:
             knots[axis] = rulers[axis].knots(count - 1)
     return GridFlow(tuple(knots.values()), ())
 
@@ -224,12 +234,25 @@ def _balanced(
     gaps = list(map(np.diff, knots))
     usual = min(np.median(gap) for gap in gaps if gap.size)
     conductances = [np.where(gap < space.span, 1 / (gap / usual).clip(min=1), 0) for gap in gaps]
-    modes = [scipy.linalg.eigh_tridiagonal(np.r_[0, c] + np.r_[c, 0], -c) for c in conductances]
-    for _, vectors in modes:
-        left = np.tensordot(left, vectors, (0, 0))
-    rates = sum(np.ix_(*(rate for rate, _ in modes)))
-    potential = np.divide(left, rates, out=np.zeros(left.shape), where=rates > 1e-12)
-    for _, vectors in modes:
-        potential = np.tensordot(potential, vectors, (0, 1))
+    potential = _potential(left, conductances)
     pairs = enumerate(zip(flows, np.ix_(*conductances), strict=True))
     return [flow - c * np.diff(potential, axis=axis) for axis, (flow, c) in pairs]
+
+
+def _potential(sources: np.ndarray, conductances: Sequence[np.ndarray]) -> np.ndarray:
+    """Poisson's equation: tridiagonal along the longest axis, in the others' eigenvectors."""
+    longest = int(np.argmax(sources.shape))
+    others = [each for axis, each in enumerate(conductances) if axis != longest]
+    modes = [scipy.linalg.eigh_tridiagonal(np.r_[0, c] + np.r_[c, 0], -c) for c in others]
+    values, along = np.moveaxis(sources, longest, -1), conductances[longest]
+    for axis, (_, vectors) in enumerate(modes):
+        values = np.moveaxis(np.tensordot(vectors, values, (0, axis)), 0, axis)
+    # A slight leak takes what no flow can: the net weight of a part that no edge leaves.
+    rates = np.ravel(sum(np.ix_(*(rate for rate, _ in modes)))).clip(min=0) + 1e-11
+    diagonal = np.add.outer(rates, np.r_[0, along] + np.r_[along, 0]).ravel()
+    band = np.stack([diagonal, np.tile(np.r_[-along, 0], len(rates))])
+    solved = scipy.linalg.solveh_banded(band, values.ravel(), lower=True, check_finite=False)
+    values = solved.reshape(values.shape)
+    for axis, (_, vectors) in enumerate(modes):
+        values = np.moveaxis(np.tensordot(vectors, values, (1, axis)), 0, axis)
+    return np.moveaxis(values, -1, longest)

@@ -23,6 +23,7 @@ SIDE_EFFORT = 1 / 32
 WORTHWHILE, WORTHWHILE_IN_A_PRODUCT = 0.005, 0.03
 # Flows waste about this share of a shift. In a product, allowing for it spares a second attempt.
 USUAL_WASTE = 0.04
+# Further attempts at a ratio, and by how much each allows for the last one's excess in a product.
 RETRIES, OVERSHOOT = 2, 2.0
 # A denominator gets a lemma if that could raise its floor by this factor.
 FLOOR_GAIN = 1.1
@@ -94,8 +95,8 @@ class LemmaSearch:
             guess = self.guess(claim, least_pivot, None, waste)
             if not math.isfinite(guess.pivot):
                 break
-            other, left = self._attempt(claim, guess, shift, in_pairs)
-            best = min(best, other, key=lambda each: each.bound)
+            again, left = self._attempt(claim, guess, shift, in_pairs)
+            best = min(best, again, key=lambda each: each.bound)
             if not left < excess:
                 break
             excess = left

@@ -47,7 +47,7 @@ def find_support(
         stake: the size of what is to be bounded, against which rounding is small or large.
     """
     view = expansion.view
-    cluster = view.sample.cluster
+    cluster, is_whole = view.sample.cluster, all(map(view.sample.is_small, view.patterns))
 
     def loads() -> Iterator[tuple[str, Any, Any]]:
         for chunk in sketch_of(view):
@@ -64,7 +64,7 @@ def find_support(
             count = view.point_count(name)
             is_gridded = len(points) == 1 or not (in_pairs or count <= FEW_POINTS)
             sizes = _grid_sizes(view, count, effort, stake) if is_gridded else []
-            flows[name] = _layout(space, points[:, rows], masses, sizes, effort)
+            flows[name] = _layout(space, points[:, rows], masses, sizes, effort, is_whole)
         return flows
 
     layouts = cluster.pooled("laying out the flows", loads, laid_out)
@@ -113,8 +113,9 @@ def _layout(
     masses: np.ndarray,
     sizes: Sequence[tuple[float, float]],
     effort: float,
+    is_whole: bool,
 ) -> Flow:
-    if sizes and (grid := lay_out_grid(points, masses, space.span, sizes)):
+    if sizes and (grid := lay_out_grid(points, masses, space.span, sizes, is_whole)):
         return grid
     tree = grow_tree(points, masses, space.span, int(max(MOST_NODES * effort, FEWEST_KNOTS)))
     return TreeFlow(tree, np.empty(0, int), np.empty(0, int), np.empty(0))
