@@ -67,7 +67,7 @@ def main() -> None:
     sizes = (50_000, 100_000) if quick else (4_000_000, 10_000_000)
     channels, slopes = samples(options.seed, *sizes), SLOPES[1:3] if quick else SLOPES
     pairs = list(itertools.combinations(TRACKS, 2))[: 1 if quick else None]
-    grids = da.ExactSettings(level=2 if quick else 3)
+    grids = da.ExactSettings(level=2, effort=1 / 64) if quick else da.ExactSettings(level=3)
     networks = (
         da.NeuralSettings(block_steps=10) if quick else da.NeuralSettings(batch=1024, blocks=24)
     )

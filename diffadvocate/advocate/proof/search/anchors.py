@@ -11,21 +11,24 @@ from diffadvocate.advocate.proof.search.trees import grow_tree
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.problem.split import below
 
-# Up to this many points, each gets a node of its own. Matrices of nodes × nodes set the limit.
-MOST_OWN_NODES = 4000
+# Up to this many points, each gets a node of its own. The program's time goes as their cube.
+MOST_OWN_NODES = 3200
 # At an effort of 1: the nodes of a map, and of all the maps in one product.
 NODES, NODES_IN_A_PRODUCT = 1000, 2000
 # A tree is grown on about this many points for each of its nodes.
 POINTS_FOR_EACH_NODE = 100
 
 
-def has_few_points(view: View) -> bool:
-    return not view.factors and all(view.point_count(n) <= MOST_OWN_NODES for n in view.spaces)
+def has_few_points(view: View, effort: float) -> bool:
+    most = MOST_OWN_NODES * min(effort, 1) ** 0.5
+    return not view.factors and all(view.point_count(n) <= most for n in view.spaces)
 
 
 def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
     sample, growth = view.sample, float(np.clip(effort ** (1 / 3), 0.25, 2))
-    counts = dict.fromkeys(view.spaces, MOST_OWN_NODES if has_few_points(view) else NODES * growth)
+    counts = dict.fromkeys(
+        view.spaces, MOST_OWN_NODES if has_few_points(view, effort) else NODES * growth
+    )
     for name in view.factors:
         sharing = max(len(set(pattern)) for pattern in view.products if name in pattern)
         counts[name] = min(NODES_IN_A_PRODUCT / sharing, 4 * view.point_count(name) ** 0.5) * growth

@@ -61,7 +61,7 @@ class Prover:
         if summit is not None and self.sample.is_fractional:
             proved = self._from_summit(sign, summit)
             is_close = proved and abs(proved.limit - summit.reach) <= CLOSE * abs(summit.reach)
-            if is_close or not has_few_points(self.view):
+            if is_close or not has_few_points(self.view, self.effort):
                 return proved
         other = self._by_cases(sign)
         if not (proved and other):
@@ -84,7 +84,12 @@ class Prover:
     @cached_property
     def _surrogate(self) -> Surrogate:
         view, ladder = self.view, self.ladder
-        if ladder is None or view.joint or self.sample.problem.moves_events or has_few_points(view):
+        if (
+            ladder is None
+            or view.joint
+            or self.sample.problem.moves_events
+            or has_few_points(view, self.effort)
+        ):
             return OnNodes(view, self._anchors or find_anchors(view, self.effort))
         top = ladder.grids.top
         level = min(top, 2) if ladder.grids.dimensions > 1 and self.effort <= 1 else top

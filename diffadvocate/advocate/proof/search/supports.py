@@ -25,8 +25,8 @@ FEWEST_KNOTS = 2**12
 LITTLE_ROUNDING, MUCH_ROUNDING = 0.04, 0.06
 # The leader holds every process's tally at once, at about 100 bytes for each knot.
 KNOTS_OF_A_CLUSTER = 2**23
-# Up to this many points, exact transport is as quick as a grid.
-FEW_POINTS = 3000
+# Up to this many points, exact transport takes about as long as compiling for a grid.
+FEW_POINTS = 5000
 ROUNDS = 14
 
 
