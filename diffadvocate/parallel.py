@@ -5,10 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 from threadpoolctl import threadpool_limits
 
 from diffadvocate.progress import Progress, abandoned, announce, heed, watched_by
@@ -20,6 +21,19 @@ THREADS = min((os.cpu_count() or 1) + 1, 4)
 _WORKER = "diffadvocate-worker"
 _blas_lock = threading.Lock()
 _blas_limits: list[threadpool_limits] = []
+# JAX keeps these for each thread apart, so a worker would not see a `with` block of its caller.
+_JAX_SETTINGS: tuple[Any, ...] = (
+    jax.enable_x64,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.default_prng_impl,
+    jax.threefry_partitionable,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+    jax.debug_nans,
+    jax.debug_infs,
+    jax.log_compiles,
+)
 
 
 def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
@@ -32,13 +46,22 @@ def threaded_map(work: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator
     if threading.current_thread().name.startswith(_WORKER):
         yield from map(heeding, jobs)
         return
+    settings = [(setting, setting.value) for setting in _JAX_SETTINGS]
+    settings.append((jax.disable_jit, jax.config.jax_disable_jit))  # type: ignore[attr-defined]
+
+    def as_the_caller_would(job: Job) -> Answer:
+        with ExitStack() as stack:
+            for setting, value in settings:
+                stack.enter_context(setting(value))
+            return heeding(job)
+
     pool, has_ended = ThreadPoolExecutor(THREADS, _WORKER), threading.Event()
     under_way: deque[Future[Answer]] = deque()
     try:
         for job in jobs:
             context = copy_context()
             context.run(abandoned.set, has_ended)
-            under_way.append(pool.submit(context.run, heeding, job))
+            under_way.append(pool.submit(context.run, as_the_caller_would, job))
             if len(under_way) > 2 * THREADS:
                 yield under_way.popleft().result()
         while under_way:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.stats
 from scipy.stats import norm
 
 import diffadvocate as da
@@ -173,3 +174,40 @@ def test_a_narrow_peak_is_followed_far_from_the_start(widths):
     fit = da.Fit("s", da.Bins("m", edges), components, {"mass": 5.28, "width": 0.008})
     result = fit(30_000 * np.diff(norm.cdf(edges, mass, 0.008)) + 500)
     assert list(result.parameters.values()) == pytest.approx([mass, 0.008], rel=1e-4)
+
+
+def crystal_ball(x, p):
+    z, a, n = (x - p["mass"]) / p["width"], p["a"], p["n"]
+    tail = (n / a) ** n * jnp.exp(-(a**2) / 2) * (n / a - a - z) ** -n
+    return jnp.where(z > -a, jnp.exp(-(z**2) / 2), tail)
+
+
+def argus(x, p):
+    room = jnp.maximum(1 - (x / p["end"]) ** 2, 0)
+    return x * jnp.sqrt(room) * jnp.exp(-p["bend"] * room)
+
+
+def test_densities_in_pieces_fit():
+    expected = np.diff(scipy.stats.crystalball.cdf(EDGES, 1.5, 3, 5.28, 0.03))
+    start = {"mass": 5.27, "width": 0.033, "a": 1.3, "n": 2.5}
+    fitted = da.Fit("s", da.Bins("m", EDGES), {"peak": crystal_ball}, start)(1e4 * expected)
+    assert list(fitted.parameters.values()) == pytest.approx([5.28, 0.03, 1.5, 3], rel=1e-3)
+
+    expected = np.diff(scipy.stats.argus.cdf(EDGES, 4.0, scale=5.51))
+    fit = da.Fit("s", da.Bins("m", EDGES), {"argus": argus}, {"end": 5.515, "bend": 6.0})
+    assert list(fit(1e4 * expected).parameters.values()) == pytest.approx([5.51, 8], rel=0.01)
+
+
+def test_histograms_with_a_background_subtracted_fit_without_bias():
+    rng, fit = np.random.default_rng(0), peak_fit()
+    peak = 3000 * np.diff(norm.cdf(EDGES, 5.28, 0.03))
+    toys = 1.0 * rng.poisson(peak + 400, (300, 30)) - rng.poisson(400, (300, 30))
+    with jax.enable_x64():
+        fits, push = jax.vmap(fit)(toys), rng.normal(size=30)
+        slope = jax.jvp(fit, (toys[0],), (push,))[1].yields["peak"]
+        ends = [fit(toys[0] + step * push).yields["peak"] for step in (-0.01, 0.01)]
+    assert float(slope) == pytest.approx(np.diff(ends)[0] / 0.02, rel=1e-4)
+    pairs = (fits.parameters["mass"], 5.28), (fits.parameters["width"], 0.03)
+    for values, truth in (*pairs, (fits.yields["peak"], 3000)):
+        values = np.asarray(values)
+        assert abs(values.mean() - truth) < 3.5 * values.std() / np.sqrt(300) < 0.02 * truth

@@ -99,7 +99,7 @@ def test_a_large_channels_sketch_keeps_the_tail(monkeypatch):
     problem = falling_tail(size=20_000)
     shapes = da.bound(falling_tail(), directions="up").up.w.shapes
     whole = np.diag(shift_covariance(Sample(problem), "all", shapes))
-    monkeypatch.setattr("diffadvocate.problem.stream.IN_MEMORY_EVENTS", 1000)
+    monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 1000)
     monkeypatch.setattr("diffadvocate.problem.sample.SKETCH_EVENTS", 4000)
     sketched = Sample(problem)
     assert sum(len(chunk.weights) for chunk in sketched.sketch) < 5000

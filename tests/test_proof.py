@@ -92,8 +92,7 @@ def stream(monkeypatch):
     """After a call, channels come in slices, and the search sees only so many of their events."""
 
     def start(events, chunk=2**18):
-        for module in ("stream", "channel"):
-            monkeypatch.setattr(f"diffadvocate.problem.{module}.IN_MEMORY_EVENTS", 100)
+        monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 100)
         monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", chunk)
         monkeypatch.setattr("diffadvocate.problem.sample.SKETCH_EVENTS", events)
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.parameters import Parameters
 from diffadvocate.problem.problem import Problem
@@ -36,7 +38,21 @@ def assumptions(problem: Problem, bounded: bool = True) -> tuple[str, ...]:
     if perfect := [name for name in channels if not (problem.applications(name) or name in hosts)]:
         what = "Everything" if subjects(problem) else "The efficiency"
         sentences.append(f"{what} is modelled perfectly in {listed(perfect)}.")
-    return tuple(sentences)
+    return (*sentences, *_margins(problem))
+
+
+def _margins(problem: Problem) -> list[str]:
+    """A measured check becomes a hard bound only by the choice of `n_sigma`."""
+    by_margin: dict[str, list[str]] = {}
+    for check in problem.checks:
+        if check.n_sigma is not None:
+            margins = listed([f"{each:g}" for each in np.unique(check.n_sigma)])
+            by_margin.setdefault(margins, []).append(check.name)
+    return [
+        f"The true value of {listed(names)} lies within n_sigma = {margin} errors of the observed "
+        "one, in every bin at once."
+        for margin, names in by_margin.items()
+    ]
 
 
 def _bounds(subject: str, assumed: Map, bounded: bool) -> list[str]:

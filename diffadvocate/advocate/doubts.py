@@ -1,14 +1,33 @@
 """Notes on input that is valid, but may not say what was meant."""
 
+import re
+
 from diffadvocate.problem.physics_model import PhysicsModel
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.shifts import Shift
 from diffadvocate.wording import listed
 
+_SWEIGHT = re.compile(r"(?<![a-z])(s_?weights?|splot|sw)(?![a-z])", re.IGNORECASE)
+
 
 def doubts(sample: Sample) -> list[str]:
-    kinds = (_unfilled_columns, _unselected, _unmoved_measurements, _unmoved_cuts)
+    kinds = (
+        _data_as_channels,
+        _unfilled_columns,
+        _unselected,
+        _unmoved_measurements,
+        _unmoved_cuts,
+    )
     return [note for kind in kinds for note in kind(sample)]
+
+
+def _data_as_channels(sample: Sample) -> list[str]:
+    return [
+        f"Channel {name!r} is weighted by {channel.weights!r}. If it holds data, the figures say "
+        "nothing of them: a channel must be simulated, and data enter as a check's `observed`."
+        for name, channel in sample.problem.channels.items()
+        if isinstance(channel.weights, str) and _SWEIGHT.search(channel.weights)
+    ]
 
 
 def _unfilled_columns(sample: Sample) -> list[str]:

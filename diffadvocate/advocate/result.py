@@ -125,11 +125,23 @@ class Result:
         return any(isinstance(side.proof, GridProof) for side in self.sides.values())
 
     @property
+    def failed_checks(self) -> tuple[str, ...]:
+        """The names of the checks that the simulation fails as it is, with nothing mismodelled."""
+        checks = next(iter(self.sides.values())).checks
+        return tuple(each.name for each in checks if np.any((each.low > 0) | (each.high < 0)))
+
+    @property
     def headline(self) -> str:
         """The answer in a sentence, with its condition."""
         sides, show = list(self.sides.values()), self._show
         found = " or ".join(show(side.found) for side in sides)
         sentence = f"With every check passing, {self.target.name} can be shifted by {found}"
+        if failed := list(map(repr, self.failed_checks)):
+            sentence = (
+                f"The simulation as it is (w = 1) fails the check{'s' * (len(failed) > 1)} "
+                f"{listed(failed)}, so these figures hold a correction as well as an uncertainty. "
+                + sentence
+            )
         limits = [show(side.limit) for side in sides if side.limit is not None]
         if len(limits) == len(sides) and self.has_estimated_limit:
             sentence += f", and by an estimate that may be too small up to {' or '.join(limits)},"

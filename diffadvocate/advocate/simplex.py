@@ -33,6 +33,8 @@ _PIVOT_MARGIN = 50
 _TIE_BREAK = 1e-12
 # How far, relative to their terms, the optimality conditions may be missed.
 _CERTIFIED = 1e-8
+# A table, since exp2 is not exact, and a TPU cannot take the bits of a float64 apart.
+_HALVINGS = np.ldexp(1.0, np.arange(1022, -1023, -1))
 
 
 class LPStatus(enum.IntEnum):
@@ -116,11 +118,10 @@ def _equilibrate(A: Array, b: Array) -> tuple[Array, Array, Array]:
 
 
 def _unit_scale(matrix: Array, axis: int) -> Array:
-    """The powers of two, which round nothing, that bring the largest entries into [1, 2)."""
+    """The powers of two, which round nothing, that bring the largest entries to about [1, 2)."""
     largest = jnp.max(abs(matrix), axis=axis, initial=0.0)
-    exponent_bits = lax.bitcast_convert_type(largest, np.int64) & np.int64(0x7FF << 52)
-    power = lax.bitcast_convert_type(exponent_bits, np.float64)
-    return 1 / jnp.where(power > 0, power, 1.0)
+    exponent = jnp.floor(jnp.log2(jnp.where(largest > 0, largest, 1.0))).astype(np.int32)
+    return jnp.take(_HALVINGS, exponent + len(_HALVINGS) // 2, mode="clip")
 
 
 def _solve(cost: Array, rows: Array, input_rounding: float, finite: Array) -> _Walk:

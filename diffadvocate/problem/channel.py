@@ -16,6 +16,10 @@ Quantity = str | Callable[[Mapping[str, np.ndarray]], ArrayLike]
 """A column's name, or a function from a mapping of columns to one number for each event."""
 
 
+def fits_in_memory(rows: int) -> bool:
+    return rows <= IN_MEMORY_EVENTS
+
+
 def quantity_name(quantity: Quantity) -> str:
     return quantity if isinstance(quantity, str) else getattr(quantity, "__name__", "function")
 
@@ -91,7 +95,7 @@ class Channel:
                 f"In channel {name!r}, the columns and weights have different pandas indices, so "
                 "their rows may not match. Put them in one frame, or pass NumPy arrays."
             )
-        stride = IN_MEMORY_EVENTS if size <= IN_MEMORY_EVENTS else CHUNK_EVENTS
+        stride = IN_MEMORY_EVENTS if fits_in_memory(size) else CHUNK_EVENTS
         for start in range(0, size, stride):
             yield Events(name, self, slice(start, min(start + stride, size)))
 

@@ -157,6 +157,8 @@ class Fit:
                     density = component(points.ravel(), parameters) * jnp.ones(points.size)
                 except jax.errors.JAXTypeError as error:
                     raise InputError(f"Write the density {name!r} with jax.numpy.") from error
+                # Beyond a threshold, the root of a clipped value has a derivative of 0·∞.
+                density = jnp.where(density == 0, 0, density)
                 row = jnp.sum(density.reshape(points.shape) * widths * _POINT_WEIGHTS, axis=1)
             else:
                 row = jnp.asarray(component)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from diffadvocate.parallel import threaded_map
-from diffadvocate.problem.channel import IN_MEMORY_EVENTS, Events, Quantity
+from diffadvocate.problem.channel import Events, Quantity, fits_in_memory
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.emphasis import Emphasis, attention, emphasise
 from diffadvocate.problem.layout import (
@@ -83,7 +83,7 @@ class Stream:
 
     def is_small(self, channel: str) -> bool:
         """Whether one process would hold all of it in memory."""
-        return self.surveys[channel].rows <= IN_MEMORY_EVENTS
+        return fits_in_memory(self.surveys[channel].rows)
 
     def emphasis(self, chunk: Chunk) -> np.ndarray | float:
         """How much each event bears on the target and the checks, beside its |u|; 1 on average."""

@@ -48,8 +48,10 @@ def simulate(
 ) -> Events:
     """Exactly `n` unweighted events whose visible tracks, once smeared, all pass the cuts.
 
-    >>> events = simulate(jax.random.key(0), b_to_k_v(1.5), 100_000)
-    >>> sweep = jax.vmap(lambda mass: simulate(key, b_to_k_v(mass), 100_000))(masses).check()
+    >>> from diffadvocate import b_to_k_v
+    >>> at_mass = lambda mass: simulate(jax.random.key(0), b_to_k_v(mass), 1000)
+    >>> jax.vmap(at_mass)(jnp.array([1.0, 2.0])).check()["mup"].px.shape
+    (2, 1000)
 
     Bad arguments, and cuts that keep next to nothing, raise an `InputError`. Under `jit` and
     `vmap` they set the status instead. For gradients, see `simulate_weighted`.
@@ -77,6 +79,8 @@ def simulate_weighted(
     cuts are sigmoids, so that a gradient sees the events that cross them: `softness` is their
     scale in η, and twice their scale in pT/GeV. The mean weight is the acceptance.
 
+    >>> from diffadvocate import b_to_k_v
+    >>> key = jax.random.key(0)
     >>> slope = jax.grad(lambda mass: simulate_weighted(key, b_to_k_v(mass), 10**6).acceptance)
     """
     bounds = *setup_bounds(production, detector), Bound("softness", softness, 0.0)

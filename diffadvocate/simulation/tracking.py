@@ -73,7 +73,10 @@ def fit_tracks(
 ) -> FittedTrack:
     """Measure true `tracks` of `charge` ±1 in a detector that deviates from `tracker`.
 
-    >>> fit_tracks(key, {"field": 1e-3, "x5": 0.02}, FourVector(px, py, pz, 0.1057), +1)
+    >>> muon = FourVector(jnp.array([1.0]), jnp.array([0.5]), jnp.array([20.0]), 0.1057)
+    >>> fitted = fit_tracks(jax.random.key(0), {"field": 1e-3, "x5": 0.02}, muon, +1)
+    >>> round(float(fitted.pz[0]))
+    20
 
     Args:
         key: a key or a seed; or the noise itself, standard normal numbers as from `track_noise`.
@@ -115,8 +118,12 @@ def fit_events(
 ) -> dict[str, FittedTrack]:
     """`fit_tracks` of those tracks that `charges` names, each with noise of its own.
 
-    >>> events = simulate(key, b_to_jpsi_k(), 10_000, detector=NO_SMEARING)
+    >>> from diffadvocate.simulation import NO_SMEARING, b_to_jpsi_k, simulate
+    >>> key, other_key = jax.random.split(jax.random.key(0))
+    >>> events = simulate(key, b_to_jpsi_k(), 100, detector=NO_SMEARING)
     >>> muons = fit_events(other_key, {"curvature": 2e-5}, events, {"mup": +1, "mum": -1})
+    >>> muons["mup"].px.shape
+    (100,)
     """
     fitted = fit_tracks(key, deviation, *stacked(events, charges), tracker=tracker)
     return by_label(fitted, tuple(charges))
