@@ -272,16 +272,16 @@ def test_streaming_gives_the_figures_of_one_chunk(monkeypatch):
     u = np.random.default_rng(0).lognormal(0, 0.7, 40_000)
     channels = {name: da.Channel(each, u) for name, each in toys.gaussians(events=40_000).items()}
     whole = figures(toys.problem(channels))
+    proof = da.bound(toys.problem(channels), directions="up", settings=COARSE).up.proof
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 1000)
     monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 7000)
-    np.testing.assert_allclose(figures(toys.problem(channels))[:2], whole[:2], rtol=1e-6)
-
-    # Errors, and the places of a proof's knots, now come from a thinned share of the events.
     monkeypatch.setattr("diffadvocate.problem.sample.SKETCH_EVENTS", 8000)
     sketched = sum(len(chunk.weights) for chunk in Sample(toys.problem(channels)).sketch)
     assert 15_000 < sketched < 30_000
     streamed = figures(toys.problem(channels))
     assert streamed[0] == pytest.approx(whole[0], rel=1e-6)
+    assert proof.verify() == pytest.approx(whole[1], rel=1e-9)
+    # A new proof has other knots, since they are placed on the thinned events.
     assert streamed[1] == pytest.approx(whole[1], rel=0.005)
     np.testing.assert_allclose(streamed[2:], whole[2:], rtol=0.05)
     assert not np.array_equal(streamed[2:], whole[2:])
