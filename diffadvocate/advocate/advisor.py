@@ -14,8 +14,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.inputs import column_names
 from diffadvocate.parallel import in_parallel
 from diffadvocate.problem.measurement import Check
-from diffadvocate.problem.mismodelling import Map
-from diffadvocate.problem.parameters import Parameters
+from diffadvocate.problem.mismodelling import Mismodelling
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.stream import Stream
 from diffadvocate.progress import Progress, watched_by
@@ -133,18 +132,18 @@ def advise(
 def _with_feature(
     problem: Problem, settings: ExactSettings, column: str, slope: float | None
 ) -> Scenario:
-    def is_open(name: str, assumed: Map) -> bool:
+    def is_open(name: str, assumed: Mismodelling) -> bool:
         companion = assumed.companion(name, problem.channels)
         lacks_it = companion and column not in (column_names(companion.channel.columns) or ())
-        return not (lacks_it or isinstance(assumed, Parameters))
+        return not (lacks_it or assumed.allowed.names)
 
-    def extended(assumed: Map, slope: float) -> Map:
+    def extended(assumed: Mismodelling, slope: float) -> Mismodelling:
         if assumed not in open_maps.values():
             return assumed
-        slopes = {**assumed.max_slope, column: slope}
-        return replace(assumed, features=[*assumed.features, column], max_slope=slopes)
+        slopes = {**assumed.allowed.max_slope, column: slope}
+        return assumed.restated(features=[*assumed.allowed.features, column], max_slope=slopes)
 
-    if any(column in assumed.features for assumed in problem.maps.values()):
+    if any(column in assumed.features for assumed in problem.allowed.values()):
         raise InputError(f"{column!r} is a feature already.")
     open_maps = {name: each for name, each in problem.maps.items() if is_open(name, each)}
     if not open_maps:
@@ -158,7 +157,9 @@ def _with_feature(
         for name, assumed in open_maps.items():
             *present, new = (spread.width for spread in sample.features[name])
             swings += [
-                s * w for s, w in zip(assumed.slopes, present, strict=True) if 0 < s < math.inf
+                s * w
+                for s, w in zip(assumed.allowed.slopes, present, strict=True)
+                if 0 < s < math.inf
             ]
             widths.append(new)
         slope = float(f"{np.mean(swings) / np.mean(widths):.2g}") if swings else math.inf

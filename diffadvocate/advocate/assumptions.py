@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from diffadvocate.problem.mismodelling import Map
-from diffadvocate.problem.parameters import Parameters
+from diffadvocate.problem.efficiency_map import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.problem import Problem
 from diffadvocate.wording import listed
 
@@ -24,12 +24,12 @@ def assumptions(problem: Problem, bounded: bool = True) -> tuple[str, ...]:
     for name, assumed in problem.maps.items():
         subject = "w" if problem.mismodelling is assumed and name == Map.kind else f"The map {name}"
         sentences += filter(None, [assumed.meaning(subject.replace("The", "the", 1))])
-        if isinstance(assumed, Parameters):
+        if assumed.allowed.names:
             subject = "Each"
         else:
-            sentences += _bounds(subject, assumed, bounded)
+            sentences += _bounds(subject, assumed.allowed, bounded)
         counts = {c: [use.map for use in problem.applications(c)].count(name) for c in channels}
-        how = "" if assumed.moves else ", multiplied"
+        how = "" if name in problem.nonlinear else ", multiplied"
         users = [c if n == 1 else f"{c} ({n} times{how})" for c, n in counts.items() if n]
         verb = "is one and the same in" if len(users) > 1 else "applies only to"
         if users:
@@ -55,7 +55,7 @@ def _margins(problem: Problem) -> list[str]:
     ]
 
 
-def _bounds(subject: str, assumed: Map, bounded: bool) -> list[str]:
+def _bounds(subject: str, assumed: Allowed, bounded: bool) -> list[str]:
     low, high = assumed.range
     if not assumed.features:
         return [f"{subject} is a constant between {low:g} and {high:g}."]
@@ -68,7 +68,7 @@ def _bounds(subject: str, assumed: Map, bounded: bool) -> list[str]:
     ]
 
 
-def _smoothness(assumed: Map) -> list[str]:
+def _smoothness(assumed: Allowed) -> list[str]:
     slopes = dict(zip(assumed.features, assumed.slopes, strict=True))
     limited = [f"{s:g} per unit of {name}" for name, s in slopes.items() if s < math.inf]
     gridded = [f"in {name} between multiples of {s:g}" for name, s in assumed.resolution.items()]

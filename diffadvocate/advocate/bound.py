@@ -144,7 +144,7 @@ def sweep_slopes(
 
 def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
     if method in ("neural", "paper"):
-        if problem.moves_events:
+        if problem.nonlinear:
             raise InputError(
                 f"The {method} method only reweights by maps. For shifts and parameters, leave "
                 "the method out."

@@ -2,23 +2,15 @@
 
 import re
 
-from diffadvocate.problem.physics_model import PhysicsModel
 from diffadvocate.problem.sample import Sample
-from diffadvocate.problem.shifts import Shift
 from diffadvocate.wording import listed
 
 _SWEIGHT = re.compile(r"(?<![a-z])(s_?weights?|splot|sw)(?![a-z])", re.IGNORECASE)
 
 
 def doubts(sample: Sample) -> list[str]:
-    kinds = (
-        _data_as_channels,
-        _unfilled_columns,
-        _unselected,
-        _unmoved_measurements,
-        _unmoved_cuts,
-    )
-    return [note for kind in kinds for note in kind(sample)]
+    kinds = (_data_as_channels, _unfilled_columns, _unmoved_measurements, _unmoved_cuts)
+    return [*sample.notes, *(note for kind in kinds for note in kind(sample))]
 
 
 def _data_as_channels(sample: Sample) -> list[str]:
@@ -40,20 +32,6 @@ def _unfilled_columns(sample: Sample) -> list[str]:
     ]
 
 
-def _unselected(sample: Sample) -> list[str]:
-    """Generated events that are just the selected ones hold their efficiency fixed."""
-    surveys, notes = sample.surveys, []
-    for name, model in sample.problem.maps.items():
-        if isinstance(model, PhysicsModel):
-            own, generated = surveys[model.channel], surveys[model.generated_name(name)]
-            if (own.size, own.total_weight) == (generated.size, generated.total_weight):
-                notes.append(
-                    f"The generated events of {name!r} are the selected ones, so it cannot change "
-                    f"the efficiency of {model.channel!r}. Pass those from before the selection."
-                )
-    return notes
-
-
 def _unmoved_measurements(sample: Sample) -> list[str]:
     return [
         f"{name!r} does not change {listed(list(map(repr, unmoved)))} at all. If it should, give "
@@ -71,5 +49,5 @@ def _unmoved_cuts(sample: Sample) -> list[str]:
         for name in sample.channels
         if isinstance(cut := problem.channels[name].cut, str)
         for use in problem.applications(name)
-        if isinstance(problem.maps[use.map], Shift)
+        if problem.maps[use.map].moved_columns
     ]

@@ -14,7 +14,7 @@ from diffadvocate.advocate.migration import terrain_of
 from diffadvocate.advocate.result import Outcome, Side
 from diffadvocate.errors import InfeasibleError
 from diffadvocate.problem.measurement import Condition
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.stream import Part
 from diffadvocate.problem.sums import shift_covariance
@@ -131,11 +131,11 @@ def _best_mixture(
     family = Mixtures(
         {
             name: [*_constants(each), *(shapes[name] for shapes in candidates)]
-            for name, each in problem.maps.items()
+            for name, each in problem.allowed.items()
         }
     )
     terrain = terrain_of(sample, part, family)
-    corners = np.tile(np.eye(3 + len(candidates)), len(problem.maps))
+    corners = np.tile(np.eye(3 + len(candidates)), len(problem.allowed))
     unchanged = terrain.at(corners[0])
     starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
     points, prices = zip(*(_adjusted(terrain, sign, start) for start in starts), strict=True)
@@ -158,7 +158,7 @@ def _passes(sample: Sample, point: Point) -> bool:
     return not violations(sample, point.reading.shifts, sample.intervals).any()
 
 
-def _constants(assumed: Map) -> list[Shape]:
+def _constants(assumed: Allowed) -> list[Shape]:
     """No mismodelling, and the two ends of the range."""
     levels = (assumed.unchanged, *assumed.range)
     if np.ndim(assumed.unchanged) == 0:
@@ -195,7 +195,7 @@ def optimum_error(
 
 def nothing_found(sample: Sample, sign: int, side: Side) -> tuple[str, ...]:
     """A failed search looks like a safe analysis, so a note says when no shape helped."""
-    if sample.problem.moves_events:
+    if sample.problem.nonlinear:
         return ()  # A constant shift is often the worst.
     try:
         constant = settle(sample, sign, []).found

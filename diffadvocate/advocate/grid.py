@@ -11,17 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from diffadvocate.pytrees import Pytree
+
 TABLE_SIZE = 2**15
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class Grid(Pytree):
     """The basis of maps that are multilinear between knots, and flat beyond the outermost ones.
 
     Coefficients are the map's values at the knots, the last feature running fastest.
     """
 
     knots: tuple[np.ndarray, ...]
+
+    leaves = ("knots",)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from diffadvocate.advocate.ascent import Program
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.interior_point import Lattice, Solution, solve_on_lattice
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.weighting import Shape, Shapes
 
 
@@ -19,7 +19,7 @@ class GridMaps:
     each edge bounds its slopes everywhere.
     """
 
-    def __init__(self, maps: Mapping[str, Map], grids: Mapping[str, Grid]) -> None:
+    def __init__(self, maps: Mapping[str, Allowed], grids: Mapping[str, Grid]) -> None:
         self.along = grids
         sizes = [grid.size for grid in grids.values()]
         self._starts = np.cumsum([0, *sizes])

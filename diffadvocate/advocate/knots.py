@@ -9,7 +9,7 @@ import numpy as np
 
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.errors import InputError
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.survey import Distribution
 
 MOST_CONTINUOUS_FEATURES = 3
@@ -54,7 +54,7 @@ class Axis:
         return self.ruler.knots(self.cells * 2**level) if self.ruler else np.asarray(self.fixed)
 
 
-def free_features(assumed: Map, distributions: Sequence[Distribution]) -> list[str]:
+def free_features(assumed: Allowed, distributions: Sequence[Distribution]) -> list[str]:
     """The continuous features with neither a slope nor a resolution."""
     return [
         feature
@@ -65,13 +65,13 @@ def free_features(assumed: Map, distributions: Sequence[Distribution]) -> list[s
     ]
 
 
-def continuous_features(assumed: Map, distributions: Sequence[Distribution]) -> list[str]:
+def continuous_features(assumed: Allowed, distributions: Sequence[Distribution]) -> list[str]:
     rows = zip(assumed.features, assumed.slopes, distributions, strict=True)
     return [feature for feature, slope, spread in rows if slope > 0 and spread.categories is None]
 
 
 def lay_out_axes(
-    assumed: Map, distributions: Sequence[Distribution], emphasised: Sequence[Distribution]
+    assumed: Allowed, distributions: Sequence[Distribution], emphasised: Sequence[Distribution]
 ) -> list[Axis]:
     """Knots that are free to choose follow the `emphasised` distributions."""
     if not assumed.features:

@@ -31,7 +31,7 @@ class NoGridError(InputError):
 
 def too_many_features(sample: Stream) -> str | None:
     """Why no grid can serve, or None."""
-    for name, assumed in sample.problem.maps.items():
+    for name, assumed in sample.problem.allowed.items():
         continuous = knots.continuous_features(assumed, sample.features[name])
         if len(continuous) > knots.MOST_CONTINUOUS_FEATURES:
             return (
@@ -45,7 +45,7 @@ def unbounded_features(sample: Stream, names: Container[str] | None = None) -> s
     """Why no grid stands for all that these maps, or all maps, may be; or None."""
     free = [
         feature
-        for name, assumed in sample.problem.maps.items()
+        for name, assumed in sample.problem.allowed.items()
         if names is None or name in names
         for feature in knots.free_features(assumed, sample.features[name])
     ]
@@ -66,7 +66,7 @@ class Grids:
         self.settings, self._sums = settings, len(stream.sum_channels)
         self.axes = {
             name: knots.lay_out_axes(assumed, stream.features[name], stream.emphasised[name])
-            for name, assumed in stream.problem.maps.items()
+            for name, assumed in stream.problem.allowed.items()
         }
         self._levels: dict[int, dict[str, Grid]] = {}
         self._refinements: dict[tuple[int, int], list[scipy.sparse.csr_array]] = {}
@@ -125,7 +125,7 @@ class Ladder:
 
     def family(self, level: int) -> GridMaps:
         if level not in self._families:
-            self._families[level] = GridMaps(self.sample.problem.maps, self.grids.at(level))
+            self._families[level] = GridMaps(self.sample.problem.allowed, self.grids.at(level))
         return self._families[level]
 
     def terrain(self, part: Part, level: int) -> Terrain:
@@ -160,13 +160,13 @@ def prepare(
     settings = settings or ExactSettings()
 
     def finest(stream: Stream) -> Bases:
-        if unbounded_features(stream) and not (forced or problem.moves_events):
+        if unbounded_features(stream) and not (forced or problem.nonlinear):
             return {}
         try:
             made.append(Grids(stream, settings))
         except NoGridError:
             # A network can search in place of a grid, unless events move or a grid was asked for.
-            if problem.moves_events or (settings.level and not too_many_features(stream)):
+            if problem.nonlinear or (settings.level and not too_many_features(stream)):
                 raise
             return {}
         return dict(made[0].at(made[0].top))

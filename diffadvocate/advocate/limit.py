@@ -72,9 +72,9 @@ def why_unprovable(sample: Sample) -> str | None:
     if is_bounded_by_lines(sample, 0):
         uses = map(sample.problem.applications, held_channels(sample))
         return unbounded_features(sample, {use.map for each in uses for use in each})
-    if moved := [repr(name) for name, each in sample.problem.maps.items() if each.moves]:
+    if moved := list(map(repr, sample.problem.nonlinear)):
         return f"the measurements are not linear in {listed(moved)}"
-    return "the target is a curved function of the sums, other than a ratio of products or a P′"
+    return "the target is a curved function of the sums, and gives no lines that bound it"
 
 
 def no_limit(reason: str) -> str:
@@ -87,7 +87,9 @@ def notes_on(sample: Sample, proved: Proved | None) -> tuple[str, ...]:
             f"The limit leaves out the nonlinear check {name!r}, which may widen it."
             for name in checks_left_out(sample)
         ]
-        if proved.certificate.joint and any(m.range[0] == 0 for m in sample.problem.maps.values()):
+        if proved.certificate.joint and any(
+            m.range[0] == 0 for m in sample.problem.allowed.values()
+        ):
             notes.append(
                 "A product of maps whose range starts at 0 can get a very loose limit. Start the "
                 "range just above 0."

@@ -12,8 +12,9 @@ import numpy as np
 
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
 from diffadvocate.nn.two_class import TwoClassNetwork
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.survey import Distribution
+from diffadvocate.pytrees import Pytree
 
 # Events are padded to whole blocks, so that one compiled program serves samples of any size.
 BLOCK_EVENTS = 8192
@@ -53,7 +54,7 @@ def _share(architecture: Architecture, *arguments: Any) -> jax.Array:
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkBasis:
+class NetworkBasis(Pytree):
     """With both α inside the map's range, w keeps to the range and to the slopes."""
 
     architecture: Architecture
@@ -63,6 +64,8 @@ class NetworkBasis:
     centre: np.ndarray
     scale: np.ndarray
     size = 2
+
+    leaves = ("parameters", "limits", "sharpness", "centre", "scale")
 
     def standardised(self, features: Any) -> Any:
         # The clip keeps outliers within float32, and can only lessen a slope.
@@ -94,7 +97,7 @@ class NetworkBasis:
 
 def untrained_basis(
     rng: np.random.Generator,
-    assumed: Map,
+    assumed: Allowed,
     distributions: list[Distribution],
     features: np.ndarray,
     network: SlopeLimitedNetwork | TwoClassNetwork,

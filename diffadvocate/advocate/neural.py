@@ -60,7 +60,7 @@ class _Trainee:
     def __init__(self, sample: Sample, seed: np.ndarray, settings: NeuralSettings) -> None:
         self.sample, self.settings = sample, settings
         problem, rng = sample.problem, np.random.default_rng(seed)
-        self.names = list(problem.maps)
+        self.names = list(problem.allowed)
         self.applied = tuple(
             tuple(self.names.index(use.map) for use in problem.applications(channel))
             for channel in sample.channels
@@ -68,7 +68,7 @@ class _Trainee:
         steps = (settings.blocks or BLOCKS) * settings.block_steps
         self.draws = [draw(rng, sample, c, steps * settings.batch) for c in sample.channels]
         self.bases = [self._untrained(rng, index) for index in range(len(self.names))]
-        self.ranges = np.array([each.range for each in problem.maps.values()])
+        self.ranges = np.array([each.range for each in problem.allowed.values()])
         typical_change = max(
             (high - low) * min(basis.limits["slopes"].sum(), basis.limits["swing"] / 2)
             for basis, (low, high) in zip(self.bases, self.ranges, strict=True)
@@ -88,7 +88,7 @@ class _Trainee:
 
     def _untrained(self, rng: np.random.Generator, index: int) -> NetworkBasis:
         name = self.names[index]
-        assumed, distributions = self.sample.problem.maps[name], self.sample.emphasised[name]
+        assumed, distributions = self.sample.problem.allowed[name], self.sample.emphasised[name]
         seen = [
             features[draws.order[:512]]
             for maps, draws in zip(self.applied, self.draws, strict=True)

@@ -15,13 +15,12 @@ from diffadvocate.advocate.ascent import (
 from diffadvocate.advocate.knots import MOST_OPERATIONS
 from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.errors import InfeasibleError, InputError
-from diffadvocate.problem.measurement import Solved
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.weighting import Shapes
 from diffadvocate.wording import listed
 
 PRECISION = 1e-3
-# A search is blocked if it has this share still to gain, and a fit fails this far along the way.
+# A search is blocked if it has this share still to gain, and a measurement fails so far along.
 BLOCKED = 0.05
 
 
@@ -60,22 +59,22 @@ def grid_optimum(ladder: Ladder, sign: int, first: Shapes | None = None) -> Grid
 
 
 def _require_open_way(terrain: Terrain, sign: int, point: Point) -> None:
-    """A search that a failing fit has stopped would pass for a small bias."""
+    """A search that a failing measurement has stopped would pass for a small bias."""
     sample = terrain.sample
     judged = zip(sample.measurements[: len(sample.fractional)], sample.rows, strict=False)
-    if not (fits := [(m, rows) for m, rows in judged if isinstance(m.function, Solved)]):
+    if not (frail := [(m, rows) for m, rows in judged if m.advice]):
         return
     program = linearised(sample, point, sign, sample.intervals)
     onward, reached = terrain.family.solve(program).x - point.x, point.reading.shifts[0]
     if -program.cost @ onward < BLOCKED * abs(reached):
         return
     shifts = terrain.at(point.x + BLOCKED * onward).reading.shifts
-    for measurement, rows in fits:
+    for measurement, rows in frail:
         if not np.isfinite(shifts[rows]).all():
             raise InputError(
                 f"{measurement.name!r} fails under a mismodelling that the problem allows, once "
                 f"the target has moved by {reached:.3g}, so the worst case cannot be reached."
-                + getattr(measurement.function, "advice", "")
+                + measurement.advice
             )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.ladder import Ladder
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.survey import Distribution
 
 _LEVELS = np.linspace(0.025, 0.975, 20)
@@ -15,7 +15,7 @@ _MIDDLE = slice(5, 15)
 
 def plain_maps(ladder: Ladder, level: int) -> Iterator[np.ndarray]:
     """Each map alone and then all together, as values at the knots. The rest stay unchanged."""
-    family, maps = ladder.family(level), ladder.sample.problem.maps
+    family, maps = ladder.family(level), ladder.sample.problem.allowed
     lattice, entries = family.lattice, family.by_map(np.arange(family.size))
     profiles = [
         _profiles(assumed, family.along[name], ladder.sample.emphasised[name])
@@ -37,7 +37,7 @@ def plain_maps(ladder: Ladder, level: int) -> Iterator[np.ndarray]:
             yield x.clip(lattice.low, lattice.high)
 
 
-def _profiles(assumed: Map, grid: Grid, spreads: list[Distribution]) -> list[np.ndarray]:
+def _profiles(assumed: Allowed, grid: Grid, spreads: list[Distribution]) -> list[np.ndarray]:
     """Changes of one map: to an end of its range, then a ramp and a tent along each feature."""
     span = np.max(np.subtract(*assumed.range[::-1]))
     profiles = [np.full(grid.size, span)]

@@ -16,17 +16,20 @@ from diffadvocate.nn.networks import MLP
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.weighting import Shape
 from diffadvocate.progress import Progress
+from diffadvocate.pytrees import Pytree
 from diffadvocate.sizes import row_by_row
 
 
 @dataclass(frozen=True, eq=False)
-class SoftmaxBasis:
+class SoftmaxBasis(Pytree):
     """The paper's h: one softmax output for each channel."""
 
     widths: tuple[int, ...]
     parameters: dict
     centre: np.ndarray
     scale: np.ndarray
+
+    leaves = ("parameters", "centre", "scale")
 
     @property
     def size(self) -> int:

@@ -12,7 +12,6 @@ import numpy as np
 from diffadvocate.problem.channel import quantity_name
 from diffadvocate.problem.measurement import Bins, Check, efficiency
 from diffadvocate.problem.sample import Sample
-from diffadvocate.problem.shifts import Shift
 
 _COMBINERS: dict[str, Any] = {"sum": np.sum, "min": np.min, "max": np.max}
 
@@ -57,9 +56,8 @@ def _axes(sample: Sample, channel: str, count: int) -> Iterator[Bins]:
     families: dict[object, dict[str, None]] = defaultdict(dict)
     uses = problem.applications(channel)
     for use in uses:
-        assumed = problem.maps[use.map]
-        if isinstance(assumed, Shift):
-            yield from (Bins(use.column(moved), count=count) for moved in assumed.of)
+        assumed, moved = problem.allowed[use.map], problem.maps[use.map].moved_columns
+        yield from (Bins(use.column(column), count=count) for column in moved)
         for feature, slope in zip(assumed.features, assumed.slopes, strict=True):
             column = use.column(feature)
             values, width = spreads[column].categories, spreads[column].width

@@ -50,7 +50,7 @@ def best_start(ladder: Ladder, sign: int) -> Shapes:
     # Where the checks had no price, the promises take no account of them.
     allowed = [i for i in order if not violations(sample, readings[i], sample.intervals).any()]
     worthy = [i for i in dict.fromkeys([*order[:RESTARTS], *allowed[:1]]) if promises[i] > bar]
-    if any(assumed.features for assumed in sample.problem.maps.values()):
+    if any(assumed.features for assumed in sample.problem.allowed.values()):
         # No plain map has the shape of a summit, so even a lesser promise may lead to a higher one.
         worthy = list(dict.fromkeys([order[0], *worthy]))
     others = (terrain.climb(sign, sample.intervals, places[i], PRECISION) for i in worthy)
@@ -74,11 +74,11 @@ def _shifts_at(ladder: Ladder, terrain: Terrain, places: list[np.ndarray]) -> li
 
 def _scan(ladder: Ladder, x: np.ndarray) -> np.ndarray:
     """x with the moving maps set to constants: corners of their ranges, and a Latin hypercube."""
-    family, maps = ladder.family(0), ladder.sample.problem.maps.values()
+    family, maps = ladder.family(0), ladder.sample.problem.allowed.items()
     groups = [
         entries
-        for assumed, own in zip(maps, family.by_map(np.arange(len(x))), strict=True)
-        if assumed.moves
+        for (name, assumed), own in zip(maps, family.by_map(np.arange(len(x))), strict=True)
+        if name in ladder.sample.problem.nonlinear
         for entries in ([own] if assumed.features else own[:, None])
     ]
     if not groups:

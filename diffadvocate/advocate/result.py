@@ -11,6 +11,7 @@ import numpy as np
 from diffadvocate.advocate.grid_proof import GridProof
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.problem.weighting import Weighting
+from diffadvocate.pytrees import Pytree
 from diffadvocate.wording import listed
 
 Direction = Literal["down", "up"]
@@ -24,12 +25,14 @@ ESTIMATED_LIMIT = (
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class Target(Pytree):
     name: str
     nominal: float
     """The value at w = 1; for an efficiency or a ratio of them, 1."""
     relative: bool
     """Whether shifts are fractions, rather than in the target's own units."""
+
+    leaves = ("nominal",)
 
     def format(self, shift: float, error: float | None = None) -> str:
         """A shift as a percentage or in the target's units, to three digits or to its error's."""
@@ -52,7 +55,7 @@ class Target:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(Pytree):
     """A check or a spectator under a worst case, on held-out events. Arrays run over its bins."""
 
     name: str
@@ -68,9 +71,11 @@ class Outcome:
     price: np.ndarray | None = None
     """How much the grid's optimum grows for each unit added to the tolerance."""
 
+    leaves = ("nominal", "shift", "error", "low", "high", "price")
+
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class Side(Pytree):
     """The bracket in one direction. All figures are shifts of the target from its nominal value."""
 
     found: float
@@ -92,6 +97,12 @@ class Side:
     notes: tuple[str, ...] = field(default=(), repr=False)
     """This direction's share of the result's notes."""
 
+    # The proof stays static: rounded to float32, it would no longer give the limit.
+    leaves = (
+        *("found", "found_error", "limit", "limit_error", "linearised", "linearised_error"),
+        *("w", "checks", "spectators", "history"),
+    )
+
     @property
     def slack(self) -> float | None:
         """The most by which the limit can lie beyond the true worst case on the same events."""
@@ -99,7 +110,7 @@ class Side:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Result(Pytree):
     """How far the target can move down and up. A direction that was not asked for is None."""
 
     target: Target
@@ -112,6 +123,8 @@ class Result:
     """What a reader must know before quoting the figures."""
     mismodelled: tuple[str, ...] = field(default=(), repr=False)
     """What the problem takes to be mismodelled, unless that is the efficiency alone."""
+
+    leaves = ("target", "down", "up")
 
     @property
     def sides(self) -> Mapping[Direction, Side]:

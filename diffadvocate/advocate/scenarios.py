@@ -236,11 +236,11 @@ def required_slope(
         )
     slopes = {
         name: {feature: factor * s if 0 < s < math.inf else s for feature, s in m.max_slope.items()}
-        for name, m in problem.maps.items()
+        for name, m in problem.allowed.items()
     }
     kind = too_gentle[max(too_gentle)] if too_gentle else kinds[-1]
     return Steepness(shift, float(factor), slopes, kind)
 
 
 def _has_slopes(problem: Problem) -> bool:
-    return any(0 < slope < math.inf for each in problem.maps.values() for slope in each.slopes)
+    return any(0 < slope < math.inf for each in problem.allowed.values() for slope in each.slopes)

@@ -12,8 +12,8 @@ from diffadvocate.io.expressions.syntax import Name, parse
 from diffadvocate.io.schema import AnalysisFile, CheckSection, MapSection, MeasurementSection
 from diffadvocate.problem.angular import observable
 from diffadvocate.problem.channel import Apply, Channel
+from diffadvocate.problem.efficiency_map import Map
 from diffadvocate.problem.measurement import Bins, Check, Measurement, efficiency, mean
-from diffadvocate.problem.mismodelling import Map
 from diffadvocate.problem.problem import SINGLE_MAP, Problem
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ def definitions(file: AnalysisFile, channel: str) -> Definitions:
 def map_inputs(problem: Problem, channel: str) -> list[str]:
     """The columns that feed the maps in a channel."""
     uses = problem.applications(channel)
-    inputs = (use.column(feature) for use in uses for feature in problem.maps[use.map].features)
+    inputs = (use.column(feature) for use in uses for feature in problem.allowed[use.map].features)
     return list(dict.fromkeys(inputs))
 
 

@@ -1,24 +1,25 @@
 """A background that the simulation lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.inputs import column_names
-from diffadvocate.problem.channel import Channel
+from diffadvocate.problem.channel import Channel, Events
 from diffadvocate.problem.measurement import Condition, share
-from diffadvocate.problem.mismodelling import Companion, Map
+from diffadvocate.problem.mismodelling import Change, Companion
+from diffadvocate.problem.smooth import Smooth
 from diffadvocate.wording import listed
 
 FLAT_EVENTS_LOG2 = 18
 
 
 @dataclass(frozen=True, eq=False)
-class Background(Map):
+class Background(Smooth):
     """Data hold further events in the channel `hides_in`: those of a template, times b(features).
 
     Range and slopes bound b. A constant b = 0.02 is a background of the template's shape with 2%
@@ -37,7 +38,11 @@ class Background(Map):
     flat_over: Mapping[str, tuple[float, float]] | None = None
     max_fraction: float | None = None
 
-    kind: ClassVar[str] = "background"
+    kind = "background"
+    label = "factor on the template"
+    unchanged = 0.0
+    channels = ()
+    leaves = (*Smooth.leaves, "like", "max_fraction")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,6 +52,8 @@ class Background(Map):
             raise InputError("flat_over needs each column's span, as in {'mass': (5.0, 5.6)}.")
         if not (self.like is None or isinstance(self.like, Channel) or column_names(self.like)):
             raise InputError("like needs named columns, as in {'mass': masses}.")
+        if not (self.like is None or isinstance(self.like, Channel)):
+            vars(self)["like"] = Channel(self.like)
         for column, ends in (self.flat_over or {}).items():
             if np.shape(ends) != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
                 raise InputError(
@@ -55,21 +62,12 @@ class Background(Map):
         if self.max_fraction is not None and not self.max_fraction > 0:
             raise InputError(f"max_fraction must be above 0, not {self.max_fraction}.")
 
-    @property
-    def unchanged(self) -> Any:
-        return 0.0
-
-    @property
-    def own_channels(self) -> Sequence[str]:
-        return ()
+    def apply(self, values: Any, events: Events) -> Change:
+        return Change(values)
 
     @property
     def subject(self) -> str:
         return f"the background in {self.hides_in}"
-
-    @property
-    def label(self) -> str:
-        return "factor on the template"
 
     def meaning(self, name: str) -> str:
         spans = [
@@ -93,7 +91,7 @@ class Background(Map):
     @cached_property
     def _template(self) -> Channel:
         if self.flat_over is None:
-            return self.like if isinstance(self.like, Channel) else Channel(self.like)
+            return self.like
         from scipy.stats import qmc  # Slow to load, and seldom needed.
 
         points = qmc.Sobol(len(self.flat_over), seed=0).random_base2(FLAT_EVENTS_LOG2)

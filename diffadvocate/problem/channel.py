@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.pytrees import Pytree
 
 # A channel up to the first size is one slice. A larger one comes in slices that fit the cache.
 IN_MEMORY_EVENTS, CHUNK_EVENTS = 2**20, 2**18
@@ -45,7 +46,7 @@ class Apply:
 
 
 @dataclass(frozen=True, eq=False)
-class Channel:
+class Channel(Pytree):
     """A sample of simulated events.
 
     Args:
@@ -63,12 +64,22 @@ class Channel:
     apply: Sequence[Apply] | None = None
     cut: Quantity | None = None
 
+    leaves = ("columns", "weights")
+
     def __post_init__(self) -> None:
         if not (self.cut is None or isinstance(self.cut, str) or callable(self.cut)):
             raise InputError(
                 "A channel's cut must be a column's name or a function of the columns, such as "
                 "lambda events: events['pt'] > 25."
             )
+
+    def attributes(self) -> dict[str, Any]:
+        """As a pytree it has a dict of those columns that hold one number for each event."""
+        own = super().attributes()
+        if type(self.columns) is not dict:
+            arrays = {name: np.asarray(self.columns[name]) for name in self.names}
+            own["columns"] = {name: a for name, a in arrays.items() if a.dtype.kind in "biuf"}
+        return own
 
     @property
     def names(self) -> list[str]:
@@ -108,7 +119,7 @@ class Events(Mapping[str, np.ndarray]):
     channel: Channel
     rows: slice
     derived: dict[Any, Any] = field(default_factory=dict)
-    """Working space for quantities that share their costly part."""
+    """What has been `remembered`."""
 
     @property
     def size(self) -> int:
@@ -147,6 +158,22 @@ class Events(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self.channel.names)
+
+    def values_of(self, quantity: Quantity) -> np.ndarray:
+        if isinstance(quantity, str):
+            return self[quantity]
+        return self.checked(quantity(self), repr(quantity_name(quantity)))
+
+    def remembered(self, function: Callable[["Events"], Any]) -> Any:
+        """`function` of these events, worked out only once."""
+        if function not in self.derived:
+            self.derived[function] = function(self)
+        return self.derived[function]
+
+    def each(self, values: Any, what: str) -> np.ndarray:
+        """As `checked`, where one number stands for all the events."""
+        is_single = np.size(values) == 1 and self.size != 1
+        return self.checked(np.full(self.size, values) if is_single else values, what)
 
     def checked(self, values: Any, what: str) -> np.ndarray:
         """`values` as one finite number for each event."""

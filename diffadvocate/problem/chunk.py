@@ -12,7 +12,6 @@ import scipy.sparse
 from diffadvocate.problem.channel import Events, Quantity
 from diffadvocate.problem.measurement import Sum
 from diffadvocate.problem.split import below
-from diffadvocate.problem.survey import values_of
 from diffadvocate.problem.weighting import Basis, Shape, Shapes
 
 
@@ -36,7 +35,7 @@ def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray
     for term, start in starts.items():
         if term.channel != events.name:
             continue
-        cell, amount = placed(term, lambda quantity: values_of(quantity, events), events.size)
+        cell, amount = placed(term, events.values_of, events.size)
         positions.append(start + cell)
         amounts.append(amount if passed is None else amount * passed)
     events.derived.clear()

@@ -4,9 +4,9 @@ import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Apply
-from diffadvocate.problem.moves import Change, Move
+from diffadvocate.problem.mismodelling import Change, Mismodelling
+from diffadvocate.problem.moves import Use
 from diffadvocate.problem.moving import MovingChunk
-from diffadvocate.problem.shifts import Shift
 
 # An edge is abrupt if the outermost stretch, this share of the spread, is as dense as the second
 # share of the average density.
@@ -17,18 +17,20 @@ HALVINGS = 16
 AMPLE, FEWEST = 100, 20
 
 
-def flows(chunk: MovingChunk, move: Move) -> np.ndarray:
+def flows(chunk: MovingChunk, move: Use) -> np.ndarray:
     """For ever shorter steps: the events that leave each `Sum`, and that the opposite step adds.
 
     Its axes are the halvings, leaving or entering, the steps' directions, and the sums.
     """
     counts = np.zeros((HALVINGS, 2, 2, 2, chunk.amounts.shape[1]), int)
-    for end, values in enumerate(move.assumed.far_ends):
-        steps, rest = move.change(values).columns, chunk
+    for end, values in enumerate(move.mismodelling.allowed.far_ends):
+        steps, rest = move.change(values).steps, chunk
         for halving in range(HALVINGS if steps else 0):
             before = rest.amounts != 0
             factors = 0.5**halving * np.array([1, -1])
-            changes = (Change({name: f * step for name, step in steps.items()}) for f in factors)
+            changes = (
+                Change(1.0, {name: f * step for name, step in steps.items()}) for f in factors
+            )
             with np.errstate(all="ignore"):
                 after = np.stack([rest.after([each]).amounts != 0 for each in changes])
             counts[halving, :, end] = (before & ~after).sum(1), (~before & after)[::-1].sum(1)
@@ -62,18 +64,22 @@ def _cure(use: Apply) -> str:
     )
 
 
-def reaches(chunk: MovingChunk, move: Move) -> np.ndarray:
-    """For each moved column: its values, their levers, and which events are measured."""
+def reaches(chunk: MovingChunk, move: Use) -> np.ndarray:
+    """For each moved column: its values, how far they can move, and which events are measured."""
     measured = (chunk.amounts != 0).any(axis=1)
-    return np.array([(move.seen[name], lever, measured) for name, lever in move.levers.items()])
+    assumed = move.mismodelling
+    steps = move.change(np.array([np.abs(assumed.allowed.range).max()])).steps
+    columns = [
+        (move.seen[name], steps[move.applied.column(name)]) for name in assumed.moved_columns
+    ]
+    return np.array([(values, np.abs(step), measured) for values, step in columns])
 
 
-def require_room(channel: str, use: Apply, assumed: Shift, parts: list[np.ndarray]) -> None:
+def require_room(channel: str, use: Apply, assumed: Mismodelling, parts: list[np.ndarray]) -> None:
     """Refuse a moved column that ends abruptly within reach of the measured events."""
-    columns = zip(dict.fromkeys(assumed.of), np.concatenate(parts, axis=2), strict=True)
-    for name, (values, lever, measured) in columns:
+    columns = zip(assumed.moved_columns, np.concatenate(parts, axis=2), strict=True)
+    for name, (values, reach, measured) in columns:
         low, high = np.quantile(values, [0.16, 0.84])
-        reach = np.abs(lever) * max(np.abs(assumed.range))
         for edge in (values.min(), values.max()):
             distances = np.abs(values - edge)
             stretch = STRETCH * (high - low)

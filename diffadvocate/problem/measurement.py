@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
 from diffadvocate.errors import InputError
+from diffadvocate.inputs import is_traced
 from diffadvocate.problem.channel import Quantity, quantity_name
 from diffadvocate.problem.lines import Lines, product_lines
+from diffadvocate.pytrees import Pytree
 
 MAX_BINS = 2000
 
@@ -201,6 +204,11 @@ class Measurement:
         if not self.sums:
             raise InputError(f"The measurement {self.name!r} needs at least one Sum.")
 
+    @property
+    def advice(self) -> str:
+        """What to do if it fails; empty unless it comes from a solver, which can."""
+        return getattr(self.function, "advice", "")
+
 
 def in_bins(axes: tuple[Bins, ...]) -> str:
     return f" in bins of {' and '.join(quantity_name(a.of) for a in axes)}" if axes else ""
@@ -260,7 +268,7 @@ def share(channel: str, *, bins: Binning = None, name: str | None = None) -> Mea
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class Check(Pytree):
     """A cross-check that passed: a measurement, and the interval that its shift must keep to.
 
     Give one of the following, each as one number or as one for each bin:
@@ -279,6 +287,8 @@ class Check:
     error: ArrayLike | None = None
     n_sigma: float | None = None
 
+    leaves = ("tolerance", "interval", "observed", "error", "n_sigma")
+
     def __post_init__(self) -> None:
         given = [form is not None for form in (self.tolerance, self.interval, self.observed)]
         if sum(given) != 1:
@@ -288,6 +298,8 @@ class Check:
         if self.interval is not None and len(self.interval) != 2:
             raise self._refusal("needs its interval as [low, high]")
         low, high = self._ends()
+        if is_traced(low, high):
+            return
         if not np.all(low < high):
             what = "a rising interval" if self.interval is not None else "a width above zero"
             raise self._refusal(f"needs {what}")
@@ -307,7 +319,7 @@ class Check:
         low, high = self._ends()
         if low.size not in (1, nominal.size):
             raise self._refusal(f"has {nominal.size} bins but {low.size} intervals")
-        origin = nominal if self.observed is not None else np.zeros_like(nominal)
+        origin = nominal if self.observed is not None else 0 * nominal
         return low - origin, high - origin
 
     def widened(self, factor: float) -> "Check":
@@ -323,17 +335,18 @@ class Check:
         return Check(self.measurement, interval=(low - growth, high + growth))
 
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        xp: Any = jnp if is_traced(self) else np
         try:
             if self.interval is not None:
-                low, high = (np.asarray(end, float) for end in self.interval)
+                low, high = (xp.asarray(end, float) for end in self.interval)
             elif self.tolerance is not None:
-                high = np.asarray(self.tolerance, float)
+                high = xp.asarray(self.tolerance, float)
                 low = -high
             else:
-                width = np.asarray(self.error, float) * np.asarray(self.n_sigma, float)
-                centre = np.asarray(self.observed, float)
+                width = xp.asarray(self.error, float) * xp.asarray(self.n_sigma, float)
+                centre = xp.asarray(self.observed, float)
                 low, high = centre - width, centre + width
-            low, high = np.broadcast_arrays(low.ravel(), high.ravel())
+            low, high = xp.broadcast_arrays(low.ravel(), high.ravel())
         except ValueError as error:
             raise self._refusal(f"needs one number, or one for each bin ({error})") from error
         return low, high

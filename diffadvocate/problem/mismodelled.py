@@ -1,13 +1,12 @@
 """A channel's events as they would be in data, under a worst case of any kind."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from diffadvocate.errors import unknown_name
 from diffadvocate.problem.channel import Channel
-from diffadvocate.problem.moves import Move, changed
+from diffadvocate.problem.moves import Use, changed
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Weighting
 
@@ -46,14 +45,13 @@ def _selected(
     problem: Problem, w: Weighting, name: str, columns: Sequence[str]
 ) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
     """The columns and weights under w, and Σu without it."""
-    maps: dict[str, Any] = problem.maps
     tables, total = [np.empty((1 + len(columns), 0))], 0.0
     for events in problem.channels[name].slices(name):
         weights, changes = events.weights, []
         total += weights @ events.passed
         for use in problem.applications(name):
-            if maps[use.map].moves:
-                move = Move(use, maps[use.map], events, w.spellings.get(use.map, ()))
+            if use.map in problem.nonlinear:
+                move = Use(use, problem.maps[use.map], events, w.spellings.get(use.map, ()))
                 changes.append(move.change(w.shapes[use.map](move.inputs)))
                 weights = weights * changes[-1].factor
             else:

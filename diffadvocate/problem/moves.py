@@ -1,16 +1,16 @@
-"""What a shift or some parameters do to a slice of events."""
+"""What a mismodelling that is more than a factor does to a slice of events."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Apply, Events
-from diffadvocate.problem.parameters import Parameters
-from diffadvocate.problem.shifts import Shift
+from diffadvocate.problem.mismodelling import Change, Mismodelling
 from diffadvocate.problem.spellings import Spellings, respelt_columns
 
 
@@ -63,63 +63,68 @@ def end_to_end(parts: Sequence[Events]) -> Events:
     return some_rows(joined, np.arange(size))
 
 
-class Change(NamedTuple):
-    """What is added to each column, and the factor on the weights."""
-
-    columns: Mapping[str, np.ndarray]
-    factor: np.ndarray | float = 1.0
-
-
 @dataclass(frozen=True, eq=False)
-class Move:
-    """One use of a `Shift` or of `Parameters` on some events."""
+class Use:
+    """One use of a mismodelling that is more than a factor, on some events."""
 
-    use: Apply
-    assumed: Shift | Parameters
+    applied: Apply
+    mismodelling: Mismodelling
     events: Events
     spellings: Spellings = ()
 
     @cached_property
     def seen(self) -> Events:
         """The events, with their columns named as the mismodelling names them."""
-        return _whole(self.events, renamed=dict(self.use.columns))
+        return _whole(self.events, renamed=dict(self.applied.columns))
 
     @cached_property
     def inputs(self) -> np.ndarray:
         """Where its shape is read: at each event or, without features, at each number's index."""
-        if not self.assumed.features:
-            return self.assumed.indices[:, None]
-        columns = [self.seen[feature] for feature in self.assumed.features]
+        allowed = self.mismodelling.allowed
+        if not allowed.features:
+            return allowed.indices[:, None]
+        columns = [self.seen[feature] for feature in allowed.features]
         return np.stack(respelt_columns(columns, self.spellings)).T
 
-    @cached_property
-    def levers(self) -> Mapping[str, np.ndarray]:
-        assert isinstance(self.assumed, Shift)
-        return self.assumed.levers(self.seen)
-
-    @cached_property
-    def as_simulated(self) -> Mapping[str, np.ndarray]:
-        assumed, name = self.assumed, self.events.name
-        assert isinstance(assumed, Parameters)
-        if not np.allclose(assumed.factors(assumed.nominal, self.seen), 1, rtol=0, atol=1e-5):
-            raise InputError(
-                f"In channel {name!r}, the `weights` of {assumed!r} are not 1 at the nominal "
-                "values. Divide by the model that was simulated, or correct `nominal`."
-            )
-        return assumed.recomputed(assumed.nominal, self.seen)
-
     def change(self, values: np.ndarray) -> Change:
-        if isinstance(self.assumed, Shift):
-            return Change({self.use.column(c): values * each for c, each in self.levers.items()})
-        before, after = self.as_simulated, self.assumed.recomputed(values, self.seen)
-        columns = {self.use.column(name): after[name] - before[name] for name in before}
-        return Change(columns, self.assumed.factors(values, self.seen))
+        return self._checked(self._applied(values), values)
+
+    def tangent(self, values: np.ndarray, along: np.ndarray) -> Change | None:
+        """The change's derivative; None unless JAX can give a finite one."""
+        try:
+            with jax.enable_x64():
+                slope = jax.jvp(self._applied, (values,), (along,))[1]
+            return self._checked(slope, values)
+        except (TypeError, ValueError, IndexError):
+            return None
+
+    def is_in_jax(self, values: np.ndarray) -> bool:
+        return any(isinstance(each, jax.Array) for each in jax.tree.leaves(self._applied(values)))
+
+    def _applied(self, values: Any) -> Change:
+        allowed = self.mismodelling.allowed
+        if allowed.features and len(values) == 1:
+            values = np.full(self.events.size, values[0])
+        with jax.enable_x64():
+            change = self.mismodelling.apply(values, self.seen)
+        if not isinstance(change, Change):
+            raise InputError(f"`apply` must return a Change, not a {type(change).__name__}.")
+        return change
+
+    def _checked(self, change: Change, values: np.ndarray) -> Change:
+        names, each = self.mismodelling.allowed.names, self.events.each
+        at = dict(zip(names, values.tolist(), strict=True)) if names else repr(self.applied.map)
+        is_plain = isinstance(change.factor, float) and change.factor == 1
+        return Change(
+            1.0 if is_plain else each(change.factor, f"the weight for {at}"),
+            {self.applied.column(n): each(s, f"{n!r} for {at}") for n, s in change.steps.items()},
+        )
 
 
 def changed(events: Events, changes: Sequence[Change]) -> Events:
     """Every change is worked out on the simulated columns, so their order does not matter."""
     moved: dict[str, Any] = {}
     for change in changes:
-        for column, step in change.columns.items():
+        for column, step in change.steps.items():
             moved[column] = (moved[column] if column in moved else events[column]) + step
     return _whole(events, read=moved)

@@ -12,9 +12,17 @@ import numpy as np
 from diffadvocate.problem.channel import Events
 from diffadvocate.problem.chunk import Chunk, contributions
 from diffadvocate.problem.measurement import Sum
-from diffadvocate.problem.moves import Change, Move, changed, end_to_end, some_rows
-from diffadvocate.problem.shifts import Shift
+from diffadvocate.problem.mismodelling import Change
+from diffadvocate.problem.moves import Use, changed, end_to_end, some_rows
 from diffadvocate.problem.weighting import Basis, Shapes
+
+# As a share of the secant's stride.
+TANGENT_STEP = 1e-3
+
+
+def along_tangent(change: Change, slope: Change, step: float) -> Change:
+    steps = {name: each + step * slope.steps[name] for name, each in change.steps.items()}
+    return Change(change.factor + step * slope.factor if np.ndim(change.factor) else 1.0, steps)
 
 
 class Response(NamedTuple):
@@ -32,9 +40,11 @@ class MovingChunk(Chunk):
 
     events: Events
     starts: Mapping[Sum, int]
-    moves: Sequence[Move]
+    moves: Sequence[Use]
     strides: dict[tuple[int, int], float]
     """For each move and number, half the span of its secant. The whole channel shares them."""
+    differentiable: set[tuple[int, int]]
+    """Those for which JAX's derivative agrees with the secant, and takes its place."""
     _outset: list[Response] = field(default_factory=list, init=False)
 
     @cached_property
@@ -53,9 +63,14 @@ class MovingChunk(Chunk):
     def values(self, shapes: Shapes | None) -> list[np.ndarray]:
         """Of each move, at its inputs."""
         if shapes is None:
-            return [np.full(len(move.inputs), move.assumed.unchanged) for move in self.moves]
+            return [
+                np.full(len(move.inputs), move.mismodelling.allowed.unchanged)
+                for move in self.moves
+            ]
         maps = len(self.maps)
-        return [self.factor(shapes[m.use.map], maps + index) for index, m in enumerate(self.moves)]
+        return [
+            self.factor(shapes[m.applied.map], maps + index) for index, m in enumerate(self.moves)
+        ]
 
     def inputs(self, application: int) -> np.ndarray:
         """The moves are numbered after the maps."""
@@ -64,22 +79,24 @@ class MovingChunk(Chunk):
 
     def after(self, changes: Sequence[Change]) -> Chunk:
         positions, amounts = self.positions, self.amounts
-        if any(change.columns for change in changes):
+        if any(change.steps for change in changes):
             positions, amounts = contributions(changed(self.events, changes), self.starts)
         weights = math.prod((c.factor for c in changes if np.ndim(c.factor)), start=self.weights)
         return self._with(positions=positions, amounts=amounts, weights=weights)
 
     def under(self, shapes: Shapes) -> Chunk:
-        return self.after(list(map(Move.change, self.moves, self.values(shapes))))
+        return self.after(list(map(Use.change, self.moves, self.values(shapes))))
 
     def ends(
         self, move: int, number: int, values: np.ndarray, stride: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Those of a secant about these values. It leaves the range only if it is wider."""
-        assumed = self.moves[move].assumed
-        low, high = assumed.range
-        stepped = stride * (np.arange(len(values)) == number if not assumed.features else 1.0)
-        if isinstance(assumed, Shift) and stride > (high - low) / 2:
+        assumed = self.moves[move].mismodelling
+        low, high = assumed.allowed.range
+        stepped = stride * (
+            np.arange(len(values)) == number if not assumed.allowed.features else 1.0
+        )
+        if assumed.moved_columns and stride > (high - low) / 2:
             return values - stepped, values + stepped
         # An event's value may lie a rounding error outside the range.
         values = values.clip(low, high)
@@ -89,7 +106,7 @@ class MovingChunk(Chunk):
         values = self.values(at)
         # One move alone needs no change at the point itself: its secant has its own two.
         is_needed = at is not None and len(self.moves) + len(self.maps) > 1
-        changes = list(map(Move.change, self.moves, values)) if is_needed else []
+        changes = list(map(Use.change, self.moves, values)) if is_needed else []
         here = self.after(changes) if self.maps else self
         responses = self._outset if at is None else []
         if not responses:
@@ -98,7 +115,7 @@ class MovingChunk(Chunk):
         for name, basis in pairs:
             total = here.shares(name, basis, at)
             for index, number, slopes in responses:
-                if self.moves[index].use.map != name:
+                if self.moves[index].applied.map != name:
                     continue
                 if isinstance(slopes, Chunk):
                     total += slopes.shares(name, basis)
@@ -115,25 +132,39 @@ class MovingChunk(Chunk):
         for (index, number), stride in self.strides.items():
             move = self.moves[index]
             others = [change for i, change in enumerate(changes) if i != index]
-            ends = self.ends(index, number, values[index], stride)
-            lower, upper = (self.after([*others, move.change(end)]) for end in ends)
-            span = ends[1] - ends[0]
-            if not move.assumed.features:
+            at_ends, span = self._secant(index, number, values[index], stride)
+            lower, upper = (self.after([*others, change]) for change in at_ends)
+            if not move.mismodelling.allowed.features:
                 yield Response(index, number, (upper.sums(w) - lower.sums(w)) / span[number])
                 continue
-            # A map with features is a shift, which leaves the weights alone.
-            differs = (lower.positions != upper.positions) | (lower.amounts != upper.amounts)
+            before, after = (each.amounts * each.weights[:, None] for each in (lower, upper))
+            differs = (lower.positions != upper.positions) | (before != after)
             rows = np.flatnonzero(differs.any(axis=1))
             terms = self._with(
-                maps=[move.use.map],
+                maps=[move.applied.map],
                 features=[move.inputs[rows]],
-                weights=(upper.weights * w / span)[rows],
+                weights=(w / span)[rows],
                 positions=np.hstack([upper.positions[rows], lower.positions[rows]]),
-                amounts=np.hstack([upper.amounts[rows], -lower.amounts[rows]]),
+                amounts=np.hstack([after[rows], -before[rows]]),
                 _matrices=WeakKeyDictionary(),
             )
             if rows.size:
                 yield Response(index, number, terms)
+
+    def _secant(
+        self, move: int, number: int, values: np.ndarray, stride: float
+    ) -> tuple[list[Change], np.ndarray]:
+        """The changes at its two ends, and how far apart their values are."""
+        use = self.moves[move]
+        if (move, number) in self.differentiable:
+            along = 1.0 * (np.arange(len(values)) == number)
+            if (slope := use.tangent(values, along)) is not None:
+                # Only the measured quantities, which may be NumPy, are left to a difference.
+                here, step = use.change(values), TANGENT_STEP * stride
+                sides = [along_tangent(here, slope, each) for each in (-step, step)]
+                return sides, 2 * step * along
+        ends = self.ends(move, number, values, stride)
+        return list(map(use.change, ends)), ends[1] - ends[0]
 
     def _with(self, **changes: Any) -> Chunk:
         """A plain chunk, which shares the bases' values on these events."""

@@ -38,7 +38,9 @@ def _shares(sample: Sample, channel: str, name: str, edges: list[np.ndarray]) ->
         for events in problem.channels[channel].slices(channel):
             for use in (use for use in problem.applications(channel) if use.map == name):
                 cell = np.zeros(events.size, np.int64)
-                axes = zip(problem.maps[name].features, edges, sample.spellings[name], strict=True)
+                axes = zip(
+                    problem.allowed[name].features, edges, sample.spellings[name], strict=True
+                )
                 for feature, inner, pairs in axes:
                     index = np.searchsorted(inner, respelt(events[use.column(feature)], pairs))
                     # With very many features, cells wrap around and so merge.

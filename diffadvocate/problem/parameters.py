@@ -1,15 +1,13 @@
 """A mismodelling with a few bounded numbers, such as couplings or a detector's alignment."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
-import jax
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Events
-from diffadvocate.problem.mismodelling import Map, names_of
+from diffadvocate.problem.mismodelling import Allowed, Change, Mismodelling, names_of
 from diffadvocate.wording import listed
 
 MOST_PARAMETERS = 64
@@ -17,12 +15,12 @@ MOST_PARAMETERS = 64
 Effect = Callable[[dict[str, float], Mapping[str, np.ndarray]], Any]
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
-class Parameters(Map):
+class Parameters(Mismodelling):
     """Numbers within bounds, from which functions of your own give new weights or columns.
 
-    Both functions take a dict of the parameters and some of a channel's events. They may be NumPy
-    or JAX, need no gradient, and must treat each event by itself and the same at every call.
+    Both functions take a dict of the parameters and some of a channel's events. They must treat
+    each event by itself, and the same at every call. Written in `jax.numpy` they are differentiated
+    exactly; in NumPy, or where events cross a cut, by differences.
 
     Args:
         bounds: each parameter's lowest and highest value.
@@ -36,15 +34,7 @@ class Parameters(Map):
     ('c',)
     """
 
-    names: tuple[str, ...] = ()
-    nominal: Any = None
-    weights: Effect | None = None
-    columns: Effect | None = None
-    channels: Sequence[str] | None = None
-    natural_edges: bool = False
-
-    kind: ClassVar[str] = "parameters"
-    moves: ClassVar[bool] = True
+    kind = "parameters"
 
     def __init__(
         self,
@@ -76,60 +66,47 @@ class Parameters(Map):
                     f"The bounds of {name!r} must hold its value in the simulation, "
                     f"{values[name]:g}. If that is another, give it in `nominal`."
                 )
-        vars(self).update(
-            features=(),
-            range=tuple(np.array(list(bounds.values()), float).T),
-            max_slope={},
-            resolution={},
-            names=tuple(bounds),
-            nominal=np.array(list(values.values()), float),
-            weights=weights,
-            columns=columns,
-            natural_edges=natural_edges,
-            channels=None if channels is None else names_of(channels, "channels"),
-        )
+        ends = tuple(np.array(list(bounds.values()), float).T)
+        self.allowed = Allowed(ends, list(values.values()), names=tuple(bounds))
+        self.weights, self.columns, self.natural_edges = weights, columns, natural_edges
+        self.channels = None if channels is None else names_of(channels, "channels")
 
     def __repr__(self) -> str:
         return f"Parameters({', '.join(self.names)})"
 
     @property
-    def unchanged(self) -> Any:
-        return self.nominal
-
-    @property
-    def own_channels(self) -> Sequence[str] | None:
-        return self.channels
+    def names(self) -> Sequence[str]:
+        return self.allowed.names
 
     @property
     def subject(self) -> str:
         return listed(list(self.names))
 
     def meaning(self, name: str) -> str:
-        rows = zip(self.names, *np.asarray(self.range), self.nominal, strict=True)
+        rows = zip(self.names, *self.allowed.range, self.allowed.unchanged, strict=True)
         spans = [f"{n} from {low:g} to {high:g} (simulated: {at:g})" for n, low, high, at in rows]
         return f"The parameters are {listed(spans)}."
 
-    def steepened(self, factor: float) -> "Parameters":
-        return self
+    def apply(self, values: Any, events: Events) -> Change:
+        before = events.remembered(self._as_simulated)
+        factor, after = self._evaluated(values, events)
+        return Change(factor, {name: after[name] - before[name] for name in before})
 
-    def factors(self, values: np.ndarray, events: Events) -> np.ndarray | float:
-        if self.weights is None:
-            return 1.0
-        with jax.enable_x64():
-            factors = self.weights(self._named(values), events)
-        if np.ndim(factors) == 0:
-            factors = np.full(events.size, factors)
-        return events.checked(factors, f"the weight for {self._named(values)}")
+    def _as_simulated(self, events: Events) -> Mapping[str, Any]:
+        factor, columns = self._evaluated(self.allowed.unchanged, events)
+        if not np.allclose(events.each(factor, "the nominal weight"), 1, rtol=0, atol=1e-5):
+            raise InputError(
+                f"In channel {events.name!r}, the `weights` of {self!r} are not 1 at the nominal "
+                "values. Divide by the model that was simulated, or correct `nominal`."
+            )
+        return {
+            name: events.checked(each, f"the nominal {name!r}") for name, each in columns.items()
+        }
 
-    def recomputed(self, values: np.ndarray, events: Events) -> dict[str, np.ndarray]:
-        if self.columns is None:
-            return {}
-        with jax.enable_x64():
-            columns = self.columns(self._named(values), events)
+    def _evaluated(self, values: Any, events: Events) -> tuple[Any, Mapping[str, Any]]:
+        numbers = values.tolist() if isinstance(values, np.ndarray) else values
+        named = dict(zip(self.names, numbers, strict=True))
+        columns = self.columns(named, events) if self.columns else {}
         if not isinstance(columns, Mapping):
             raise InputError(f"`columns` must return a dict, not {type(columns).__name__}.")
-        at = self._named(values)
-        return {name: events.checked(each, f"{name!r} for {at}") for name, each in columns.items()}
-
-    def _named(self, values: np.ndarray) -> dict[str, float]:
-        return dict(zip(self.names, values.tolist(), strict=True))
+        return self.weights(named, events) if self.weights else 1.0, columns

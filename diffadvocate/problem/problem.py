@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from diffadvocate.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Apply, Channel
+from diffadvocate.problem.efficiency_map import Map
 from diffadvocate.problem.measurement import Check, Condition, Measurement
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed, Mismodelling
 from diffadvocate.problem.weighting import Weighting
+from diffadvocate.pytrees import Pytree
 
 SINGLE_MAP = Map.kind
 
@@ -22,13 +25,13 @@ class _Brought(Channel):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Pytree):
     """How far can `target` move, under `mismodelling`, while all `checks` pass?
 
     Args:
         channels: each name's `Channel`, or just its columns.
         mismodelling: a `Map` of the efficiency, a `Shift`, `Scale`, `Widening`, `Background`,
-            `PhysicsModel` or `Parameters`; or several of them by name.
+            `PhysicsModel`, `Parameters` or a `Mismodelling` of your own; or several by name.
         spectators: measurements that are only reported, under each worst case.
         candidates: checks not yet done, for `advise` to rank.
         cluster: if the events are split over its processes. Each channel then holds this
@@ -38,10 +41,12 @@ class Problem:
     channels: Mapping[str, Any]
     target: Measurement
     checks: Sequence[Check]
-    mismodelling: Map | Mapping[str, Map]
+    mismodelling: Mismodelling | Mapping[str, Mismodelling]
     spectators: Sequence[Measurement] = ()
     candidates: Sequence[Check] = ()
     cluster: Cluster = ALONE
+
+    leaves = ("channels", "checks", "mismodelling", "candidates")
 
     def __post_init__(self) -> None:
         given = {
@@ -49,8 +54,11 @@ class Problem:
             for name, channel in self.channels.items()
             if not isinstance(channel, _Brought)
         }
-        if not all(isinstance(each, Map) for each in self.maps.values()) or not self.maps:
+        if not all(isinstance(each, Mismodelling) for each in self.maps.values()) or not self.maps:
             raise InputError("The mismodelling must be a Map or another kind, or a dict of them.")
+        for name, each in self.maps.items():
+            if not isinstance(getattr(each, "allowed", None), Allowed):
+                raise InputError(f"The mismodelling {name!r} must set `allowed` to an Allowed.")
         require_cluster(self.cluster)
         self._require("target", [self.target], Measurement, "efficiency('signal')")
         self._require("spectators", self.spectators, Measurement, "efficiency('other')")
@@ -71,14 +79,20 @@ class Problem:
             raise InputError(f"No channel applies the map {idle[0]!r}. Apply it, or remove it.")
 
     @property
-    def maps(self) -> dict[str, Map]:
+    def maps(self) -> dict[str, Mismodelling]:
         if isinstance(self.mismodelling, Mapping):
             return dict(self.mismodelling)
         return {getattr(self.mismodelling, "kind", SINGLE_MAP): self.mismodelling}
 
-    @property
-    def moves_events(self) -> bool:
-        return any(each.moves for each in self.maps.values())
+    @cached_property
+    def allowed(self) -> dict[str, Allowed]:
+        """The set in which each map may lie."""
+        return {name: each.allowed for name, each in self.maps.items()}
+
+    @cached_property
+    def nonlinear(self) -> tuple[str, ...]:
+        """The maps that do more than multiply the weights by their values."""
+        return tuple(name for name, each in self.maps.items() if not each.is_factor)
 
     @property
     def backgrounds(self) -> dict[str, str]:
@@ -95,7 +109,7 @@ class Problem:
     def is_linear(self, channel: str) -> bool:
         """Whether the channel's sums are linear in the maps."""
         uses = self.applications(channel)
-        return len(uses) <= 1 and not any(self.maps[use.map].moves for use in uses)
+        return len(uses) <= 1 and not any(use.map in self.nonlinear for use in uses)
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
@@ -112,29 +126,30 @@ class Problem:
                     f"Channel {channel!r} must say which of the maps {list(maps)} it applies. "
                     "An empty list means none."
                 )
-            uses = [Apply(name) for name, each in maps.items() if each.own_channels is None]
+            uses = [Apply(name) for name, each in maps.items() if each.channels is None]
         for use in uses:
             if use.map not in maps:
                 raise unknown_name("map", use.map, maps, f"channel {channel!r}")
             assumed = maps[use.map]
-            allowed = assumed.own_channels
+            allowed = assumed.channels
             if allowed is not None and channel not in allowed and not self.is_companion(channel):
                 raise InputError(f"Channel {channel!r} applies {use.map!r}, which is not for it.")
             # What moves events may read any column, and so rename any.
-            for feature, _ in () if assumed.moves else use.columns:
-                if feature not in assumed.features:
-                    raise unknown_name("feature", feature, assumed.features, repr(use.map))
+            for feature, _ in () if use.map in self.nonlinear else use.columns:
+                if feature not in (features := assumed.allowed.features):
+                    raise unknown_name("feature", feature, features, repr(use.map))
         for name, each in () if self.is_companion(channel) else maps.items():
-            if each.moves and each.own_channels is None and all(use.map != name for use in uses):
+            is_for_all = name in self.nonlinear and each.channels is None
+            if is_for_all and all(use.map != name for use in uses):
                 raise InputError(
                     f"The `apply` list of channel {channel!r} leaves {name!r} out. Add "
                     f"Apply({name!r}) to it, or give {name!r} the `channels` that it is for."
                 )
-        own = (name for name, each in maps.items() if channel in (each.own_channels or ()))
+        own = (name for name, each in maps.items() if channel in (each.channels or ()))
         return (*uses, *(Apply(name) for name in own if all(use.map != name for use in uses)))
 
     def require_own(self, w: Weighting) -> None:
-        stated = {name: tuple(each.features) for name, each in self.maps.items()}
+        stated = {name: tuple(each.features) for name, each in self.allowed.items()}
         if (found := {name: tuple(each) for name, each in w.features.items()}) != stated:
             raise InputError(
                 f"The result has the maps and features {found}, but the problem has {stated}. "
@@ -145,9 +160,9 @@ class Problem:
         """A copy with some fields changed."""
         return replace(self, **changes)
 
-    def with_maps(self, change: Callable[[Map], Map]) -> "Problem":
+    def with_maps(self, change: Callable[[Any], Mismodelling]) -> "Problem":
         """A copy with every map changed alike."""
-        if isinstance(self.mismodelling, Map):
+        if isinstance(self.mismodelling, Mismodelling):
             return self.replace(mismodelling=change(self.mismodelling))
         return self.replace(mismodelling={name: change(each) for name, each in self.maps.items()})
 
@@ -167,7 +182,7 @@ class Problem:
                     columns, own.weights, uses, own.cut, companion.adds_to
                 )
                 conditions += filter(None, [companion.condition])
-            for channel in assumed.own_channels or ():
+            for channel in assumed.channels or ():
                 if channel not in given:
                     raise unknown_name("channel", channel, given, repr(name))
         return channels, conditions

@@ -264,7 +264,7 @@ def nominal_values(
             raise InputError(
                 f"{measurement.name!r}, or its derivative, is not finite at w = 1"
                 + (", or it is relative to a value of 0." if measurement.relative else ".")
-                + getattr(measurement.function, "advice", "")
+                + measurement.advice
             )
         values.append(reading.denominator if measurement.relative else reading.nominal)
     return values

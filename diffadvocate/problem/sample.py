@@ -14,8 +14,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.layout import addends
 from diffadvocate.problem.measurement import Check, Measurement
-from diffadvocate.problem.parameters import Parameters
-from diffadvocate.problem.physics_model import PhysicsModel
+from diffadvocate.problem.mismodelling import Count
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout, nominal_values
 from diffadvocate.problem.stream import HALVES, Part, Stream, add, total
@@ -45,10 +44,13 @@ class Sample(Stream):
         bases = foresee(self) if foresee else {}
         self._total_up(bases if self.has_linear_sums else {})
         self._require_effective_companions()
+        counts = {name: Count(s.rows, s.size, s.total_weight) for name, s in self.surveys.items()}
+        self.notes = [n for name, each in problem.maps.items() for n in each.review(name, counts)]
+        """What the mismodellings have to say of these events."""
         self._lay_out_rows()
         self._set_intervals()
         self.cluster.meet(f"the intervals {np.float32(self.intervals).tolist()}")
-        self.migrates, self.unmoved = probe_moves(self, self.sketch, self._strides)
+        self.migrates, self.unmoved = probe_moves(self, self.sketch)
         """Whether events cross cuts or bin edges, so that the sums change in steps; and each map
         that moves events, with the measurements of its channels that it never moves."""
 
@@ -86,10 +88,10 @@ class Sample(Stream):
 
     def weighting(self, shapes: Shapes) -> Weighting:
         problem = self.problem
-        maps = problem.maps.items()
+        maps = problem.allowed.items()
         features = {name: tuple(each.features) for name, each in maps}
         uses = {name: problem.applications(name) for name in problem.channels}
-        moving = {n: m.names if isinstance(m, Parameters) else () for n, m in maps if m.moves}
+        moving = {n: tuple(m.names) for n, m in maps if n in problem.nonlinear}
         spellings = {n: s for n, s in self.spellings.items() if any(pairs.size for pairs in s)}
         return Weighting(shapes, features, uses, moving, spellings)
 
@@ -205,11 +207,6 @@ class Sample(Stream):
                     f"No event of the template of the {hidden} falls in any measurement of "
                     f"{host!r}. Is it in the same units, and does it cover the same range?"
                 )
-        for model in problem.maps.values():
-            if isinstance(model, PhysicsModel) and model.generated is None:
-                survey = self.surveys[model.channel]
-                if survey.size == survey.rows:
-                    raise model.without_generated_events()
 
     def _lay_out_rows(self) -> None:
         self.readout = Readout.of(self.measurements, self.starts, self.problem.backgrounds)
@@ -258,7 +255,11 @@ class Sample(Stream):
         used = {
             use.map for channel in self.measured_channels for use in problem.applications(channel)
         }
-        factors = {n: m for n, m in problem.maps.items() if not m.moves and m.unchanged == 1}
+        factors = {
+            n: m
+            for n, m in problem.allowed.items()
+            if n not in problem.nonlinear and m.unchanged == 1
+        }
         free = [name for name, each in factors.items() if each.range[0] == 0 and name in used]
         if not free:
             return

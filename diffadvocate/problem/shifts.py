@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Events, Quantity, quantity_name
-from diffadvocate.problem.mismodelling import Map, names_of
-from diffadvocate.problem.survey import values_of
+from diffadvocate.problem.mismodelling import Change, names_of
+from diffadvocate.problem.smooth import Smooth
 from diffadvocate.wording import listed
 
 
 @dataclass(frozen=True, eq=False)
-class Shift(Map):
+class Shift(Smooth):
     """In data, the column `of` is larger than simulated by δ(features), or by δ·`times`.
 
     Range and slopes bound δ. Without features δ is a constant. Cuts, bins and functions of the
@@ -36,9 +36,9 @@ class Shift(Map):
     channels: str | Sequence[str] | None = None
     natural_edges: bool = False
 
-    kind: ClassVar[str] = "shift"
-    moves: ClassVar[bool] = True
-    fewest_features: ClassVar[int] = 0
+    kind = "shift"
+    unchanged = 0.0
+    may_be_constant = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "of", names_of(self.of, "of"))
@@ -48,13 +48,13 @@ class Shift(Map):
             object.__setattr__(self, "channels", names_of(self.channels, "channels"))
         super().__post_init__()
 
-    @property
-    def unchanged(self) -> Any:
-        return 0.0
+    def apply(self, values: Any, events: Events) -> Change:
+        levers = events.remembered(self.levers)
+        return Change(steps={name: values * lever for name, lever in levers.items()})
 
     @property
-    def own_channels(self) -> Sequence[str] | None:
-        return self.channels
+    def moved_columns(self) -> Sequence[str]:
+        return self.of
 
     @property
     def subject(self) -> str:
@@ -70,7 +70,7 @@ class Shift(Map):
 
     def levers(self, events: Events) -> Mapping[str, np.ndarray]:
         """How far each column moves for each unit of δ."""
-        lever = np.ones(events.size) if self.times is None else values_of(self.times, events)
+        lever = np.ones(events.size) if self.times is None else events.values_of(self.times)
         return dict.fromkeys(self.of, lever)
 
     def _require_sound_range(self, low: float, high: float) -> None:
@@ -85,7 +85,7 @@ class Shift(Map):
 class Scale(Shift):
     """In data, the column `of` is 1 + δ(features) times the simulated one. Otherwise a `Shift`."""
 
-    kind: ClassVar[str] = "scale"
+    kind = "scale"
 
     @property
     def subject(self) -> str:
@@ -114,7 +114,7 @@ class Widening(Shift):
     _: KW_ONLY
     about: Quantity | float
 
-    kind: ClassVar[str] = "widening"
+    kind = "widening"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -136,7 +136,7 @@ class Widening(Shift):
         return f"In data, {self.of[0]} lies 1 + {name} times as far from {about}."
 
     def levers(self, events: Events) -> Mapping[str, np.ndarray]:
-        centre = values_of(self.about, events) if _is_quantity(self.about) else self.about
+        centre = events.values_of(self.about) if _is_quantity(self.about) else self.about
         return {self.of[0]: events[self.of[0]] - centre}
 
 

@@ -19,7 +19,7 @@ from diffadvocate.problem.layout import (
     with_edges,
 )
 from diffadvocate.problem.measurement import Measurement, Sum
-from diffadvocate.problem.moves import Move, some_rows
+from diffadvocate.problem.moves import Use, some_rows
 from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.spellings import float32_images, respelt_columns, respelt_distribution
@@ -55,14 +55,14 @@ class Stream:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.cluster = problem, problem.cluster
         stated = [
-            (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.maps.items()
+            (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.allowed.items()
         ]
         self.cluster.meet(f"the mismodelling {stated}")
         self.surveys = {name: self._survey(name) for name in problem.channels}
         surveyed = {name: each.distributions for name, each in self.surveys.items()}
         self.spellings = {
             name: tuple(float32_images(self._by_channel(name, f, surveyed)) for f in each.features)
-            for name, each in problem.maps.items()
+            for name, each in problem.allowed.items()
         }
         self.features = {name: self._pooled_features(name, surveyed) for name in problem.maps}
         self.measurements = [with_edges(each, self.surveys) for each in problem.measurements]
@@ -73,7 +73,8 @@ class Stream:
         self.emphasised = self._emphasise()
         """As `features`, with each event weighted by its bearing on the target and the checks."""
         self.has_linear_sums = all(map(problem.is_linear, self.channels))
-        self._strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
+        self.strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
+        self.differentiable: dict[str, set[tuple[int, int]]] = {c: set() for c in self.channels}
         # Channels of several slices are read again on every pass, so memory does not grow.
         self._kept: dict[str, list[Chunk]] = {}
         # Only each event's half is kept, in one bit: hashing would cost more than most passes.
@@ -170,7 +171,7 @@ class Stream:
             return self.features
 
         def bearing(name: str, index: int, whole: Distribution) -> Distribution:
-            parts = self._by_channel(name, self.problem.maps[name].features[index], spreads)
+            parts = self._by_channel(name, self.problem.allowed[name].features[index], spreads)
             if not parts:
                 return whole
             pairs = self.spellings[name][index]
@@ -187,7 +188,7 @@ class Stream:
         quantities: list[Quantity] = [
             use.column(feature)
             for use in problem.applications(channel)
-            for feature in problem.maps[use.map].features
+            for feature in problem.allowed[use.map].features
         ]
         return list(dict.fromkeys(quantities + counted_quantities(problem.measurements, channel)))
 
@@ -207,13 +208,13 @@ class Stream:
             parts = self._by_channel(name, feature, spreads)
             return pooled_feature(feature, [(c, respelt_distribution(d, pairs)) for c, d in parts])
 
-        return list(map(of_feature, self.problem.maps[name].features, self.spellings[name]))
+        return list(map(of_feature, self.problem.allowed[name].features, self.spellings[name]))
 
     def _split(self, events: Events, part: Part, keyed: bool = True) -> Iterator[Chunk]:
         uses = self.problem.applications(events.name)
         columns = [
             respelt_columns(
-                [events[use.column(feature)] for feature in self.problem.maps[use.map].features],
+                [events[use.column(feature)] for feature in self.problem.allowed[use.map].features],
                 self.spellings[use.map],
             )
             for use in uses
@@ -231,8 +232,8 @@ class Stream:
             keys = event_keys(unitless, [*amounts.T, *positions.T, weights])
             self._sides[place] = np.packbits(is_held_out(keys))
         sides = np.unpackbits(self._sides[place], count=events.size).view(bool)
-        maps: Mapping[str, Any] = self.problem.maps
-        moving = [use for use in uses if maps[use.map].moves]
+        maps = self.problem.maps
+        moving = [use for use in uses if use.map in self.problem.nonlinear]
         weighing = [pair for pair in zip(uses, columns, strict=True) if pair[0] not in moving]
         matters = True if moving or events.channel.cut is None else events.passed
         for held_out in (False, True) if part == "all" else (part == "held_out",):
@@ -256,9 +257,8 @@ class Stream:
                     **vars(chunk),
                     events=own,
                     starts=self.starts,
-                    moves=[
-                        Move(use, maps[use.map], own, self.spellings[use.map]) for use in moving
-                    ],
-                    strides=self._strides[events.name],
+                    moves=[Use(use, maps[use.map], own, self.spellings[use.map]) for use in moving],
+                    strides=self.strides[events.name],
+                    differentiable=self.differentiable[events.name],
                 )
             yield chunk

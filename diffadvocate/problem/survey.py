@@ -22,12 +22,6 @@ FEWEST_EFFECTIVE_EVENTS = 50
 SUSPECT_SCALE_RATIO = 200
 
 
-def values_of(quantity: Quantity, events: Events) -> np.ndarray:
-    if isinstance(quantity, str):
-        return events[quantity]
-    return events.checked(quantity(events), repr(quantity_name(quantity)))
-
-
 @dataclass(frozen=True, eq=False)
 class Distribution:
     """One quantity in one or more channels, each channel with a total weight of 1."""
@@ -155,7 +149,7 @@ def survey(
         return events.size, events.size if channel.cut is None else np.count_nonzero(events.passed)
 
     def look_at(events: Events) -> _Look | None:
-        columns = [values_of(each, events) for each in (*quantities, *further)]
+        columns = [events.values_of(each) for each in (*quantities, *further)]
         weights = events.weights
         if channel.cut is not None:
             passed = events.passed

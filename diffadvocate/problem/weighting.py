@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.inputs import is_traced
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Apply, Channel
 from diffadvocate.problem.spellings import Spellings, respelt_columns
+from diffadvocate.pytrees import Pytree
 
 # Events at a time on the host, so that they stay in the cache.
 _BLOCK = 2**15
@@ -32,7 +34,7 @@ class Basis(Protocol):
         """Σ_j coefficients_j·h_j of each event, in JAX."""
 
 
-class Constant:
+class Constant(Pytree):
     """The basis of the one function 1."""
 
     size = 1
@@ -45,23 +47,27 @@ class Constant:
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Shape(Pytree):
     """One explicit map: a constant plus linear combinations of bases."""
 
     constant: float = 0.0
     terms: tuple[tuple[Basis, np.ndarray], ...] = ()
 
+    leaves = ("constant", "terms")
+
     def __call__(self, features: Any) -> Any:
         """w for features of shape (events, features): NumPy for NumPy, JAX for JAX."""
-        if isinstance(features, jax.Array):
+        if isinstance(features, jax.Array) or is_traced(self):
+            features = jnp.asarray(features)
             start = jnp.full(len(features), self.constant)
             return sum((basis.combine(features, c) for basis, c in self.terms), start)
         features = np.asarray(features)
+        constant, terms = jax.device_get((self.constant, self.terms))
 
         def of_block(start: int) -> np.ndarray:
             block = np.asfortranarray(features[start : start + _BLOCK], float)
-            on_host = np.full(len(block), self.constant)
-            return sum((_on_host(basis, block, c) for basis, c in self.terms), on_host)
+            on_host = np.full(len(block), constant)
+            return sum((_on_host(basis, block, c) for basis, c in terms), on_host)
 
         starts = range(0, max(len(features), 1), _BLOCK)
         return np.concatenate(list((threaded_map if len(starts) > 2 else map)(of_block, starts)))
@@ -91,7 +97,7 @@ def mixture(shapes: Sequence[Shape], shares: np.ndarray) -> Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Weighting:
+class Weighting(Pytree):
     """A worst case w, as a function of any events.
 
     `w({"pt_plus": a, "pt_minus": b})` gives one weight for each event. On JAX arrays it works
@@ -108,6 +114,8 @@ class Weighting:
     spellings: Mapping[str, Spellings] = field(default_factory=dict)
     """For each map, the float32 values of its discrete features that stand for float64 ones."""
 
+    leaves = ("shapes", "spellings")
+
     @property
     def parameters(self) -> dict[str, float]:
         """The value of every parameter and, under its name, of every shift without features."""
@@ -115,7 +123,9 @@ class Weighting:
         for name, labels in self.moving.items():
             if not self.features[name]:
                 indices = np.arange(len(labels) or 1)[:, None]
-                values |= zip(labels or [name], self.shapes[name](indices).tolist(), strict=True)
+                numbers = self.shapes[name](indices)
+                numbers = numbers if is_traced(numbers) else numbers.tolist()
+                values |= zip(labels or [name], numbers, strict=True)
         return values
 
     def __call__(self, events: Any, like: str | Sequence[Apply] | None = None) -> Any:
@@ -144,7 +154,7 @@ class Weighting:
         if missing := [column for column in wanted if column not in names]:
             raise unknown_name("column", missing[0], names, "the events given to w")
         columns = [events[column] for column in wanted]
-        xp: Any = jnp if any(isinstance(column, jax.Array) for column in columns) else np
+        xp: Any = jnp if is_traced(self) or any(isinstance(c, jax.Array) for c in columns) else np
         columns = respelt_columns(list(map(xp.asarray, columns)), self.spellings.get(use.map, ()))
         table = xp.stack(xp.broadcast_arrays(*columns), axis=-1)
         return self.shapes[use.map](table.reshape(-1, len(wanted))).reshape(table.shape[:-1])

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffadvocate.advocate.result import Direction, Result
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shape
 from diffadvocate.report.population import Entries, Population, population
@@ -39,7 +39,7 @@ class Profile:
 @dataclass(frozen=True, eq=False)
 class MapView:
     name: str
-    assumed: Map
+    assumed: Allowed
     shapes: dict[Direction, Shape]
     events: Population
 
@@ -106,4 +106,4 @@ class MapView:
 
 def map_view(result: Result, problem: Problem, name: str) -> MapView:
     shapes = {direction: side.w.shapes[name] for direction, side in result.sides.items()}
-    return MapView(name, problem.maps[name], shapes, population(problem, name))
+    return MapView(name, problem.allowed[name], shapes, population(problem, name))

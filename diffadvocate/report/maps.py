@@ -51,7 +51,7 @@ def map_rows(result: Result, problem: Problem, name: str) -> list[Row]:
     """The most telling row comes first."""
     for side in result.sides.values():
         problem.require_own(side.w)
-    assumed = problem.maps[name]
+    assumed = problem.allowed[name]
     if not assumed.features:
         return [Row(height_of_parameters(assumed), partial(draw_parameters, result, name, assumed))]
     view = map_view(result, problem, name)
@@ -85,7 +85,7 @@ def _channel_entries(view: MapView, problem: Problem) -> dict[str, Artist]:
 
 
 def _symbol(view: MapView, problem: Problem) -> str:
-    if view.assumed.kind != "w":
+    if problem.maps[view.name].kind != "w":
         return plain(view.name, 20)
     return "w" if len(problem.maps) == 1 else plain(f"w of {view.name}", 20)
 
@@ -114,7 +114,7 @@ def _draw_planes(
         feature_axes.lay_out(axes, "y", upwards)
         sliced = ", other features at their medians" if len(view.events.rulers) > 2 else ""
         axes.set_title(WORST_CASES[direction] + sliced, fontsize="medium")
-    label = f"{_symbol(view, problem)} ({plain(view.assumed.label, 40)})"
+    label = f"{_symbol(view, problem)} ({plain(problem.maps[view.name].label, 40)})"
     bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25, extend="both")
     bar.ax.set_ylim(max(centre - reach, min(view.assumed.range[0], 0)), centre + reach)
     return _channel_entries(view, problem) if continuous else {}

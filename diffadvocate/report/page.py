@@ -70,7 +70,7 @@ def report_html(
         provenance=provenance or {},
         images={name: _embedded(figure) for name, figure in figures.items() if figure},
         tables=tables,
-        most_features=max(len(each.features) for each in problem.maps.values()),
+        most_features=max(len(each.features) for each in problem.allowed.values()),
         kinds=KINDS,
         contour_share=CONTOUR_SHARE,
         band_share=BAND[1] - BAND[0],

@@ -6,18 +6,18 @@ from matplotlib.figure import FigureBase
 from matplotlib.gridspec import SubplotSpec
 
 from diffadvocate.advocate.result import Result
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.report.canvas import COLOURS, INK, MARKERS, SHADE
 from diffadvocate.report.lettering import plain
 from diffadvocate.report.wording import WORST_CASES, number
 
 
-def height_of_parameters(assumed: Map) -> float:
+def height_of_parameters(assumed: Allowed) -> float:
     return 0.7 + 0.35 * len(assumed.indices)
 
 
 def draw_parameters(
-    result: Result, name: str, assumed: Map, figure: FigureBase, place: SubplotSpec
+    result: Result, name: str, assumed: Allowed, figure: FigureBase, place: SubplotSpec
 ) -> dict[str, Artist]:
     """Each number on a bar from its lower to its upper bound."""
     axes, rows = figure.add_subplot(place), assumed.indices

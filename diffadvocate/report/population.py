@@ -89,7 +89,7 @@ class Population:
 
 
 def population(problem: Problem, map_name: str) -> Population:
-    features = problem.maps[map_name].features
+    features = problem.allowed[map_name].features
     channels = {}
     for name, channel in problem.channels.items():
         if uses := [use for use in problem.applications(name) if use.map == map_name]:

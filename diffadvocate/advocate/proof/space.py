@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffadvocate.problem.mismodelling import Map
+from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.survey import Distribution
 
 
@@ -58,7 +58,7 @@ class Space:
         return [(self.place(corner), share) for corner, share in corners]
 
 
-def space_of(assumed: Map, distributions: Sequence[Distribution]) -> Space:
+def space_of(assumed: Allowed, distributions: Sequence[Distribution]) -> Space:
     """Every feature must have a slope or a resolution, or be discrete."""
     low, high = assumed.range
     resolutions = np.array([assumed.resolution.get(name, 0.0) for name in assumed.features])

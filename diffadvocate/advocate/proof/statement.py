@@ -26,7 +26,7 @@ def is_bounded_by_lines(sample: Sample, index: int) -> bool:
     """Whether a proof can hold that measurement."""
     problem, measurement = sample.problem, sample.measurements[index]
     uses = (use for term in measurement.sums for use in problem.applications(term.channel))
-    if any(problem.maps[use.map].moves for use in uses):
+    if any(use.map in problem.nonlinear for use in uses):
         return False
     return sample.readout.is_fractional(index) or isinstance(measurement.function, Curved)
 

@@ -27,7 +27,7 @@ class View:
         self.sample, self.joint = sample, joint
         self.spaces: dict[str, Space] = {}
         self.patterns: dict[str, Pattern] = {}
-        maps = sample.problem.maps
+        maps = sample.problem.allowed
         for channel in channels:
             names = tuple(sorted(use.map for use in sample.problem.applications(channel)))
             spaces = [space_of(maps[name], sample.features[name]) for name in names]

@@ -87,7 +87,7 @@ class Prover:
         if (
             ladder is None
             or view.joint
-            or self.sample.problem.moves_events
+            or self.sample.problem.nonlinear
             or has_few_points(view, self.effort)
         ):
             return OnNodes(view, self._anchors or find_anchors(view, self.effort))

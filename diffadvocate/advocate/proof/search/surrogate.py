@@ -48,8 +48,8 @@ class Surrogate:
         self.factors = [list(slopes).index(name) for name in view.factors]
         self.unchanged = np.clip(1.0, lattice.low, lattice.high)
         for name, block in self.blocks.items():
-            if name in sample.problem.maps:
-                self.unchanged[block] = sample.problem.maps[name].unchanged
+            if name in sample.problem.allowed:
+                self.unchanged[block] = sample.problem.allowed[name].unchanged
 
     def at(self, x: np.ndarray) -> Linearisation:
         levels = np.ones(len(self.slopes))
