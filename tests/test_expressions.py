@@ -37,8 +37,8 @@ COLUMNS = {
 
 
 class Catalogue:
-    def __init__(self, columns):
-        self.columns = columns
+    def __init__(self, columns, aliases=()):
+        self.columns, self.aliases = columns, dict(aliases)
 
     def find(self, name):
         return name if name in self.columns else None
@@ -125,7 +125,7 @@ def test_value(text, expected):
         ("~flags", "negates a condition"),
         ("a / 8 & 1", "whole numbers"),
         ("b % 2", "fmod"),
-        ("huge % 2", r"2\^53"),
+        ("double(huge) % 2", r"2\^53"),
         ("a = 1", "=="),
         ("a > 1,5", "point"),
         ("(a + 1", "ends too early"),

@@ -80,7 +80,8 @@ def read_analysis(
                 files[name] = find_files(section.files, path.parent.absolute())
         columns = {
             name: FileColumns(
-                replace(_source(file, name, share), is_share=True), f"{path}: channels.{name}"
+                replace(_source(file, name, share), is_share=True, chain=files[name]),
+                f"{path}: channels.{name}",
             )
             for name, share in dealt_files(files, cluster.processes)[cluster.rank].items()
         }

@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from diffadvocate.errors import InputError
+from diffadvocate.io.chain import Chain
 from diffadvocate.io.context import located
 from diffadvocate.io.events.opening import open_table, read_batches
 from diffadvocate.io.events.paths import file_size
 from diffadvocate.io.events.table import Batch, Table
+from diffadvocate.io.expressions.conditions import is_condition
 from diffadvocate.io.expressions.jagged import Jagged
-from diffadvocate.io.expressions.operations import is_condition, is_text
+from diffadvocate.io.expressions.numbers import floats, is_text
 from diffadvocate.io.expressions.program import Definitions, Plan, Program
 from diffadvocate.io.expressions.syntax import quoted
 from diffadvocate.io.schema import CsvDialect
@@ -35,6 +37,8 @@ class Source:
     csv: CsvDialect | None = None
     is_share: bool = False
     """Whether other processes read further files, so that these may hold no event."""
+    chain: Sequence[Path] | None = None
+    """All of the channel's files in their order, if they are known. `Entry$` counts over them."""
 
     def require_events(self, rows_read: int, rows_kept: int) -> None:
         first, *others = self.files
@@ -75,6 +79,7 @@ class Pass:
         self.rows_read = self.rows_kept = self.rows_undecided = 0
         self._faulty_rows: Counter[str] = Counter()
         self._first_fault: dict[str, str] = {}
+        self._chain = Chain(source.chain, source.tree, source.csv)
 
     def __iter__(self) -> Iterator[Selected]:
         source = self.source
@@ -94,6 +99,9 @@ class Pass:
         start = 0
         for batch in read_batches(table, list(dict.fromkeys(cut.columns + plan.columns))):
             with located(table.path):
+                entries = range(start, start + batch.size)
+                counts = self._chain.counts(cut.counts + plan.counts, table.path, entries)
+                batch = Batch(batch.size, batch.columns | counts)
                 kept = self._passing(cut, batch)
                 rows = batch if kept is None else _selected(batch, plan, kept)
                 values = plan.run(rows.columns, rows.size)
@@ -148,7 +156,8 @@ class Pass:
 
 
 def _selected(batch: Batch, plan: Plan, kept: np.ndarray) -> Batch:
-    columns = {column: batch.columns[column].compress(kept) for column in plan.columns}
+    inputs: list[Any] = [*plan.columns, *plan.counts]
+    columns = {each: batch.columns[each].compress(kept) for each in inputs}
     return Batch(int(np.count_nonzero(kept)), columns)
 
 
@@ -160,5 +169,6 @@ def _inputs(plan: Plan, batch: Batch, row: int) -> str:
         if isinstance(values, Jagged):
             shown.append((1, f"len({column.name}) = {values.counts[row]}"))
         elif not is_text(values):
-            shown.append((2 * np.isfinite(values[row]), f"{column.name} = {values[row]:g}"))
+            (value,) = floats(values[row : row + 1])
+            shown.append((2 * np.isfinite(value), f"{column.name} = {value:g}"))
     return f", where {', '.join(text for _, text in sorted(shown)[:4])}" if shown else ""

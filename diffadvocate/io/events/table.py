@@ -1,7 +1,7 @@
 """What the readers of all formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Table(ABC):
     size: int | None = None
     """The number of rows, if the format states it."""
     tree: str | None = None
+    aliases: Mapping[str, str] = {}
 
     @abstractmethod
     def read(self, columns: Sequence[Column]) -> Iterator[Batch]:

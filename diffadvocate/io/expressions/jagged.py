@@ -35,21 +35,14 @@ class Jagged:
             raise InputError("it combines lists of different lengths. Index or reduce each first")
         return other.entries
 
-    def reduce(self, operation: np.ufunc, if_empty: float) -> np.ndarray:
+    def reduce(self, operation: np.ufunc, if_empty: float, dtype: Any = np.float64) -> np.ndarray:
         filled = self.counts > 0
-        result = np.full(len(self), if_empty, dtype=np.float64)
-        result[filled] = operation.reduceat(self.entries, self.starts[filled], dtype=np.float64)
-        return result
-
-    def at(self, index: np.ndarray) -> np.ndarray:
-        """Each event's entry at its index, or NaN where there is none."""
-        exists = (index >= 0) & (index < self.counts)
-        result = np.full(len(self), np.nan)
-        result[exists] = self.entries[(self.starts + index)[exists].astype(np.int64)]
+        result = np.full(len(self), if_empty, dtype=dtype)
+        result[filled] = operation.reduceat(self.entries, self.starts[filled], dtype=dtype)
         return result
 
     def where(self, kept_entries: np.ndarray) -> "Jagged":
-        counts = Jagged(kept_entries, self.counts).reduce(np.add, 0).astype(np.int64)
+        counts = Jagged(kept_entries, self.counts).reduce(np.add, 0, np.int64)
         return Jagged(self.entries[kept_entries], counts)
 
 

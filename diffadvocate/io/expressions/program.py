@@ -1,15 +1,27 @@
 """Expressions linked to their definitions and to one file's columns, ready to run on its rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from diffadvocate.errors import InputError
+from diffadvocate.io.context import located
 from diffadvocate.io.expressions.jagged import Jagged, Values, entrywise
-from diffadvocate.io.expressions.operations import CONSTANTS, OPERATIONS, numbers
-from diffadvocate.io.expressions.syntax import MAX_NESTING, Call, Constant, Name, parse, quoted
+from diffadvocate.io.expressions.numbers import floats, from_column
+from diffadvocate.io.expressions.operations import CONSTANTS, OPERATIONS
+from diffadvocate.io.expressions.syntax import (
+    MAX_NESTING,
+    Call,
+    Constant,
+    Name,
+    as_name,
+    parse,
+    quoted,
+)
 
 Definitions = Mapping[str, Sequence[str]]
 """Each name's expressions, outermost first. In one of them, the name itself means the next, and
@@ -25,8 +37,23 @@ class Column:
     """Whether it is compared with text, which a format without types has to be told."""
 
 
+@dataclass(frozen=True)
+class Count:
+    """One of `COUNTS`, which only the pass over the files knows."""
+
+    name: str
+
+
+COUNTS = ("Entry$", "Entries$", "LocalEntry$", "LocalEntries$")
+_Linked = Constant | Column | Count | Call
+
+
 class Catalogue(Protocol):
     """The columns of a file."""
+
+    @property
+    def aliases(self) -> Mapping[str, str]:
+        """The expressions that the file itself has names for."""
 
     def find(self, name: str) -> str | None:
         """The file's own spelling of a column, if it has it."""
@@ -37,7 +64,7 @@ class Catalogue(Protocol):
 
 class _Task(NamedTuple):
     position: int
-    step: Constant | Column | Call
+    step: _Linked
     wanted_by: str
     last_uses: set[int]
 
@@ -53,8 +80,16 @@ class Plan:
     def columns(self) -> list[Column]:
         return [task.step for task in self.tasks if isinstance(task.step, Column)]
 
-    def run(self, columns: Mapping[Column, Values], size: int) -> dict[str, np.ndarray]:
-        """Each expression's value in each of `size` events, as float64 or bool."""
+    @property
+    def counts(self) -> list[Count]:
+        return [task.step for task in self.tasks if isinstance(task.step, Count)]
+
+    def run(self, columns: Mapping[Any, Values], size: int) -> dict[str, np.ndarray]:
+        """Each expression's value in each of `size` events, as float64 or bool.
+
+        Args:
+            columns: the values of this plan's `columns` and `counts`.
+        """
         values: dict[int, Values] = {}
         results = {}
         try:
@@ -75,13 +110,16 @@ class Program:
     def __init__(self, definitions: Definitions, catalogue: Catalogue) -> None:
         self._definitions = definitions
         self._catalogue = catalogue
-        self._steps: list[Constant | Column | Call] = []
-        self._positions: dict[Constant | Column | Call, int] = {}
+        self._steps: list[_Linked] = []
+        self._positions: dict[_Linked, int] = {}
         self._defined: dict[tuple[str, int], int] = {}
+        self._aliased: dict[str, int] = {}
 
     def link(self, text: str) -> int:
         """The position of the step that gives an expression, or a defined name, its value."""
-        return self._name(text, ()) if text in self._definitions else self._expression(text, ())
+        if text in self._definitions:
+            return self._name(text, ())
+        return self._expression(text, partial(self._name, within=()))
 
     def plan(self, texts: Sequence[str]) -> "Plan":
         """The steps that these expressions need, and no others."""
@@ -98,17 +136,17 @@ class Program:
                 tasks.append(_Task(position, step, wanted_by[position], last_uses))
         return Plan(tasks[::-1], outputs)
 
-    def _add(self, step: Constant | Column | Call) -> int:
+    def _add(self, step: _Linked) -> int:
         if step not in self._positions:
             self._positions[step] = len(self._steps)
             self._steps.append(step)
         return self._positions[step]
 
-    def _expression(self, text: str, within: tuple[str, ...]) -> int:
+    def _expression(self, text: str, link_name: Callable[[str], int]) -> int:
         positions: list[int] = []
         for step in parse(text):
             if isinstance(step, Name):
-                positions.append(self._name(step.name, within))
+                positions.append(link_name(step.name))
             elif isinstance(step, Call):
                 positions.append(self._call(step.operation, [positions[a] for a in step.arguments]))
             else:
@@ -134,30 +172,56 @@ class Program:
         layer = within.count(name)
         if layer < len(layers := self._definitions.get(name, ())):
             if (name, layer) not in self._defined:
-                self._defined[name, layer] = self._expression(layers[layer], (*within, name))
+                link_name = partial(self._name, within=(*within, name))
+                self._defined[name, layer] = self._expression(layers[layer], link_name)
             return self._defined[name, layer]
-        if (spelling := self._catalogue.find(name)) is not None:
-            return self._add(Column(spelling))
-        if name in CONSTANTS:
-            return self._add(Constant(CONSTANTS[name]))
-        error = self._catalogue.unknown(name, [n for n in self._definitions if n not in within])
+        if (position := self._in_file(name, ())) is not None:
+            return position
+        defined = [each for each in self._definitions if each not in within]
+        error = self._catalogue.unknown(name, [*defined, *self._catalogue.aliases])
         raise InputError(f"In the definition of {within[-1]!r}: {error}") if within else error
 
+    def _in_file(self, name: str, within: tuple[str, ...]) -> int | None:
+        """What a name means without the definitions. `within` lists the aliases being linked."""
+        if (spelling := self._catalogue.find(name)) is not None:
+            return self._add(Column(spelling))
+        aliases = self._catalogue.aliases
+        if name in aliases:
+            return self._alias(name, aliases[name], within)
+        # An alias may also stand for an object, whose members then go by it: mu.pt.
+        owner, _, member = name.partition(".")
+        if owner in aliases:
+            return self._alias(name, as_name(f"{aliases[owner].strip()}.{member}"), within)
+        if name in COUNTS:
+            return self._add(Count(name))
+        return self._add(Constant(CONSTANTS[name])) if name in CONSTANTS else None
 
-def _value(
-    step: Constant | Column | Call, earlier: Mapping[int, Values], columns: Mapping[Column, Values]
-) -> Values:
+    def _alias(self, name: str, text: str, within: tuple[str, ...]) -> int:
+        """An alias was written for the file's own columns, so no definition hides them from it."""
+        if name in within or len(within) > MAX_NESTING:
+            raise InputError(f"It rests on itself, or on aliases more than {MAX_NESTING} deep.")
+
+        def link_name(inner: str) -> int:
+            if (position := self._in_file(inner, (*within, name))) is None:
+                raise self._catalogue.unknown(inner, list(self._catalogue.aliases))
+            return position
+
+        if name not in self._aliased:
+            with nullcontext() if within else located(f"The tree's alias {name!r}"):
+                self._aliased[name] = self._expression(text, link_name)
+        return self._aliased[name]
+
+
+def _value(step: _Linked, earlier: Mapping[int, Values], columns: Mapping[Any, Values]) -> Values:
     if isinstance(step, Constant):
         return np.asarray(step.value)
-    if isinstance(step, Column):
-        return entrywise(_widened, columns[step])
+    if isinstance(step, Count) and step not in columns:
+        raise InputError(f"{step.name} is not known here")
+    if isinstance(step, Column | Count):
+        return entrywise(from_column, columns[step])
     # Whoever uses the result counts its NaNs and infinities, and can say more than NumPy.
     with np.errstate(all="ignore"):
         return OPERATIONS[step.operation].compute(*(earlier[each] for each in step.arguments))
-
-
-def _widened(column: np.ndarray) -> np.ndarray:
-    return column if column.dtype.kind in "bU" else column.astype(np.float64, copy=False)
 
 
 def _one_for_each_event(values: Values, size: int) -> np.ndarray:
@@ -166,4 +230,4 @@ def _one_for_each_event(values: Values, size: int) -> np.ndarray:
             "it gives a list for each event. Take one entry, as in x[0], or reduce it, as in "
             "max(x), sum(x) or any(x > 1)"
         )
-    return np.broadcast_to(values if values.dtype == bool else numbers(values), size)
+    return np.broadcast_to(values if values.dtype == bool else floats(values), size)

@@ -151,8 +151,10 @@ class _Flattener(lark.visitors.Transformer_NonRecursive):
         return self._add(Call(str(operation), tuple(each.position for each in arguments)))
 
     def number(self, token: str) -> _Part:
-        is_hexadecimal = token.lower().startswith("0x")
-        return self._add(Constant(float(int(token, 16) if is_hexadecimal else token.rstrip("f"))))
+        if token.lower().startswith("0x"):
+            return self._add(Constant(int(token, 16)))
+        is_integer = token.isdigit() and len(token) < 150
+        return self._add(Constant(int(token) if is_integer else float(token.rstrip("f"))))
 
     def text(self, token: str) -> _Part:
         return self._add(Constant(token[1:-1]))
