@@ -26,6 +26,8 @@ COLUMNS = {
     "flags": np.array([5, 2, 12]),
     "ok": np.array([True, False, True]),
     "kind": np.array(["GG", "GT", "GG"]),
+    "null": np.ma.array(["GG", "GT", "GG"], mask=[0, 0, 1]),
+    "tenth": np.full(3, 0.1, np.float32),
     "pt": lists([30, 10], [], [5, 50, 20]),
     "eta": lists([3, 1], [], [0, 1, -3]),
     "jets": lists([1], [2], [3]),
@@ -47,8 +49,8 @@ class Catalogue:
         return unknown_name("column", name, [*self.columns, *defined])
 
 
-def evaluate(text, columns=COLUMNS, **definitions):
-    plan = Program(definitions, Catalogue(columns)).plan([text])
+def evaluate(text, columns=COLUMNS, aliases=(), **definitions):
+    plan = Program(definitions, Catalogue(columns, aliases)).plan([text])
     return plan.run({column: columns[column.name] for column in plan.columns}, 3)[text]
 
 
@@ -57,7 +59,7 @@ def evaluate(text, columns=COLUMNS, **definitions):
     [
         ("1 + a * 2 - 6 / 3 / 2", [0, 4, 8]),
         ("-a**2", [0, -4, -16]),
-        ("-a^2 + 2^3^2 + 2**-1", [512.5, 508.5, 496.5]),
+        ("-a^2 + 2^(3^2) + 2**-1", [512.5, 508.5, 496.5]),
         (".5e1 + 1.f + 0x1f", 37),
         ("`p T [GeV]` + mu.pt + order", [11, 12, 13]),
         ("a > 1 && b < 2", [0, 1, 0]),
@@ -107,6 +109,40 @@ def evaluate(text, columns=COLUMNS, **definitions):
         ("max(gap, 2)", [NAN, 2, 5]),
         ("isfinite(gap) && gap > 2", [0, 0, 1]),
         ("len(pt) == 0 || pt[0] > 10", [1, 1, 0]),
+        ("pt.size() + @pt.size() + pt@.size() + pt->size()", [8, 0, 12]),
+        ("pt[pt > 15].size() + 10 * `pt`.empty()", [1, 10, 2]),
+        ("pt.at(1) + pt.front() - pt.back()", [30, NAN, 35]),
+        ("MinIf$(pt, eta < 2)", [10, 0, 5]),
+        ("MaxIf$(-pt, pt > 40) + MaxIf$(pt, ok)", [30, 0, 0]),
+        ("MaxIf$(pt, gap > 2)", [NAN, 0, 50]),
+        ("TVector2::Phi_mpi_pi(a)", [0, 2, 4 - math.tau]),
+        ("TVector2::Phi_mpi_pi(pi)", -math.pi),
+        ("TVector2::Phi_0_2pi(b)", [1, math.tau - 1, 3]),
+        ("TMath::PiOver2() * TMath::RadToDeg() + TMath::PiOver4() / TMath::DegToRad()", 135),
+        ("ROOT::VecOps::DeltaPhi(1, 0.25)", -0.75),
+        ("deltaPhi(1, 0.25) + abs(DeltaPhi(0, 1)) + DeltaPhi(0, 2)^2", 5.75),
+        ("flags in (2, 12)", [0, 1, 1]),
+        ("gap not in [5, 7,]", [NAN, 1, 0]),
+        ("kind in {'GT', 'TT'}", [0, 1, 0]),
+        ("flags // -2 + 7.5 // 2", [0, 2, -3]),
+        ("0b101 + 1ULL + 0XfFu + 007 + 1e1 + 2f + 1.e1", 290),
+        ("tenth == 0.1f && tenth > 0.1", 1),
+        ("(7 % 4) * 2 + 7 % (4 * 2) + 2 * 7 % 4", 15),
+        ("(1 << 1) + (1 << 2 * 2) + (-1 << 1)", 16),
+        ("(2^3)^2 + 2^(a > 1)", [65, 66, 66]),
+        ("int(7.5) % 2 + mod(7.5, 2)", 2.5),
+        ("a / 0", [NAN, math.inf, math.inf]),
+        ("flags % 0", NAN),
+        ("sqrt(b) + sign(0)", [1, NAN, math.sqrt(3)]),
+        ("log(0)", -math.inf),
+        ("9**(9**9) + (1 << 10**9)", math.inf),
+        ("flags ** -1", [1 / 5, 1 / 2, 1 / 12]),
+        ("null != 'GG'", [0, 1, NAN]),
+        ("!(null == 'GG')", [0, 1, NAN]),
+        ("null not in ('GG',)", [0, 1, NAN]),
+        ("null == kind", [1, 1, NAN]),
+        ("isnan(null) || null != 'GG'", [0, 1, 1]),
+        ("fill(null, 'none') == 'none'", [0, 0, 1]),
     ],
 )
 def test_value(text, expected):
@@ -126,6 +162,30 @@ def test_value(text, expected):
         ("a / 8 & 1", "whole numbers"),
         ("b % 2", "fmod"),
         ("double(huge) % 2", r"2\^53"),
+        ("7.5 % 2", r"int\(a\) % int\(b\).*mod\(a, b\)"),
+        ("7 % 4 * 2", r"a % \(b \* c\).*\(a % b\) \* c"),
+        ("7 % 4 / 2", "one of the two"),
+        ("7 % 4 % 2", "one of the two"),
+        ("1 << 1 + 1", r"\(a << b\) \+ c or a << \(b \+ c\)"),
+        ("9 - 4 >> 1", r"\(a - b\) >> c or a - \(b >> c\)"),
+        ("8 >> 1 << 1", "groups"),
+        ("1 << 5 % 3", "groups"),
+        ("-3 >> 1", "groups"),
+        ("1.5 << 1", "whole numbers"),
+        ("4 << -1", "negative"),
+        ("2^3^2", r"\(a \^ b\) \^ c.*a \^ \(b \^ c\)"),
+        ("2**-3**2", "one of the two"),
+        ("flags ^ 0x4", "exclusive or"),
+        ("(flags & 3) ^ 1", "exclusive or"),
+        ("ok ^ (a > 1)", "exclusive or"),
+        ("(flags & ~1) != 0", "flips bits"),
+        ("(flags & ~(1 << 0)) != 0", "flips bits"),
+        ("flags & 1 in (0, 1)", "ambiguous"),
+        ("flags == 010", "octal"),
+        ("DeltaPhi(a, b) > 0", "RDataFrame"),
+        ("mu.Pt()", "method Pt"),
+        ("pt.at()", "method at"),
+        ("Entry$", "not known here"),
         ("a = 1", "=="),
         ("a > 1,5", "point"),
         ("(a + 1", "ends too early"),
@@ -157,6 +217,34 @@ def test_a_column_beats_a_constant():
 
 def test_a_definition_may_rescale_the_column_of_its_own_name():
     assert evaluate("twice + 1", twice=["2 * a"], a=["a + 1", "a / 2"]).tolist() == [3, 5, 7]
+
+
+def test_a_column_may_be_called_in():
+    assert evaluate("in + (in in [2])", {"in": np.array([1, 2, 3])}).tolist() == [1, 3, 3]
+
+
+def test_an_alias_is_a_bracketed_expression_of_the_files_own_columns():
+    aliases = {"next": "a + 1", "twice": "2 * next", "b": "7", "lepton": "mu", "type": "kind"}
+    assert evaluate("3 * twice + a", aliases=aliases, a=["100"]).tolist() == [106, 118, 130]
+    assert evaluate("next", aliases=aliases, next=["10 * next"]).tolist() == [10, 30, 50]
+    assert evaluate("b + lepton.pt", aliases=aliases).tolist() == [8, 7, 12]
+    assert evaluate("type == 'GG'", aliases=aliases).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("circle", "alias 'circle'.*rests on itself"),
+        ("stale", "alias 'stale'.*Unknown column 'gone'"),
+        ("unclear", "alias 'unclear'.*one of the two"),
+        ("stal", "Did you mean 'stale'"),
+        ("longer.x", "deep"),
+    ],
+)
+def test_a_faulty_alias_is_named_when_it_is_used(text, message):
+    aliases = {"circle": "round", "round": "circle", "stale": "gone", "unclear": "2^3^2"}
+    with pytest.raises(InputError, match=message):
+        evaluate(text, aliases=aliases | {"longer": "longer.y"})
 
 
 def test_circular_definitions_are_named():

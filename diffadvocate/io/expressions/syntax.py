@@ -3,12 +3,16 @@
 import itertools
 import re
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache, partial, reduce
+from typing import Any
 
 import lark
+import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.io.expressions import ambiguities
+from diffadvocate.io.expressions.ambiguities import Part
+from diffadvocate.io.expressions.numbers import INTEGERS_EXACT_BELOW
 from diffadvocate.io.expressions.operations import OPERATIONS
 
 MAX_LENGTH = 20_000
@@ -23,6 +27,10 @@ _GRAMMAR = r"""
 !?both: denial | both ("&&" | "and") denial -> binary
 !?denial: comparison | "not" denial -> unary
 !?comparison: bit_or (COMPARISON bit_or)*
+            | bit_or "in" members -> among
+            | bit_or "not" "in" members -> among
+members: "(" _listed ")" | "[" _listed "]" | "{" _listed "}"
+_listed: choice ("," choice)* ","?
 !?bit_or: bit_and | bit_or "|" bit_and -> binary
 !?bit_and: shift | bit_and "&" shift -> binary
 !?shift: sum | shift SHIFT sum -> binary
@@ -30,24 +38,33 @@ _GRAMMAR = r"""
 !?product: signed | product TIMES signed -> binary
 !?signed: power | (SIGN | DENIAL) signed -> unary
 !?power: atom | atom POWER signed -> binary
-?atom: NUMBER -> number | TEXT -> text | NAME -> name | QUOTED_NAME -> name
+?atom: INTEGER -> integer | DECIMAL -> decimal | TEXT -> text
+     | NAME -> name | QUOTED_NAME -> name
      | NAME "(" (choice ("," choice)*)? ")" -> call
+     | IN -> name
+     | "@" NAME "(" ")" -> call
+     | atom METHOD "(" choice? ")" -> method
      | atom "[" choice "]" -> index
      | "(" choice ")" -> group
 COMPARISON: "<" | "<=" | ">" | ">=" | "==" | "!="
 SHIFT.2: "<<" | ">>"
 SIGN: "+" | "-"
-TIMES: "*" | "/" | "%"
+TIMES: "*" | "/" | "//" | "%"
 DENIAL: "!" | "~"
-POWER: "**" | "^"
+POWER.2: "**" | "^"
 NAME: /[^\W\d]\w*(?:(?:\.|::)[^\W\d]\w*)*\$?/
+IN: "in"
+METHOD.2: /(?:@?\.|->)[^\W\d]\w*/
 QUOTED_NAME: /`[^`]+`/
-NUMBER: /0[xX][0-9a-fA-F]{1,16}|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?f?/
+INTEGER.2: /(?:0[xX][0-9a-fA-F]+|0[bB][01]+|[0-9]+)[uUlL]{0,3}(?![0-9.f]|[eE][-+]?[0-9])/
+DECIMAL: /(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eEf]))(?:[eE][-+]?[0-9]+)?f?/
 TEXT: /"[^"]*"|'[^']*'/
 %ignore /\s+/
 """
-_NAMESPACE = re.compile(r"^(tmath::|std::|root::vecops::|np\.|numpy\.|math\.)")
-_CONDITIONS = {"<", "<=", ">", ">=", "==", "!=", "&&", "and", "||", "or", "!", "not", "~"}
+_NAMESPACE = re.compile(r"^((root::)?(tmath|std|math|vecops|tvector2)::|(np|numpy|math)\.)")
+_METHODS = {"size": 0, "empty": 0, "front": 0, "back": 0, "at": 1}
+"""Those of a C++ vector, with their numbers of arguments."""
+_EVEN_FUNCTIONS = {"abs", "fabs", "cos", "square", "sq", "hypot"}
 
 
 @dataclass(frozen=True)
@@ -92,6 +109,7 @@ def parse(text: str) -> tuple[Step, ...]:
         _require_within_limits(text)
         flattener = _Flattener()
         flattener.transform(_parser().parse(text))
+        flattener.require_clear_signs()
         return tuple(flattener.steps)
     except lark.UnexpectedInput as error:
         reason = _syntax_fault(text, error)
@@ -129,80 +147,125 @@ def _syntax_fault(text: str, error: lark.UnexpectedInput) -> str:
     return f"It goes wrong at {text[position : position + 20]!r}, character {position + 1}. {cure}"
 
 
-class _Part(NamedTuple):
-    position: int
-    operation: str = ""
-    in_parentheses: bool = False
-
-
 @lark.v_args(inline=True)
 class _Flattener(lark.visitors.Transformer_NonRecursive):
-    """Turns the parse tree into steps, and refuses what ROOT and Python would read differently."""
+    """Turns the parse tree into steps."""
 
     def __init__(self) -> None:
         super().__init__(visit_tokens=False)
         self.steps: list[Step] = []
+        self._unsure_of_sign: set[int] = set()
 
-    def _add(self, step: Step) -> _Part:
+    def require_clear_signs(self) -> None:
+        if self._unsure_of_sign:
+            raise InputError(
+                "DeltaPhi(a, b) is b - a in RDataFrame, and a - b elsewhere. Write delta_phi(a, b) "
+                "for a - b, or take abs of it."
+            )
+
+    def _add(self, step: Step) -> Part:
         self.steps.append(step)
-        return _Part(len(self.steps) - 1, step.operation if isinstance(step, Call) else "")
+        return Part(len(self.steps) - 1, step.operation if isinstance(step, Call) else "")
 
-    def _call(self, operation: str, *arguments: _Part) -> _Part:
+    def _call(self, operation: str, *arguments: Part) -> Part:
         return self._add(Call(str(operation), tuple(each.position for each in arguments)))
 
-    def number(self, token: str) -> _Part:
-        if token.lower().startswith("0x"):
-            return self._add(Constant(int(token, 16)))
-        is_integer = token.isdigit() and len(token) < 150
-        return self._add(Constant(int(token) if is_integer else float(token.rstrip("f"))))
+    def integer(self, token: str) -> Part:
+        digits = token.lower().rstrip("ul")
+        if is_decimal := digits.isdigit():
+            ambiguities.require_clear_integer(digits)
+            # Python refuses to read thousands of digits as an int.
+            value = float(digits) if float(digits) >= INTEGERS_EXACT_BELOW else int(digits)
+        elif (value := int(digits, 0)) >= INTEGERS_EXACT_BELOW:
+            raise InputError(f"{quoted(digits)} has more than 512 bits.")
+        kind = ambiguities.NUMBER if is_decimal else ambiguities.HEXADECIMAL
+        return self._add(Constant(value))._replace(operation=kind)
 
-    def text(self, token: str) -> _Part:
+    def decimal(self, token: str) -> Part:
+        # As in C++, 0.1f is the very number that a float32 column holds for 0.1.
+        with np.errstate(over="ignore"):
+            value = float(np.float32(token[:-1]) if token.endswith("f") else token)
+        return self._add(Constant(value))._replace(operation=ambiguities.NUMBER)
+
+    def text(self, token: str) -> Part:
         return self._add(Constant(token[1:-1]))
 
-    def name(self, token: str) -> _Part:
+    def name(self, token: str) -> Part:
         return self._add(Name(token.strip("`")))
 
-    def group(self, inner: _Part) -> _Part:
+    def group(self, inner: Part) -> Part:
         return inner._replace(in_parentheses=True)
 
-    def index(self, lists: _Part, index: _Part) -> _Part:
+    def index(self, lists: Part, index: Part) -> Part:
         return self._call("[]", lists, index)
 
-    def c_choice(self, condition: _Part, if_true: _Part, if_false: _Part) -> _Part:
+    def c_choice(self, condition: Part, if_true: Part, if_false: Part) -> Part:
         return self._call("where", condition, if_true, if_false)
 
-    def python_choice(self, if_true: _Part, condition: _Part, if_false: _Part) -> _Part:
+    def python_choice(self, if_true: Part, condition: Part, if_false: Part) -> Part:
         return self._call("where", condition, if_true, if_false)
 
-    def unary(self, sign: str, operand: _Part) -> _Part:
-        return operand if sign == "+" else self._call("negative" if sign == "-" else sign, operand)
+    def unary(self, sign: str, operand: Part) -> Part:
+        if sign == "+":
+            return operand
+        ambiguities.require_clear_unary(sign, operand)
+        result = self._call("negative" if sign == "-" else sign, operand)
+        return result._replace(is_signed_power=operand.is_bare_power)
 
-    def binary(self, left: _Part, sign: str, right: _Part) -> _Part:
-        if sign == "^" and left.operation in _CONDITIONS:
-            raise InputError("^ is a power, as in ROOT. For an exclusive or, write (a) != (b).")
+    def binary(self, left: Part, sign: str, right: Part) -> Part:
+        ambiguities.require_clear_binary(left, sign, right)
+        if sign in ("^", "**") and self.steps[right.position] == Constant(2):
+            self._unsure_of_sign.discard(left.position)
         return self._call(sign, left, right)
 
-    def comparison(self, *children: _Part | str) -> _Part:
-        sides = [child for child in children if isinstance(child, _Part)]
+    def members(self, *listed: Part) -> list[Part]:
+        return list(listed)
+
+    def among(self, value: Part, *rest: Any) -> Part:
+        ambiguities.require_clear_comparison([value], [])
+        *words, members = rest
+        matches = [self._call("==", value, member) for member in members]
+        is_among = reduce(partial(self._call, "||"), matches)
+        return self._call("!", is_among) if "not" in words else is_among
+
+    def comparison(self, *children: Part | str) -> Part:
+        sides = [child for child in children if isinstance(child, Part)]
         signs = [str(child) for child in children if isinstance(child, str)]
-        if any(side.operation in ("&", "|") and not side.in_parentheses for side in sides):
-            raise InputError(
-                "& or | beside a comparison is ambiguous. Write && or ||, or add parentheses: "
-                "(a > 1) & (b < 2), or (flags & 4) != 0."
-            )
-        if len(signs) > 1 and {sign[0] for sign in signs} not in ({"<"}, {">"}):
-            raise InputError("A chain of comparisons must run one way, as in 1 < a < 3. Use &&.")
+        ambiguities.require_clear_comparison(sides, signs)
         result = self._call(signs[0], *sides[:2])
         for sign, pair in zip(signs[1:], itertools.pairwise(sides[1:]), strict=True):
             result = self._call("&&", result, self._call(sign, *pair))
         return result
 
-    def call(self, token: str, *arguments: _Part) -> _Part:
+    def method(self, owner: Part, token: str, *arguments: Part) -> Part:
+        name = token.lstrip("@.->")
+        if _METHODS.get(name) != len(arguments):
+            raise InputError(
+                f"It calls the method {name}, but the only ones are a list's size(), empty(), "
+                "at(i), front() and back(). Write an object's members as columns, as in p4.fE."
+            )
+        if name == "size":
+            return self._call("len", owner)
+        if name == "empty":
+            return self._call("!", self._call("len", owner))
+        return self.index(owner, *arguments or [self._add(Constant(-(name == "back")))])
+
+    def call(self, token: str, *arguments: Part) -> Part:
         name = _NAMESPACE.sub("", token.lower())
+        if "." in name:
+            owner, _, method = token.rpartition(".")
+            return self.method(self.name(owner), method, *arguments)
         if name not in OPERATIONS:
             raise unknown_name("function", name, filter(str.isidentifier, OPERATIONS))
         _, fewest, most = OPERATIONS[name]
         if not fewest <= len(arguments) <= most:
             fault, limit = ("few", fewest) if len(arguments) < fewest else ("many", most)
             raise InputError(f"{token} has too {fault} arguments: {len(arguments)}, not {limit}.")
-        return self._call(name, *arguments)
+        if name in _EVEN_FUNCTIONS:
+            self._unsure_of_sign -= {each.position for each in arguments}
+        if token.lower().endswith("vecops::deltaphi"):
+            return self._call(name, *reversed(arguments))
+        result = self._call(name, *arguments)
+        if token == "DeltaPhi":
+            self._unsure_of_sign.add(result.position)
+        return result
