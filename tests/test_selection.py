@@ -7,6 +7,7 @@ import pytest
 
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import load_analysis, read_map_inputs
+from diffadvocate.io.events.npz import NpzTable
 from diffadvocate.io.selection import Pass, Source
 
 SIZES = (70, 90, 80)
@@ -58,6 +59,16 @@ def test_a_file_apart_from_its_channel_has_only_local_numbers(files):
     assert read_map_inputs(local, "s", files[2])["f"].tolist() == list(range(SIZES[2]))
     with pytest.raises(InputError, match=r"Write LocalEntry\$"):
         read_map_inputs(ANALYSIS.format(cut="", feature="Entry$"), "s", files[2])
+
+
+def test_a_null_fails_the_cut_and_is_counted(files, monkeypatch):
+    read = NpzTable.from_numpy
+    monkeypatch.setattr(NpzTable, "from_numpy", lambda *of: np.ma.masked_equal(read(*of), 1))
+    rows = Pass(Source("s", files[:1], {}, cut="!(x > 2)"), ["x"])
+    assert [x for batch in rows for x in batch.values["x"]] == [0, 2]
+    assert rows.rows_undecided == 1
+    with pytest.raises(InputError, match=r"entry 1 .* where x = nan"):
+        selected(Source("s", files[:1], {}, cut="LocalEntry$ > 0"), "x")
 
 
 def test_time_stamps_are_cut_to_the_nanosecond(files):

@@ -40,6 +40,8 @@ def require_clear_integer(digits: str) -> None:
 
 
 def require_clear_unary(sign: str, operand: Part) -> None:
+    if sign == "!" and operand.is_bare_power:
+        raise InputError("ROOT reads !a^b as (!a)^b. Write that, or !(a^b).")
     if sign == "~" and operand.operation in (NUMBER, HEXADECIMAL, *_SHIFTS):
         raise InputError(
             "~ negates a condition here, and flips bits in C++. "
@@ -92,5 +94,11 @@ def require_clear_comparison(sides: Sequence[Part], signs: Sequence[str]) -> Non
             "& or | beside a comparison is ambiguous. Write && or ||, or add parentheses: "
             "(a > 1) & (b < 2), or (flags & 4) != 0."
         )
+    for side, sign in zip(sides, signs, strict=False):
+        if (shift := side.bare_operation) in _SHIFTS and shift == 2 * sign:
+            raise InputError(
+                f"ROOT groups a {shift} b {sign} c in another way than C++ does. "
+                f"Write (a {shift} b) {sign} c or a {shift} (b {sign} c)."
+            )
     if len(signs) > 1 and {sign[0] for sign in signs} not in ({"<"}, {">"}):
         raise InputError("A chain of comparisons must run one way, as in 1 < a < 3. Use &&.")

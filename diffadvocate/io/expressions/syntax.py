@@ -44,6 +44,7 @@ _listed: choice ("," choice)* ","?
      | IN -> name
      | "@" NAME "(" ")" -> call
      | atom METHOD "(" choice? ")" -> method
+     | atom "[" "]" -> group
      | atom "[" choice "]" -> index
      | "(" choice ")" -> group
 COMPARISON: "<" | "<=" | ">" | ">=" | "==" | "!="
