@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from diffadvocate.errors import ClusterError, InfeasibleError, InputError
-from diffadvocate.parallel import threaded_map
 from diffadvocate.stored_arrays import pack, unpack
 
 if TYPE_CHECKING:
@@ -67,29 +66,9 @@ class Cluster:
         what = f"a sweep of {len(points)} points"
         return list(self.combined(what, lambda: work(self.share(points)), interleaved))
 
-    def spread(self, work: Callable[[Item], Any], jobs: Iterable[Item]) -> Iterator[Any]:
-        """Jobs that may call `combined` share the cores only in a lone process: order matters."""
-        return threaded_map(work, jobs) if self.is_alone else map(work, jobs)
-
-    def leaders(self, what: str, value: Any) -> Any:
-        """The leader's `value`, which other machines may have rounded differently."""
-        return self.combined(what, lambda: value if self.is_leader else None, lambda all: all[0])
-
-    def by_leader(self, what: str, work: Callable[[], Any]) -> Any:
-        """The answer of `work`, which only the leader does. It must not use the cluster."""
-        return self.combined(what, lambda: None, lambda _: work())
-
     def meet(self, what: str) -> None:
         """End the job unless all processes say the same."""
         self.combined(what, lambda: None, lambda _: None)
-
-    def pooled(
-        self, what: str, own: Callable[[], Iterable[Any]], merge: Callable[[list[Any]], Any]
-    ) -> Any:
-        """As `combined`, where each process has any number of parts and `merge` gets them all."""
-        return self.combined(
-            what, lambda: list(own()), lambda shares: merge([p for each in shares for p in each])
-        )
 
     def combined(self, what: str, own: Callable[[], Any], merge: Callable[[Any], Any]) -> Any:
         """`merge` of the list of every process's `own()`, or the first error in any of them.

@@ -20,5 +20,5 @@ def test_interpolation_is_scipys_and_flat_outside(shape):
     expected = scipy.interpolate.interpn(axes, values.squeeze(), inside[:, varying])
     np.testing.assert_allclose(grid.matrix(points) @ values.ravel(), expected, atol=1e-9)
     np.testing.assert_allclose(
-        grid.combine(jnp.asarray(points), values.ravel()), expected, atol=5e-3
+        grid.matrix(jnp.asarray(points)) @ values.ravel(), expected, atol=5e-3
     )

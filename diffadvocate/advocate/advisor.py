@@ -16,6 +16,7 @@ from diffadvocate.parallel import in_parallel
 from diffadvocate.problem.measurement import Check
 from diffadvocate.problem.mismodelling import Mismodelling
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.reducer import Reducer
 from diffadvocate.problem.stream import Stream
 from diffadvocate.progress import Progress, watched_by
 
@@ -92,7 +93,7 @@ def advise(
             # The earlier figure still holds, however loose the new proof is.
             return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
 
-        scenarios = in_parallel(attempt, options, progress, label, problem.cluster.spread)
+        scenarios = in_parallel(attempt, options, progress, label, Reducer(problem).side_by_side)
         tried = zip(scenarios, options, strict=True)
         return sorted(
             ((s, check) for s, check in tried if s),
@@ -118,7 +119,7 @@ def advise(
         list(further_features.items()),
         progress,
         "Trying features",
-        problem.cluster.spread,
+        Reducer(problem).side_by_side,
     )
     return Advice(
         current,

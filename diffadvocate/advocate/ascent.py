@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from diffadvocate.problem.bases import Basis
 from diffadvocate.problem.readout import Reading
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.sparse_rows import Rows, SparseRows, sparse_of
 from diffadvocate.problem.stream import Part
 from diffadvocate.problem.sums import sum_slopes, sums_at_zero, weighted_sums
-from diffadvocate.problem.weighting import Basis, Shape, Shapes
+from diffadvocate.problem.weighting import Shape, Shapes
 
 MOST_STEPS = 40
 SMALLEST_TRUST = 2.0**-14

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diffadvocate.arrays import Array, namespace
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.emphasis import Emphasis
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.split import below
-from diffadvocate.problem.stream import total
 
 FEWEST_DRAWS = 100
 
@@ -25,6 +26,20 @@ class Draws(NamedTuple):
     """Which of the events each draw is."""
 
 
+def _weight_sums(chunk: Chunk, emphasis: Emphasis) -> tuple[Array, Array]:
+    bearing = emphasis(chunk.positions, chunk.amounts)
+    return (abs(chunk.weights) * bearing).sum(), chunk.weights.sum()
+
+
+def _copies(chunk: Chunk, emphasis: Emphasis, due: Array, offset: Array) -> tuple[Array, Array]:
+    """How often each event is drawn, and its sign over its emphasis."""
+    xp, bearing = namespace(chunk.weights), emphasis(chunk.positions, chunk.amounts)
+    owed = abs(chunk.weights) * bearing * due
+    whole = xp.floor(owed)
+    copies = whole.astype(int) + below(chunk.keys + offset, owed - whole)
+    return copies, xp.sign(chunk.weights) / bearing
+
+
 def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> Draws:
     """Memory follows `count`, whatever the size of the channel.
 
@@ -32,41 +47,26 @@ def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> 
     rows, or on how they are split over files and processes.
     """
 
-    def weight_sums(chunk: Chunk) -> np.ndarray:
-        return np.array(
-            [np.sum(np.abs(chunk.weights) * sample.emphasis(chunk)), chunk.weights.sum()]
-        )
-
-    absolute, weight = sample.cluster.combined(
-        f"weighing {channel!r}",
-        lambda: total(sample.map_chunks("training", weight_sums, channel)),
-        total,
-    )
+    emphasis = sample.emphasis(channel)
+    sums = sample.map_chunks("training", lambda c: c.run(_weight_sums, emphasis), [channel])
+    absolute, weight = map(float, sample.reducer.total(f"weighing {channel!r}", sums))
     # Rounding at random could miss all of a very few draws.
     due = max(count, FEWEST_DRAWS) / absolute
     offset = rng.integers(2**64, dtype=np.uint64)
 
     def drawn(chunk: Chunk) -> list[np.ndarray]:
-        emphasis = sample.emphasis(chunk)
-        whole, rest = np.divmod(np.abs(chunk.weights) * emphasis * due, 1)
-        keys = chunk.keys + offset
-        copies = whole.astype(int) + below(keys, rest)
-        rows = np.flatnonzero(copies)
-        columns = (
-            chunk.positions,
-            chunk.amounts,
-            np.sign(chunk.weights) / emphasis,
-            *chunk.features,
-        )
-        return [column[rows] for column in (keys, copies, *columns)]
+        copies, weights = chunk.run(_copies, emphasis, due, offset)
+        own = chunk.taken(rows := np.flatnonzero(copies))
+        columns = own.positions, own.amounts, weights[rows], *own.features
+        return [own.keys + offset, copies[rows], *columns]
 
     def by_key(parts: list[Any]) -> list[np.ndarray]:
         keys, *columns = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(keys)
         return [column.take(order, axis=0) for column in columns]
 
-    copies, positions, amounts, weights, *features = sample.cluster.pooled(
-        f"drawing from {channel!r}", lambda: sample.map_chunks("training", drawn, channel), by_key
+    copies, positions, amounts, weights, *features = sample.reducer.merged(
+        f"drawing from {channel!r}", sample.map_chunks("training", drawn, [channel]), by_key
     )
     events = np.repeat(np.arange(len(copies)), copies)
     # An event's copies are spread evenly over the training, as in epochs.

@@ -22,6 +22,7 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.keys import as_key
 from diffadvocate.parallel import in_parallel, single_threaded_blas
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.reducer import Reducer
 from diffadvocate.problem.sample import Sample
 from diffadvocate.progress import Progress
 
@@ -102,10 +103,10 @@ def sweep(
         own = [each() if callable(each) else each for each in share]
         for problem in own:
             require_problem(problem)
-        split = next((each.cluster for each in own if not each.cluster.is_alone), ALONE)
-        if not split.is_alone and not cluster.is_alone:
+        split = max(map(Reducer, own), key=lambda each: each.processes, default=Reducer())
+        if split.processes > 1 and not cluster.is_alone:
             raise InputError("Split by point or by event: give the cluster to sweep or to Problem.")
-        if not split.is_alone and checkpoint is not None:
+        if split.processes > 1 and checkpoint is not None:
             raise InputError("A problem that is split over a cluster takes no checkpoint.")
         preparations = [partial(_prepared, problem, method, settings) for problem in own]
         return _solved(preparations, method, key, asked, settings, progress, checkpoint, split)
@@ -139,7 +140,7 @@ def sweep_slopes(
         return restated.sample, restated
 
     preparations = [partial(steepened, factor) for factor in factors]
-    return _solved(preparations, method, key, asked, settings, progress, None, problem.cluster)
+    return _solved(preparations, method, key, asked, settings, progress, None, sample.reducer)
 
 
 def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
@@ -149,7 +150,7 @@ def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
                 f"The {method} method only reweights by maps. For shifts and parameters, leave "
                 "the method out."
             )
-        if method == "paper" and not problem.cluster.is_alone:
+        if method == "paper" and Reducer(problem).processes > 1:
             raise InputError("The paper method needs all the events in one process.")
         return Sample(problem), None
     return prepare(problem, settings, forced=method == "exact")
@@ -163,7 +164,7 @@ def _solved(
     settings: Any,
     progress: Progress | None,
     checkpoint: str | PathLike[str] | None,
-    cluster: Cluster,
+    reducer: Reducer,
 ) -> list[Result]:
     key = as_key(key)
     signs = [SIGNS[direction] for direction in asked]
@@ -180,11 +181,11 @@ def _solved(
             for_networks[index] = sample, ends
             return
         jobs = zip(signs, ends, strict=True)
-        sides = list(cluster.spread(lambda job: exact_side(ladder, *job), jobs))
+        sides = list(reducer.side_by_side(lambda job: exact_side(ladder, *job), jobs))
         results[index] = _result(sample, "exact", asked, sides)
 
     label = "Solving" if may_prove else "Preparing"
-    in_parallel(begin, range(len(preparations)), progress, label, cluster.spread)
+    in_parallel(begin, range(len(preparations)), progress, label, reducer.side_by_side)
     if for_networks:
         indices = sorted(for_networks)
         samples = [for_networks[index][0] for index in indices]

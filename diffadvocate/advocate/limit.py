@@ -56,7 +56,7 @@ def far_ends(
         return FarEnd(None, optimum, start)
 
     announce("Searching", 0, 1)
-    ends = list(sample.cluster.spread(searched, signs))
+    ends = list(sample.reducer.side_by_side(searched, signs))
     if why_unprovable(sample):
         return ends
     summits = {s: end.optimum and end.optimum.summit for s, end in zip(signs, ends, strict=True)}
@@ -115,7 +115,7 @@ def _efforts(sample: Sample, settings: ExactSettings) -> Iterator[float]:
         start = time.monotonic()
         yield min(effort, most)
         now = time.monotonic()
-        has_time = sample.cluster.leaders("timing", now + GROWTH * (now - start) < deadline)
+        has_time = sample.reducer.agreed("timing", now + GROWTH * (now - start) < deadline)
         if effort >= most or not has_time:
             return
         effort *= GROWTH
@@ -127,7 +127,7 @@ def _proofs(
     def by(prover: Prover, summits: Mapping[int, Summit | None]) -> dict[int, Proved | None]:
         announce("Proving the limit", 0, 1)
         # Passes over a large channel fill the cores by themselves, and two at once take memory.
-        spread = sample.cluster.spread if all(map(sample.is_small, sample.channels)) else map
+        spread = sample.reducer.side_by_side if all(map(sample.is_small, sample.channels)) else map
         proofs = spread(lambda sign: prover.prove(sign, summits[sign]), summits)
         return dict(zip(summits, proofs, strict=True))
 

@@ -16,7 +16,6 @@ from diffadvocate.advocate.grid import Grid
 from diffadvocate.advocate.hypothesis import Hypothesis
 from diffadvocate.advocate.reweighting import MeasuredEvents, Numbers, reweighting
 from diffadvocate.errors import InputError
-from diffadvocate.problem.chunk import sparse_terms
 from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.survey import pooled_feature
 
@@ -74,9 +73,9 @@ def linear_muons(
     grid = Grid(tuple(_knots(events, column) for column in columns))
     shares = np.zeros((events.size, grid.size))
     for name in events.channels:
-        for part, positions, amounts in events.terms(name):
+        for part, terms in events.terms(name):
             corners = grid.matrix(np.column_stack([part[column] for column in columns]))
-            shares += (sparse_terms(positions, amounts, events.size) @ corners).toarray()
+            shares += terms.sums(functions=corners)
     knots = [each / pt_scale for each in grid.knots]
     table = _ramps(knots[0]) @ shares.reshape(-1, *grid.shape) @ _ramps(knots[1]).T
     sums = Partial(_sums, jnp.asarray(table.transpose(1, 2, 0)), list(map(jnp.asarray, knots)))

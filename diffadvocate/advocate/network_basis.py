@@ -1,7 +1,6 @@
 """A network as the basis of a map: w = α₀·h₀(x) + α₁·h₁(x), where h₀ + h₁ = 1."""
 
 import itertools
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffadvocate.arrays import namespace
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
 from diffadvocate.nn.two_class import TwoClassNetwork
 from diffadvocate.problem.mismodelling import Allowed
@@ -71,28 +71,30 @@ class NetworkBasis(Pytree):
         # The clip keeps outliers within float32, and can only lessen a slope.
         return ((features - self.centre) / self.scale).clip(-FARTHEST, FARTHEST).T
 
-    def matrix(self, features: np.ndarray) -> np.ndarray:
-        count = len(features)
-        padded = np.zeros(
-            (len(self.centre), math.ceil(count / BLOCK_EVENTS) * BLOCK_EVENTS), np.float32
-        )
-        padded[:, :count] = self.standardised(features)
+    def matrix(self, features: Any) -> Any:
+        share = self._share if isinstance(features, jax.Array) else self._share_on_host
+        upper = share(self.standardised(features)).clip(0, 1).astype(float)
+        return namespace(upper).stack([1 - upper, upper]).T
+
+    def _share(self, inputs: jax.Array) -> jax.Array:
+        def of_block(block: jax.Array) -> jax.Array:
+            return _share(self.architecture, self.parameters, self.limits, block, self.sharpness)
+
+        if inputs.shape[1] % BLOCK_EVENTS:
+            return of_block(inputs)
+        # A chunk. A block at a time, the network's steps stay in the cache.
+        blocks = inputs.astype(np.float32).reshape(len(inputs), -1, BLOCK_EVENTS)
+        return jax.lax.map(of_block, blocks.swapaxes(0, 1)).ravel()
+
+    def _share_on_host(self, inputs: np.ndarray) -> np.ndarray:
+        count = inputs.shape[1]
+        padded = np.pad(inputs.astype(np.float32), [(0, 0), (0, -count % BLOCK_EVENTS)])
         parameters, limits, sharpness = jax.device_put(
             (self.parameters, self.limits, self.sharpness)
         )
-        shares = [
-            _share(
-                self.architecture, parameters, limits, padded[:, i : i + BLOCK_EVENTS], sharpness
-            )
-            for i in range(0, count, BLOCK_EVENTS)
-        ]
-        share = np.concatenate([np.empty(0), *shares])[:count].clip(0, 1)
-        return np.stack([1 - share, share]).T
-
-    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
-        inputs = self.standardised(features)
-        share = _share(self.architecture, self.parameters, self.limits, inputs, self.sharpness)
-        return coefficients[0] + (coefficients[1] - coefficients[0]) * share.clip(0, 1)
+        blocks = (padded[:, i : i + BLOCK_EVENTS] for i in range(0, count, BLOCK_EVENTS))
+        shares = [_share(self.architecture, parameters, limits, b, sharpness) for b in blocks]
+        return np.concatenate([np.empty(0), *shares])[:count]
 
 
 def untrained_basis(

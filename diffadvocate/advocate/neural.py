@@ -81,6 +81,9 @@ class _Trainee:
         self.step = Step(
             tuple(basis.architecture for basis in self.bases),
             self.applied,
+            tuple(
+                tuple(t.size > 1 for t in sample.starts if t.channel == c) for c in sample.channels
+            ),
             sample.readout.first(1 + len(problem.checks)),
             steps,
             settings.learning_rate,
@@ -104,7 +107,7 @@ class _Trainee:
         return untrained_basis(rng, assumed, distributions, events, network)
 
     def snapshot(self, parameters: tuple[dict, ...], done: int) -> dict[str, NetworkBasis]:
-        parameters = self.sample.cluster.leaders("training", parameters)
+        parameters = self.sample.reducer.agreed("training", parameters)
         sharpness = np.float32(self.step.sharpness(np.float32(done)))
         return {
             name: replace(basis, parameters=each, sharpness=sharpness)

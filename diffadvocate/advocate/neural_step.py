@@ -17,6 +17,7 @@ from diffadvocate.advocate.lp import solve_lp
 from diffadvocate.advocate.network_basis import Architecture
 from diffadvocate.precise import dot
 from diffadvocate.problem.readout import Readout
+from diffadvocate.problem.terms import Terms
 
 # Shares of the steps.
 PRETRAINING, SHARPENING = 0.08, 0.8
@@ -91,6 +92,8 @@ class Step:
     architectures: tuple[Architecture, ...]
     applied: tuple[tuple[int, ...], ...]
     """For each channel, the map of each application."""
+    binned: tuple[tuple[bool, ...], ...]
+    """For each channel, whether each of its `Sum`s has bins."""
     readout: Readout
     steps: int
     learning_rate: float
@@ -148,15 +151,21 @@ class Step:
 
     def _h_matrix(self, outputs: _Outputs, data: Data) -> jax.Array:
         """The minibatch's sums with α at the ends of the ranges, then their derivatives by α."""
-        positions = jnp.arange(len(data.anchor.sums))[:, None, None]
-        total = jnp.zeros((len(positions), 1 + data.ranges.size))
-        for maps, uses, batch in zip(self.applied, outputs, data.batches, strict=True):
+        total = jnp.zeros((len(data.anchor.sums), 1 + data.ranges.size))
+        channels = zip(self.applied, self.binned, outputs, data.batches, strict=True)
+        for maps, binned, uses, batch in channels:
             shares = [share for share, _ in uses]
             arguments = (data.ranges, maps, shares, batch.amounts.shape[1])
             slopes = jax.jacfwd(_product)(*arguments).reshape(-1, data.ranges.size)
             columns = jnp.concatenate([_product(*arguments)[:, None], slopes], axis=1)
-            terms = jnp.where(batch.positions == positions, batch.amounts, 0).sum(axis=1)
-            total += dot(terms, columns)
+            terms = Terms(
+                weights=jnp.ones(len(columns)),
+                positions=batch.positions.T,
+                amounts=batch.amounts.T,
+                sum_count=len(total),
+                binned=binned,
+            )
+            total += terms.sums(functions=columns)
         return total
 
     def _standing(self, sums: jax.Array, data: Data) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,15 +36,10 @@ class SoftmaxBasis(Pytree):
     def size(self) -> int:
         return self.widths[-1]
 
-    def _scores(self, features: np.ndarray | jax.Array) -> jax.Array:
+    def matrix(self, features: Any) -> Any:
         of_rows = partial(_softmax, MLP(self.widths), self.parameters)
-        return row_by_row(of_rows, (features - self.centre) / self.scale)
-
-    def matrix(self, features: np.ndarray) -> np.ndarray:
-        return np.asarray(self._scores(features), float)
-
-    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
-        return (self._scores(features) * coefficients).sum(axis=1)
+        scores = row_by_row(of_rows, (features - self.centre) / self.scale)
+        return scores if isinstance(features, jax.Array) else np.asarray(scores, float)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -69,7 +65,13 @@ def paper_side(
     program = linearised(
         sample, Point(sums, reading, lambda: np.eye(len(sums))), sign, sample.intervals
     )
-    chunks = [list(sample.map_chunks("training", lambda c: c, name)) for name in sample.channels]
+    chunks = [
+        [
+            each.taken(np.flatnonzero(np.asarray(each.weights)))
+            for each in sample.chunks("training", [name])
+        ]
+        for name in sample.channels
+    ]
     solution = train_paper(
         key,
         [np.concatenate([chunk.features[0] for chunk in each]) for each in chunks],

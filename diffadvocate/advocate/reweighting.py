@@ -14,17 +14,16 @@ from jax.typing import ArrayLike
 from diffadvocate.advocate.hypothesis import Hypothesis
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Channel, Events
-from diffadvocate.problem.chunk import contributions
 from diffadvocate.problem.layout import counted_quantities, lay_out_sums, with_edges
 from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.readout import Readout, nominal_values
+from diffadvocate.problem.reducer import Reducer
 from diffadvocate.problem.survey import survey
+from diffadvocate.problem.terms import Terms, ingredients, terms_of
 
 Weight = Callable[[Array, Mapping[str, Array]], ArrayLike]
 Numbers = ArrayLike | Sequence[Any]
 
-# A bin is filled this many events at a time, since one running float32 sum would lose digits.
-BLOCK = 4096
 _TYPES = {"b": bool, "i": int, "u": int}
 
 
@@ -52,19 +51,21 @@ class MeasuredEvents:
                     "`apply` out, and give each channel its own w."
                 )
         self.surveys = {
-            name: survey(name, channel, [*surveyed, *counted_quantities(asked, name)])
+            name: survey(name, channel, [*surveyed, *counted_quantities(asked, name)], Reducer())
             for name, channel in self.channels.items()
         }
         self.measurements = [with_edges(each, self.surveys) for each in asked]
         self.starts, sum_channels = lay_out_sums(self.measurements)
         self.size = len(sum_channels)
 
-    def terms(self, name: str) -> Iterator[tuple[Events, np.ndarray, np.ndarray]]:
-        """For each slice of a channel: each event's positions in the sums, and its u·f/Σu."""
+    def terms(self, name: str) -> Iterator[tuple[Events, Terms]]:
+        """Each slice of a channel, and its terms with the weights u/Σu."""
         for events in self.channels[name].slices(name):
-            positions, amounts = contributions(events, self.starts)
             shares = events.weights / self.surveys[name].total_weight
-            yield events, positions, amounts * shares[:, None]
+            yield (
+                events,
+                terms_of(ingredients(events, self.starts), shares, events.passed, self.size),
+            )
 
     def hypothesis(
         self,
@@ -135,17 +136,11 @@ def reweighting(
         if name not in w:
             raise InputError(f"w has no function for channel {name!r}. For none, give None.")
         weight = w[name] or _perfect
-        slices, *terms = zip(*events.terms(name), strict=True)
-        positions, amounts = (np.concatenate(each).T for each in terms)
-        nominal_sums += np.bincount(positions.ravel(), amounts.ravel(), events.size)
+        slices, by_slice = zip(*events.terms(name), strict=True)
+        terms = jax.tree.map(lambda *arrays: np.concatenate(arrays), *by_slice)
+        nominal_sums += terms.sums()
         columns = _columns_read(weight, slices, jnp.asarray((box.low + box.high) / 2))
-        spans = tuple((at, term.size) for term, at in events.starts.items() if term.channel == name)
-        cells = [
-            _in_blocks(row - start, size) if size > 1 else None
-            for row, (start, size) in zip(positions, spans, strict=True)
-        ]
-        summed = _ChannelSums(weight, spans, events.size)
-        parts.append(Partial(summed, columns, list(map(jnp.asarray, amounts)), cells))
+        parts.append(Partial(_ChannelSums(weight), columns, jax.tree.map(jnp.asarray, terms)))
     options = {"error": error, "covariance": covariance, "bounds": bounds}
     return events.hypothesis(Partial(_added, parts), nominal_sums, measured, expected, **options)
 
@@ -156,10 +151,6 @@ def _perfect(parameters: Array, events: Mapping[str, Array]) -> float:
 
 def _added(parts: Sequence[Partial], parameters: Array) -> Any:
     return sum(part(parameters) for part in parts)
-
-
-def _in_blocks(cells: np.ndarray, size: int) -> Array:
-    return jnp.asarray(np.arange(len(cells)) // BLOCK * size + cells)
 
 
 def _columns_read(w: Weight, slices: Sequence[Events], parameters: Array) -> dict[str, Array]:
@@ -215,20 +206,6 @@ class _ChannelSums:
     """Never equal to another: w may read variables that have changed since it was compiled."""
 
     w: Weight
-    spans: tuple[tuple[int, int], ...]
-    size: int
 
-    def __call__(
-        self,
-        columns: Mapping[str, Array],
-        amounts: Sequence[Array],
-        cells: Sequence[Array | None],
-        parameters: Array,
-    ) -> Array:
-        weights, sums = self.w(parameters, columns), jnp.zeros(self.size)
-        for amount, cell, (start, size) in zip(amounts, cells, self.spans, strict=True):
-            entries = amount * weights
-            if cell is not None:
-                entries = jax.ops.segment_sum(entries, cell, -(-len(cell) // BLOCK) * size)
-            sums = sums.at[start : start + size].set(entries.reshape(-1, size).sum(axis=0))
-        return sums
+    def __call__(self, columns: Mapping[str, Array], terms: Terms, parameters: Array) -> Array:
+        return terms.sums(self.w(parameters, columns))

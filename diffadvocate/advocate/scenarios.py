@@ -17,6 +17,7 @@ from diffadvocate.advocate.settings import ExactSettings
 from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.parallel import in_parallel, single_threaded_blas
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.reducer import Reducer
 from diffadvocate.problem.sample import Sample, UnfixedScaleError
 from diffadvocate.progress import Progress, announce, watched_by
 from diffadvocate.wording import listed
@@ -147,7 +148,7 @@ def sensitivity(
     variants = list(
         dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in TOLERANCE_FACTORS])
     )
-    answers = in_parallel(solved, variants, progress, "Scanning", problem.cluster.spread)
+    answers = in_parallel(solved, variants, progress, "Scanning", Reducer(problem).side_by_side)
     by_factors = dict(zip(variants, answers, strict=True))
     return Sensitivity(
         {factor: each for factor in slopes if (each := by_factors[factor, 1.0])},

@@ -21,6 +21,11 @@ def fits_in_memory(rows: int) -> bool:
     return rows <= IN_MEMORY_EVENTS
 
 
+def longest_slice() -> int:
+    """Of a channel that does not fit in memory."""
+    return CHUNK_EVENTS
+
+
 def quantity_name(quantity: Quantity) -> str:
     return quantity if isinstance(quantity, str) else getattr(quantity, "__name__", "function")
 
@@ -87,8 +92,17 @@ class Channel(Pytree):
         has_keys = hasattr(type(self.columns), "keys")
         return list(self.columns.keys() if has_keys else self.columns.fields)
 
-    def slices(self, name: str) -> Iterator["Events"]:
-        """The events in consecutive slices; `name` is the channel's name in messages."""
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether its columns are arrays, rather than views of files."""
+        columns = [self.columns[name] for name in self.names]
+        return all(hasattr(c, "nbytes") and not isinstance(c, np.memmap) for c in columns)
+
+    def slices(self, name: str, is_large: bool = False) -> Iterator["Events"]:
+        """The events in consecutive slices; `name` is the channel's name in messages.
+
+        With `is_large` they are one process's share of a channel that does not fit in memory.
+        """
         lengths = {column: len(self.columns[column]) for column in self.names}
         if self.weights is not None and not isinstance(self.weights, str):
             lengths["weights"] = len(self.weights)
@@ -106,7 +120,7 @@ class Channel(Pytree):
                 f"In channel {name!r}, the columns and weights have different pandas indices, so "
                 "their rows may not match. Put them in one frame, or pass NumPy arrays."
             )
-        stride = IN_MEMORY_EVENTS if fits_in_memory(size) else CHUNK_EVENTS
+        stride = IN_MEMORY_EVENTS if fits_in_memory(size) and not is_large else CHUNK_EVENTS
         for start in range(0, size, stride):
             yield Events(name, self, slice(start, min(start + stride, size)))
 

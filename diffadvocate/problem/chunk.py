@@ -1,182 +1,132 @@
 """Chunks, the only form in which advocates see events."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
+import jax
 import numpy as np
-import scipy.sparse
 
-from diffadvocate.problem.channel import Events, Quantity
-from diffadvocate.problem.measurement import Sum
+from diffadvocate.arrays import Array, namespace, run_compiled
+from diffadvocate.problem.bases import Basis, Matrix, product
 from diffadvocate.problem.split import below
-from diffadvocate.problem.weighting import Basis, Shape, Shapes
+from diffadvocate.problem.terms import Terms
+from diffadvocate.problem.weighting import Shape, Shapes
 
 
-def placed(
-    term: Sum, values: Callable[[Quantity], np.ndarray], size: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's bin of one `Sum`, and its f, which is 0 outside all bins."""
-    amount = np.ones(size) if term.of is None else values(term.of)
-    cell = np.zeros(size, np.int32)
-    for axis in term.bins:
-        index = axis.locate(values(axis.of)).astype(np.int32)
-        cell = cell * axis.size + np.maximum(index, 0)
-        amount = np.where(index >= 0, amount, 0.0)
-    return cell, amount
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chunk(Terms):
+    """Some events of one channel, all for training or all held out.
 
-
-def contributions(events: Events, starts: Mapping[Sum, int]) -> tuple[np.ndarray, np.ndarray]:
-    """For each event and each `Sum` of its channel: the position that it adds to, and its f."""
-    positions, amounts = [], []
-    passed = None if events.channel.cut is None else events.passed
-    for term, start in starts.items():
-        if term.channel != events.name:
-            continue
-        cell, amount = placed(term, events.values_of, events.size)
-        positions.append(start + cell)
-        amounts.append(amount if passed is None else amount * passed)
-    events.derived.clear()
-    return np.column_stack(positions), np.column_stack(amounts)
-
-
-def sparse_terms(positions: np.ndarray, amounts: np.ndarray, sums: int) -> scipy.sparse.csc_array:
-    """`contributions` as a (sums, events) matrix."""
-    events, per_event = amounts.shape
-    starts = np.arange(0, events * per_event + 1, per_event, dtype=np.int32)
-    return scipy.sparse.csc_array((amounts.ravel(), positions.ravel(), starts), (sums, events))
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """Some events of one channel, all for training or all held out."""
+    Those of a large channel lie on the device, padded to one size with events of weight zero.
+    """
 
     channel: str
     held_out: bool
-    maps: Sequence[str]
+    maps: tuple[str, ...]
     """The map of each application."""
-    features: Sequence[np.ndarray]
+    features: Sequence[Array]
     """The (events, features) input of each application."""
-    weights: np.ndarray
-    positions: np.ndarray
-    amounts: np.ndarray
-    keys: np.ndarray
-    sum_count: int
+    keys: Array
     chances: np.ndarray | float = 1.0
     """With which a thinned chunk kept each event."""
-    _matrices: WeakKeyDictionary[Basis, dict[int, Any]] = field(default_factory=WeakKeyDictionary)
+
+    leaves = (*Terms.leaves, "features", "keys")
+
+    def attributes(self) -> dict[str, Any]:
+        """Without its labels, so that all channels and both halves share their compiled code."""
+        return {n: v for n, v in super().attributes().items() if n not in ("channel", "held_out")}
+
+    @property
+    def is_on_device(self) -> bool:
+        return isinstance(self.weights, jax.Array)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A pure `function(chunk, *arguments)`, compiled if the chunk is on the device."""
+        if not self.is_on_device:
+            return function(self, *arguments)
+        return jax.device_get(run_compiled(function, self, *arguments))
 
     def is_in(self, part: str) -> bool:
         return part != ("training" if self.held_out else "held_out")
 
     @property
-    def counted(self) -> np.ndarray:
+    def counted(self) -> Array:
         """What each event adds to the channel's Σu."""
         return self.weights
 
     def taken(self, rows: np.ndarray) -> Self:
-        return replace(
-            self,
-            features=[each[rows] for each in self.features],
-            weights=self.weights[rows],
-            positions=self.positions[rows],
-            amounts=self.amounts[rows],
-            keys=self.keys[rows],
-            _matrices=WeakKeyDictionary(),
-        )
+        """Some of its events, on the host."""
+        arrays = {name: getattr(self, name) for name in Chunk.leaves}
+        return replace(self, **jax.tree.map(lambda each: np.asarray(each)[rows], arrays))
 
-    def thinned(self, typical: np.ndarray | float) -> Self:
-        """Each event with the chance |u|/typical, weighted so that sums of u² stay unbiased."""
-        chance = np.minimum(np.abs(self.weights) / typical, 1)
-        rows = np.flatnonzero(below(self.keys, chance))
-        weights = self.weights[rows] / np.sqrt(chance[rows])
-        return replace(self.taken(rows), weights=weights, chances=chance[rows])
+    def lottery(self, typical: Array) -> tuple[Array, Array]:
+        """Each event's chance |u|/typical, and whether it is drawn with that."""
+        chances = namespace(self.weights).minimum(abs(self.weights) / typical, 1)
+        return chances, below(self.keys, chances)
+
+    def thinned(self, chances: np.ndarray, is_drawn: np.ndarray) -> Self:
+        """The winners of a `lottery`, weighted so that sums of u² stay unbiased."""
+        rows = np.flatnonzero(is_drawn)
+        kept = self.taken(rows)
+        return replace(kept, weights=kept.weights / np.sqrt(chances[rows]), chances=chances[rows])
 
     def joined(self, others: Sequence[Self]) -> Self:
         """With further chunks of the same channel and half."""
         chunks = [self, *others]
-        names = ("weights", "positions", "amounts", "keys")
-        columns: dict[str, Any] = {
-            n: np.concatenate([getattr(c, n) for c in chunks]) for n in names
-        }
-        features = list(map(np.concatenate, zip(*(c.features for c in chunks), strict=True)))
+        arrays = [{name: getattr(each, name) for name in Chunk.leaves} for each in chunks]
         chances = np.concatenate([np.broadcast_to(c.chances, c.weights.shape) for c in chunks])
-        return replace(
-            self, features=features, chances=chances, **columns, _matrices=WeakKeyDictionary()
-        )
+        return replace(self, chances=chances, **jax.tree.map(lambda *a: np.concatenate(a), *arrays))
 
     def sizes(self) -> np.ndarray:
         """Σ|u·f|, also if the chunk is thinned."""
-        entries = np.abs(self.amounts.T * (self.weights / np.sqrt(self.chances))).T
-        return np.bincount(self.positions.ravel(), entries.ravel(), self.sum_count)
+        absolute = replace(self, weights=abs(self.weights), amounts=abs(self.amounts))
+        return absolute.sums(1 / np.sqrt(self.chances))
 
     def under(self, shapes: Shapes) -> "Chunk":
         """The chunk with its events where these maps move them. It does not apply w."""
         return self
 
-    def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
+    def sums_under(self, shapes: Shapes) -> Array:
+        return self.under(shapes).sums(self.w(shapes))
+
+    def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[Array]:
         return [self.shares(name, basis, at) for name, basis in pairs]
 
-    def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> np.ndarray:
+    def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> Array:
         """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
-        total = np.zeros((self.sum_count, basis.size))
-        for application in (index for index, used in enumerate(self.maps) if used == name):
-            others = 1.0 if at is None else self.w(at, without=application)
-            functions = self.matrix(basis, application)
-            if not scipy.sparse.issparse(functions):
-                total += self.terms(others) @ functions
-                continue
-            for positions, amounts in zip(self.positions.T, self.amounts.T, strict=True):
-                entries = amounts * self.weights * others
-                if positions.min() == positions.max():
-                    total[positions[0]] += entries @ functions
-                else:
-                    cells = positions.take(functions.row) * np.intp(basis.size) + functions.col
-                    filled = np.bincount(
-                        cells, entries.take(functions.row) * functions.data, total.size
-                    )
-                    total += filled.reshape(total.shape)
-        return total
-
-    def sums(self, w: np.ndarray | float = 1.0) -> np.ndarray:
-        """Σ u·w·f."""
-        total, weights = np.zeros(self.sum_count), self.weights * w
-        for positions, amounts in zip(self.positions.T, self.amounts.T, strict=True):
-            if positions.min() == positions.max():
-                total[positions[0]] += amounts @ weights
-            else:
-                total += np.bincount(positions, amounts * weights, self.sum_count)
-        return total
-
-    def terms(self, factor: np.ndarray | float = 1.0) -> scipy.sparse.csc_array:
-        """u·f·factor as a (sums, events) matrix."""
-        entries = self.amounts * (self.weights * factor)[:, None]
-        return sparse_terms(self.positions, entries, self.sum_count)
+        parts = [
+            self.sums(1.0 if at is None else self.w(at, without=index), self.matrix(basis, index))
+            for index, used in enumerate(self.maps)
+            if used == name
+        ]
+        return sum(parts[1:], parts[0]) if parts else np.zeros((self.sum_count, basis.size))
 
     @cached_property
-    def plain_terms(self) -> scipy.sparse.csc_array:
-        return self.terms()
+    def _matrices(self) -> WeakKeyDictionary[Basis, dict[int, Matrix]]:
+        return WeakKeyDictionary()
 
-    def matrix(self, basis: Basis, application: int) -> Any:
+    def matrix(self, basis: Basis, application: int) -> Matrix:
         """The basis on these events, kept for as long as the basis lives."""
         matrices = self._matrices.setdefault(basis, {})
         if application not in matrices:
             matrices[application] = basis.matrix(self.inputs(application))
         return matrices[application]
 
-    def inputs(self, application: int) -> np.ndarray:
+    def inputs(self, application: int) -> Array:
         return self.features[application]
 
-    def factor(self, shape: Shape, application: int) -> np.ndarray:
-        start = np.full(len(self.inputs(application)), shape.constant)
-        return sum((self.matrix(basis, application) @ c for basis, c in shape.terms), start)
+    def factor(self, shape: Shape, application: int) -> Array:
+        inputs = self.inputs(application)
+        start = namespace(inputs).full(len(inputs), shape.constant)
+        return sum((product(self.matrix(b, application), c) for b, c in shape.terms), start)
 
-    def w(self, shapes: Shapes, without: int | None = None) -> np.ndarray:
+    def w(self, shapes: Shapes, without: int | None = None) -> Array:
         """The product over all applications, or over all but one."""
-        product = np.ones(len(self.weights))
+        w = namespace(self.weights).ones(len(self.weights))
         for application, name in enumerate(self.maps):
             if application != without:
-                product *= self.factor(shapes[name], application)
-        return product
+                w *= self.factor(shapes[name], application)
+        return w

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffadvocate.problem.chunk import placed
+from diffadvocate.arrays import gathered
 from diffadvocate.problem.layout import addends
 from diffadvocate.problem.measurement import Measurement, Sum, every_event
 from diffadvocate.problem.survey import Preview
+from diffadvocate.problem.terms import Ingredients
+from diffadvocate.pytrees import Pytree
 
 # This share follows |u| alone, for what a preview misses and for events that may move into a bin.
 PLAIN_SHARE = 0.05
@@ -47,7 +49,7 @@ class Means(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Emphasis:
+class Emphasis(Pytree):
     """A factor for each event of one channel, whose mean under |u| is 1."""
 
     even: float
@@ -59,14 +61,18 @@ class Emphasis:
     scales: np.ndarray
     means: Means
 
+    leaves = ("even", "centres", "scales", "means")
+
     def __call__(self, positions: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        """From the events' `contributions`."""
-        levers = _levers(self.centres[positions], amounts, self.counts)
-        return self.even + (self.scales[positions] * levers).sum(axis=1)
+        """From the events' `Terms`."""
+        if not self.counts:
+            return self.even  # type: ignore[return-value]
+        levers = _levers(gathered(self.centres, positions), amounts, self.counts)
+        return self.even + (gathered(self.scales, positions) * levers).sum(axis=1)
 
 
 def _levers(centres: np.ndarray, amounts: np.ndarray, counts: Sequence[int]) -> np.ndarray:
-    return np.abs(amounts - centres * amounts[:, counts])
+    return abs(amounts - centres * amounts[:, np.array(counts)])
 
 
 def emphasise(
@@ -80,8 +86,8 @@ def emphasise(
     amounts = np.zeros(positions.shape)
     for index, term in enumerate(terms):
         if term in shares:
-            cells, amounts[:, index] = placed(term, preview.columns.__getitem__, len(weights))
-            positions[:, index] += cells
+            read = Ingredients.of(term, starts[term], preview.columns.__getitem__)
+            positions[:, index], amounts[:, index] = read.placed(np.ones(len(weights)))
 
     def per_sum(values: np.ndarray) -> np.ndarray:
         return np.bincount(positions.ravel(), (weights[:, None] * values).ravel(), size)
@@ -116,3 +122,6 @@ def _count_beside(term: Sum, judged: Mapping[Sum, float]) -> Sum:
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
+
+
+EVEN = Emphasis(1.0, [], np.zeros(0), np.zeros(0), Means(*np.zeros((4, 0), int)))

@@ -48,12 +48,6 @@ class Bins:
     def size(self) -> int:
         return len(self.edges) - 1 if self.edges is not None else int(self.count or 0)
 
-    def locate(self, values: np.ndarray) -> np.ndarray:
-        """Each value's bin, or −1."""
-        assert self.edges is not None, "a count becomes edges when the events are surveyed"
-        index = np.searchsorted(self.edges[1:-1], values, side="right")
-        return np.where((values >= self.edges[0]) & (values <= self.edges[-1]), index, -1)
-
     def labels(self) -> list[str]:
         assert self.edges is not None
         name = quantity_name(self.of)

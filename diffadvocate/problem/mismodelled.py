@@ -8,6 +8,7 @@ from diffadvocate.errors import unknown_name
 from diffadvocate.problem.channel import Channel
 from diffadvocate.problem.moves import Use, changed
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.reducer import Reducer
 from diffadvocate.problem.weighting import Weighting
 
 
@@ -32,7 +33,7 @@ def mismodelled(
         columns = [column for column in owned[0] if all(column in each for each in owned)]
     parts = [_selected(problem, w, name, columns) for name in names]
     own = np.array([total for *_, total in parts])
-    totals = problem.cluster.combined(f"mismodelling {channel!r}", lambda: own, sum)
+    totals = Reducer(problem).total(f"mismodelling {channel!r}", [own])
     return Channel(
         {column: np.concatenate([part[0][column] for part in parts]) for column in columns},
         np.concatenate(

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from diffadvocate.problem.bases import Basis
 from diffadvocate.problem.channel import Events
-from diffadvocate.problem.chunk import Chunk, contributions
+from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.measurement import Sum
 from diffadvocate.problem.mismodelling import Change
 from diffadvocate.problem.moves import Use, changed, end_to_end, some_rows
-from diffadvocate.problem.weighting import Basis, Shapes
+from diffadvocate.problem.terms import ingredients, terms_of
+from diffadvocate.problem.weighting import Shapes
 
 # As a share of the secant's stride.
 TANGENT_STEP = 1e-3
@@ -80,9 +81,15 @@ class MovingChunk(Chunk):
     def after(self, changes: Sequence[Change]) -> Chunk:
         positions, amounts = self.positions, self.amounts
         if any(change.steps for change in changes):
-            positions, amounts = contributions(changed(self.events, changes), self.starts)
+            moved = changed(self.events, changes)
+            passed = moved.passed
+            terms = terms_of(ingredients(moved, self.starts), self.weights, passed, self.sum_count)
+            positions, amounts = terms.positions, terms.amounts
         weights = math.prod((c.factor for c in changes if np.ndim(c.factor)), start=self.weights)
-        return self._with(positions=positions, amounts=amounts, weights=weights)
+        chunk = self._with(positions=positions, amounts=amounts, weights=weights)
+        # The features have not moved, so the bases' values on them still serve.
+        vars(chunk)["_matrices"] = self._matrices
+        return chunk
 
     def under(self, shapes: Shapes) -> Chunk:
         return self.after(list(map(Use.change, self.moves, self.values(shapes))))
@@ -141,12 +148,12 @@ class MovingChunk(Chunk):
             differs = (lower.positions != upper.positions) | (before != after)
             rows = np.flatnonzero(differs.any(axis=1))
             terms = self._with(
-                maps=[move.applied.map],
+                maps=(move.applied.map,),
                 features=[move.inputs[rows]],
                 weights=(w / span)[rows],
                 positions=np.hstack([upper.positions[rows], lower.positions[rows]]),
                 amounts=np.hstack([after[rows], -before[rows]]),
-                _matrices=WeakKeyDictionary(),
+                binned=2 * self.binned,
             )
             if rows.size:
                 yield Response(index, number, terms)
@@ -167,5 +174,5 @@ class MovingChunk(Chunk):
         return list(map(use.change, ends)), ends[1] - ends[0]
 
     def _with(self, **changes: Any) -> Chunk:
-        """A plain chunk, which shares the bases' values on these events."""
-        return Chunk(**{name: getattr(self, name) for name in Chunk.__dataclass_fields__} | changes)
+        """A plain chunk."""
+        return Chunk(**{each.name: getattr(self, each.name) for each in fields(Chunk)} | changes)

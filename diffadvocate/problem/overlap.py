@@ -6,7 +6,6 @@ import numpy as np
 
 from diffadvocate.problem.sample import Sample
 from diffadvocate.problem.spellings import respelt
-from diffadvocate.problem.stream import total
 
 # Cells are kept this full, since noise in nearly empty ones reads as a lack of overlap.
 EVENTS_IN_A_CELL = 400
@@ -47,5 +46,5 @@ def _shares(sample: Sample, channel: str, name: str, edges: list[np.ndarray]) ->
                     cell = (cell * (len(inner) + 1) + index) % (cells - 3)
                 yield np.bincount(cell, events.weights * events.passed, cells)
 
-    filled = sample.cluster.combined("overlaps", lambda: total(histograms()), total)
+    filled = sample.reducer.total("overlaps", histograms())
     return filled / filled.sum()

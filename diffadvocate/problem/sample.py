@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,15 +11,18 @@ import numpy as np
 import scipy.optimize
 
 from diffadvocate.errors import InputError
+from diffadvocate.problem.bases import Basis
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.emphasis import Emphasis
 from diffadvocate.problem.layout import addends
 from diffadvocate.problem.measurement import Check, Measurement
 from diffadvocate.problem.mismodelling import Count
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.readout import Reading, Readout, nominal_values
-from diffadvocate.problem.stream import HALVES, Part, Stream, add, total
+from diffadvocate.problem.reducer import add
+from diffadvocate.problem.stream import HALVES, Part, Stream
 from diffadvocate.problem.strides import probe_moves
-from diffadvocate.problem.weighting import Basis, Shapes, Weighting
+from diffadvocate.problem.weighting import Shapes, Weighting
 
 # Of a channel that is not in memory, about this many events are kept to work out errors from.
 SKETCH_EVENTS = 200_000
@@ -29,6 +32,13 @@ Bases = dict[str, Basis]
 
 class UnfixedScaleError(InputError):
     """A map can shrink to nothing without any check noticing."""
+
+
+def _totals(chunk: Chunk, bases: Bases, emphasis: Emphasis | None, typical: float) -> tuple:
+    """Σu, the sums at w = 1, the shares of the bases and, with an emphasis, a lottery."""
+    shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
+    lottery = emphasis and chunk.lottery(typical / emphasis(chunk.positions, chunk.amounts))
+    return chunk.counted.sum(), chunk.sums(), shares, lottery
 
 
 class Sample(Stream):
@@ -49,7 +59,7 @@ class Sample(Stream):
         """What the mismodellings have to say of these events."""
         self._lay_out_rows()
         self._set_intervals()
-        self.cluster.meet(f"the intervals {np.float32(self.intervals).tolist()}")
+        self.reducer.require_same(f"the intervals {np.float32(self.intervals).tolist()}")
         self.migrates, self.unmoved = probe_moves(self, self.sketch)
         """Whether events cross cuts or bin edges, so that the sums change in steps; and each map
         that moves events, with the measurements of its channels that it never moves."""
@@ -139,19 +149,13 @@ class Sample(Stream):
         """This process's chunks that give sums of u², though not of u, without a pass."""
 
         def tally(chunk: Chunk) -> tuple[bool, Any, Chunk]:
-            weight = (owners == chunk.channel) * chunk.counted.sum()
-            sums = chunk.plain_terms @ np.ones(len(chunk.weights))
-            shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
-            if self.is_small(chunk.channel):
-                return chunk.held_out, (weight, sums, shares), chunk
             typical = self.surveys[chunk.channel].absolute_weight / SKETCH_EVENTS
-            return (
-                chunk.held_out,
-                (weight, sums, shares),
-                chunk.thinned(typical / self.emphasis(chunk)),
-            )
+            emphasis = None if self.is_small(chunk.channel) else self.emphasis(chunk.channel)
+            weight, sums, shares, lottery = chunk.run(_totals, bases, emphasis, typical)
+            addend = (owners == chunk.channel) * weight, sums, shares
+            return chunk.held_out, addend, chunk.thinned(*lottery) if lottery else chunk
 
-        def own() -> tuple[Any, np.ndarray]:
+        def own() -> Iterator[tuple[Any, np.ndarray]]:
             zeros = np.zeros(len(owners))
             shares = {name: np.zeros((len(owners), basis.size)) for name, basis in bases.items()}
             halves = dict.fromkeys(HALVES, (zeros, zeros, shares))
@@ -162,9 +166,9 @@ class Sample(Stream):
             self.sketch += [
                 first.joined(rest) if rest else first for first, *rest in sketches.values()
             ]
-            return halves, sum((chunk.sizes() for chunk in self.sketch), zeros)
+            yield halves, sum((chunk.sizes() for chunk in self.sketch), zeros)
 
-        tallies, sizes = self.cluster.combined("adding up", own, total)
+        tallies, sizes = self.reducer.total("adding up", own())
         self.total_weights: dict[Part, np.ndarray] = {}
         self.unit_sums: dict[Part, np.ndarray] = {}
         """With every w at 1, which for a hidden background is not its nominal value."""

@@ -1,41 +1,14 @@
 """A discrete feature's values, where one channel stores them as float32 and another as float64."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffadvocate.problem.survey import Distribution
-
 Spellings = Sequence[np.ndarray]
 """For each feature of a map, the (2, pairs) float32 images and the values that they stand for."""
-
-
-def float32_images(by_channel: Sequence[tuple[str, Distribution]]) -> np.ndarray:
-    """One feature's `Spellings`. Where there is any doubt, two values stay apart."""
-    held: dict[str, set[float]] = {}
-    for channel, part in by_channel:
-        if part.categories is None:
-            return np.empty((2, 0))
-        held.setdefault(channel, set()).update(part.categories.tolist())
-    present = set().union(*held.values())
-    originals: dict[float, list[float]] = {}
-    for value in sorted(present):
-        with np.errstate(over="ignore"):
-            image = float(np.float32(value))
-        if image != value and image in present:
-            originals.setdefault(image, []).append(value)
-    pairs = [
-        (image, value)
-        for image, (value, *rivals) in originals.items()
-        # Whole numbers, such as those of runs, are distinct however close they lie.
-        if not (rivals or value.is_integer())
-        and not any({image, value} <= each for each in held.values())
-    ]
-    return np.reshape(pairs, (-1, 2)).T
 
 
 def respelt(values: Any, pairs: np.ndarray) -> Any:
@@ -49,13 +22,3 @@ def respelt(values: Any, pairs: np.ndarray) -> Any:
 def respelt_columns(columns: Sequence[Any], spellings: Spellings) -> list[Any]:
     """A map's features. Without any `spellings` they stay as they are."""
     return list(map(respelt, columns, spellings)) if len(spellings) else list(columns)
-
-
-def respelt_distribution(part: Distribution, pairs: np.ndarray) -> Distribution:
-    if part.categories is None or not pairs.size:
-        return part
-    categories = np.unique(respelt(part.categories, pairs))
-    low, high = categories[[0, -1]].tolist()
-    return replace(
-        part, low=low, high=high, categories=categories, values=respelt(part.values, pairs)
-    )

@@ -1,17 +1,19 @@
 """A problem's events after the first pass: binned, split in two, and served as chunks."""
 
-import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
-import jax
 import numpy as np
 
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Events, Quantity, fits_in_memory
-from diffadvocate.problem.chunk import Chunk, contributions
-from diffadvocate.problem.emphasis import Emphasis, attention, emphasise
+from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.cutting import Slice
+from diffadvocate.problem.emphasis import EVEN, Emphasis, attention, emphasise
+from diffadvocate.problem.float32_images import float32_images, respelt_distribution
 from diffadvocate.problem.layout import (
     counted_quantities,
     lay_out_sums,
@@ -22,8 +24,9 @@ from diffadvocate.problem.measurement import Measurement, Sum
 from diffadvocate.problem.moves import Use, some_rows
 from diffadvocate.problem.moving import MovingChunk
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.spellings import float32_images, respelt_columns, respelt_distribution
-from diffadvocate.problem.split import event_keys, is_held_out
+from diffadvocate.problem.reducer import Reducer
+from diffadvocate.problem.spellings import respelt_columns
+from diffadvocate.problem.split import is_held_out
 from diffadvocate.problem.survey import (
     Distribution,
     Survey,
@@ -40,24 +43,19 @@ _Spreads = Mapping[str, Mapping[Quantity, Distribution]]
 """For some channels, the distribution of each surveyed quantity."""
 
 
-def add(first: Any, second: Any) -> Any:
-    """The sum of two pytrees of arrays, where None stands for zero."""
-    if first is None or second is None:
-        return second if first is None else first
-    return jax.tree.map(np.add, first, second)
-
-
-def total(addends: Iterable[Any]) -> Any:
-    return functools.reduce(add, addends, None)
+# Channels in memory also keep their chunks on the device, up to this many bytes in all problems.
+MOST_KEPT_BYTES = 2**30
+_KEPT_BYTES: WeakKeyDictionary["Stream", int] = WeakKeyDictionary()
+_KEEPING = threading.Lock()
 
 
 class Stream:
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.cluster = problem, problem.cluster
+        self.problem, self.reducer = problem, Reducer(problem)
         stated = [
             (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.allowed.items()
         ]
-        self.cluster.meet(f"the mismodelling {stated}")
+        self.reducer.require_same(f"the mismodelling {stated}")
         self.surveys = {name: self._survey(name) for name in problem.channels}
         surveyed = {name: each.distributions for name, each in self.surveys.items()}
         self.spellings = {
@@ -75,28 +73,26 @@ class Stream:
         self.has_linear_sums = all(map(problem.is_linear, self.channels))
         self.strides: dict[str, dict[tuple[int, int], float]] = {c: {} for c in self.channels}
         self.differentiable: dict[str, set[tuple[int, int]]] = {c: set() for c in self.channels}
-        # Channels of several slices are read again on every pass, so memory does not grow.
+        # The other channels are read again on every pass, so memory does not grow.
         self._kept: dict[str, list[Chunk]] = {}
         # Only each event's half is kept, in one bit: hashing would cost more than most passes.
         self._sides: dict[tuple[str, int], np.ndarray] = {}
         names = [each.name for each in self.measurements]
-        self.cluster.combined(f"binning for {names}", self._keep_small_channels, lambda _: None)
+        self.reducer.total(f"binning for {names}", map(self._keep, self.channels))
 
     def is_small(self, channel: str) -> bool:
         """Whether one process would hold all of it in memory."""
         return fits_in_memory(self.surveys[channel].rows)
 
-    def emphasis(self, chunk: Chunk) -> np.ndarray | float:
+    def emphasis(self, channel: str) -> Emphasis:
         """How much each event bears on the target and the checks, beside its |u|; 1 on average."""
-        if chunk.channel not in self._emphases:
-            return 1.0
-        return self._emphases[chunk.channel](chunk.positions, chunk.amounts)
+        return self._emphases.get(channel, EVEN)
 
     def map_chunks(
         self,
         part: Part,
         function: Callable[[Chunk], Any],
-        channel: str | None = None,
+        channels: Iterable[str] | None = None,
         keyed: bool = True,
     ) -> Iterator[Any]:
         """`function` of each of this process's chunks, in a fixed order. Every pass is this one.
@@ -107,25 +103,28 @@ class Stream:
         def of_slice(events: Events) -> list[Any]:
             return list(map(function, self._split(events, part, keyed)))
 
-        for name in self.channels if channel is None else [channel]:
+        for name in self.channels if channels is None else channels:
             if name in self._kept:
-                yield from (function(chunk) for chunk in self._kept[name] if chunk.is_in(part))
+                kept = [chunk for chunk in self._kept[name] if chunk.is_in(part)]
+                yield from (map if self.is_small(name) else threaded_map)(function, kept)
                 continue
-            for both in threaded_map(of_slice, self.problem.channels[name].slices(name)):
+            slices = self.problem.channels[name].slices(name, not self.is_small(name))
+            for both in (map if self.is_small(name) else threaded_map)(of_slice, slices):
                 yield from both
+
+    def chunks(self, part: Part, channels: Iterable[str]) -> Iterator[Chunk]:
+        return self.map_chunks(part, lambda chunk: chunk, channels, keyed=False)
 
     def reduce(self, what: str, part: Part, function: Callable[[Chunk], Any]) -> Any:
         """The sum over all processes' chunks of a pytree of arrays."""
-        return self.cluster.combined(
-            f"{what} ({part})", lambda: total(self.map_chunks(part, function, keyed=False)), total
-        )
+        return self.reducer.total(f"{what} ({part})", self.map_chunks(part, function, keyed=False))
 
     def agreed(self, shapes: Shapes) -> Shapes:
         """With the leader's numbers, so that sums over the processes are those of one map."""
-        if self.cluster.is_alone:
+        if self.reducer.processes == 1:
             return shapes
         own = [(each.constant, [c for _, c in each.terms]) for each in shapes.values()]
-        pairs = zip(shapes.items(), self.cluster.leaders("choosing a map", own), strict=True)
+        pairs = zip(shapes.items(), self.reducer.agreed("choosing a map", own), strict=True)
         return {
             name: Shape(constant, tuple(zip((b for b, _ in each.terms), numbers, strict=True)))
             for (name, each), (constant, numbers) in pairs
@@ -136,16 +135,26 @@ class Stream:
         applied = {c: [use.map for use in self.problem.applications(c)] for c in self.channels}
         return np.array([applied[channel].count(name) for channel in self.sum_channels])
 
-    def _keep_small_channels(self) -> None:
-        for name in self.channels:
-            slices = list(self.problem.channels[name].slices(name))
-            if len(slices) <= 1:
-                self._kept[name] = [chunk for each in slices for chunk in self._split(each, "all")]
+    def _keep(self, name: str) -> None:
+        channel = self.problem.channels[name]
+        rows = sum(events.size for events in channel.slices(name))
+        if not self.is_small(name):
+            uses = self.problem.applications(name)
+            if not channel.is_in_memory or any(use.map in self.problem.nonlinear for use in uses):
+                return
+            features = sum(len(self.problem.allowed[use.map].features) for use in uses)
+            terms = sum(term.channel == name for term in self.starts)
+            size = rows * (8 * (2 + features) + 12 * terms)
+            with _KEEPING:
+                if size + sum(_KEPT_BYTES.values()) > MOST_KEPT_BYTES:
+                    return
+                _KEPT_BYTES[self] = _KEPT_BYTES.get(self, 0) + size
+        self._kept[name] = list(self.map_chunks("all", lambda chunk: chunk, [name]))
 
     def _survey(self, channel: str) -> Survey:
         problem, quantities = self.problem, self._surveyed_quantities(channel)
         previewed = read_quantities(self._attention(problem.measurements, channel))
-        return survey(channel, problem.channels[channel], quantities, self.cluster, previewed)
+        return survey(channel, problem.channels[channel], quantities, self.reducer, previewed)
 
     def _attention(self, measurements: Sequence[Measurement], channel: str) -> dict[Sum, float]:
         judged = measurements[: 1 + len(self.problem.checks)]
@@ -210,55 +219,40 @@ class Stream:
 
         return list(map(of_feature, self.problem.allowed[name].features, self.spellings[name]))
 
-    def _split(self, events: Events, part: Part, keyed: bool = True) -> Iterator[Chunk]:
-        uses = self.problem.applications(events.name)
+    def _split(self, events: Events, part: Part, keyed: bool) -> Iterator[Chunk]:
+        problem, name = self.problem, events.name
+        uses = problem.applications(name)
+        others = [use for use in uses if use.map in problem.nonlinear]
         columns = [
             respelt_columns(
-                [events[use.column(feature)] for feature in self.problem.allowed[use.map].features],
+                [events[use.column(feature)] for feature in problem.allowed[use.map].features],
                 self.spellings[use.map],
             )
             for use in uses
         ]
-        weights = events.weights
-        positions, amounts = contributions(events, self.starts)
-        # Only what w sees decides the split, in a form that no change of units alters.
-        unitless = (
-            (column - spread.frame[0]) / spread.frame[1]
-            for use, inputs in zip(uses, columns, strict=True)
-            for column, spread in zip(inputs, self.features[use.map], strict=True)
-        )
-        keys, place = np.zeros(events.size, np.uint64), (events.name, events.rows.start)
+        frames = [[spread.frame for spread in self.features[use.map]] for use in uses]
+        factors = {n: use.map for n, use in enumerate(uses) if use not in others}
+        is_compiled = not (others or self.is_small(name))
+        whole = Slice(events, columns, frames, self.starts, len(self.sum_channels), is_compiled)
+        keys, place = None, (name, events.rows.start)
         if keyed or place not in self._sides:
-            keys = event_keys(unitless, [*amounts.T, *positions.T, weights])
+            keys = whole.keys()
             self._sides[place] = np.packbits(is_held_out(keys))
         sides = np.unpackbits(self._sides[place], count=events.size).view(bool)
-        maps = self.problem.maps
-        moving = [use for use in uses if use.map in self.problem.nonlinear]
-        weighing = [pair for pair in zip(uses, columns, strict=True) if pair[0] not in moving]
-        matters = True if moving or events.channel.cut is None else events.passed
+        # Events that fail the cut may come to pass it once they are moved.
+        matters = True if others or events.channel.cut is None else whole.passed
         for held_out in (False, True) if part == "all" else (part == "held_out",):
             rows = np.flatnonzero((sides == held_out) & matters)
-            if not rows.size:
-                continue
-            chunk = Chunk(
-                events.name,
-                held_out,
-                [use.map for use, _ in weighing],
-                [np.stack([column.take(rows) for column in inputs]).T for _, inputs in weighing],
-                weights.take(rows),
-                positions.take(rows, axis=0),
-                amounts.take(rows, axis=0),
-                keys.take(rows),
-                len(self.sum_channels),
-            )
-            if moving:
+            for chunk in whole.chunks(rows, factors, keys, held_out):
+                if not others:
+                    yield chunk
+                    continue
                 own = some_rows(events, rows)
-                chunk = MovingChunk(
+                yield MovingChunk(
                     **vars(chunk),
                     events=own,
                     starts=self.starts,
-                    moves=[Use(use, maps[use.map], own, self.spellings[use.map]) for use in moving],
-                    strides=self.strides[events.name],
-                    differentiable=self.differentiable[events.name],
+                    moves=[Use(u, problem.maps[u.map], own, self.spellings[u.map]) for u in others],
+                    strides=self.strides[name],
+                    differentiable=self.differentiable[name],
                 )
-            yield chunk

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffadvocate.cluster import Cluster
 from diffadvocate.errors import InputError
 from diffadvocate.problem import edges
 from diffadvocate.problem.channel import Apply
@@ -15,6 +14,7 @@ from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.mismodelling import Change, Mismodelling
 from diffadvocate.problem.moves import Use
 from diffadvocate.problem.moving import MovingChunk
+from diffadvocate.problem.reducer import Reducer
 from diffadvocate.problem.stream import Stream
 from diffadvocate.problem.survey import MOST_CATEGORIES
 
@@ -41,7 +41,7 @@ def probe_moves(stream: Stream, sketch: Sequence[Chunk]) -> tuple[bool, dict[str
         uses = [use for use in problem.applications(channel) if use.map in problem.nonlinear]
         own = [c for c in sketch if c.channel == channel and isinstance(c, MovingChunk)]
         for index, use in enumerate(uses):
-            probe = _Probe(stream.cluster, [c for c in own if not c.held_out], index)
+            probe = _Probe(stream.reducer, [c for c in own if not c.held_out], index)
             assumed = problem.maps[use.map]
             probe.require_sound(channel, use, assumed)
             for number, width in enumerate(
@@ -73,15 +73,15 @@ def _unmoved(stream: Stream, name: str, moved: set[int]) -> list[str]:
 class _Probe(NamedTuple):
     """One move of one channel, tried on the training events of every process's sketch."""
 
-    cluster: Cluster
+    reducer: Reducer
     chunks: Sequence[MovingChunk]
     move: int
 
     def over_chunks(
         self, what: str, look: Callable[[MovingChunk, Use], Any], merge: Callable[[list], Any]
     ) -> Any:
-        return self.cluster.pooled(
-            what, lambda: [look(chunk, chunk.moves[self.move]) for chunk in self.chunks], merge
+        return self.reducer.merged(
+            what, (look(chunk, chunk.moves[self.move]) for chunk in self.chunks), merge
         )
 
     def require_sound(self, channel: str, use: Apply, assumed: Mismodelling) -> None:

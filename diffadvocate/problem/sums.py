@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from diffadvocate.problem.chunk import Chunk, sparse_terms
+from diffadvocate.problem.bases import Basis, Constant
+from diffadvocate.problem.chunk import Chunk
 from diffadvocate.problem.influence import Influence
 from diffadvocate.problem.sample import Sample
-from diffadvocate.problem.stream import Part, total
-from diffadvocate.problem.weighting import Basis, Constant, Shape, Shapes
+from diffadvocate.problem.stream import Part
+from diffadvocate.problem.terms import sparse_terms
+from diffadvocate.problem.weighting import Shape, Shapes
 
 _CONSTANT = Constant()
 
@@ -26,7 +28,7 @@ def weighted_sums_of_each(sample: Sample, part: Part, several: Sequence[Shapes])
     agreed = list(map(sample.agreed, several))
 
     def of_chunk(chunk: Chunk) -> np.ndarray:
-        return np.array([chunk.under(at).sums(chunk.w(at)) for at in agreed])
+        return np.array([chunk.run(Chunk.sums_under, at) for at in agreed])
 
     return sample.reduce("summing", part, of_chunk) / sample.total_weights[part]
 
@@ -72,7 +74,9 @@ def _shares(
 
     def from_events(pairs: list[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
         what = f"slopes along {[basis.size for _, basis in pairs]} functions"
-        totals = sample.reduce(what, part, lambda chunk: chunk.all_shares(pairs, at))
+        totals = sample.reduce(
+            what, part, lambda chunk: chunk.run(type(chunk).all_shares, pairs, at)
+        )
         return [each / sample.total_weights[part][:, None] for each in totals]
 
     if not sample.has_linear_sums:
@@ -104,13 +108,13 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     influence = Influence([by_sums, by_nominal, by_weight])
 
     def scatter(chunk: Chunk) -> np.ndarray:
-        nominal = chunk.plain_terms if sample.unchanged_w(chunk.channel) else chunk.terms(0.0)
+        nominal = chunk.by_event(sample.unchanged_w(chunk.channel))
         own = np.full((len(chunk.weights), 1), sample.channels.index(chunk.channel), np.int32)
         weights = sparse_terms(own, chunk.counted[:, None], len(sample.channels))
-        return influence.products([chunk.under(shapes).terms(chunk.w(shapes)), nominal, weights])
+        return influence.products([chunk.under(shapes).by_event(chunk.w(shapes)), nominal, weights])
 
     chunks = [chunk for chunk in sample.sketch if chunk.is_in(part)]
-    return sample.cluster.combined(f"errors ({part})", lambda: total(map(scatter, chunks)), total)
+    return sample.reducer.total(f"errors ({part})", map(scatter, chunks))
 
 
 def pull_spread(sample: Sample) -> np.ndarray:
@@ -122,9 +126,11 @@ def pull_spread(sample: Sample) -> np.ndarray:
     influence = Influence([slope / np.sqrt(sample.total_weights["training"])])
 
     def squares(chunk: Chunk) -> np.ndarray:
-        roots = np.sqrt(np.abs(chunk.weights) / sample.emphasis(chunk))
-        rooted = replace(chunk, weights=roots).plain_terms
+        emphasis = sample.emphasis(chunk.channel)(chunk.positions, chunk.amounts)
+        roots = np.sqrt(np.abs(chunk.weights) / np.sqrt(chunk.chances) / emphasis)
+        rooted = replace(chunk, weights=roots).by_event()
         return len(chunk.maps) ** 2 * np.diag(influence.products([rooted]))
 
-    spread = np.sqrt(np.abs(sample.reduce("spreads", "training", squares)))
+    chunks = [chunk for chunk in sample.sketch if chunk.is_in("training")]
+    spread = np.sqrt(np.abs(sample.reducer.total("spreads", map(squares, chunks))))
     return np.where(spread > 0, spread, 1.0)

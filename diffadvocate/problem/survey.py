@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffadvocate.cluster import ALONE, Cluster
 from diffadvocate.errors import InputError
 from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.channel import Channel, Events, Quantity, quantity_name
 from diffadvocate.problem.measurement import Bins
-from diffadvocate.problem.split import below, event_keys
+from diffadvocate.problem.reducer import Reducer
+from diffadvocate.problem.split import below, hashed, untied
 
 KEPT_EVENTS = 2**18
 MOST_CATEGORIES = 64
@@ -139,7 +139,7 @@ def survey(
     name: str,
     channel: Channel,
     quantities: Sequence[Quantity],
-    cluster: Cluster = ALONE,
+    reducer: Reducer,
     previewed: Sequence[Quantity] = (),
 ) -> Survey:
     """With any `previewed` quantities it keeps a `Preview`, of those and of the surveyed ones."""
@@ -161,23 +161,25 @@ def survey(
         extents = [[column.min() for column in columns], [column.max() for column in columns]]
         rows: Any = slice(None)
         if size > KEPT_EVENTS:
-            rows = np.flatnonzero(below(event_keys(columns, others), KEPT_EVENTS / size))
+            rows = np.flatnonzero(
+                below(untied(hashed(columns, weights), others), KEPT_EVENTS / size)
+            )
         kept = np.stack([column[rows] for column in (*columns, *others)])
         categories = [_categories([column]) for column in columns]
         return _Look(np.array(totals), np.array(extents), categories, kept)
 
-    rows, size = cluster.combined(
-        f"counting {name!r}",
-        lambda: np.sum([(0, 0), *threaded_map(count, channel.slices(name))], axis=0),
-        lambda counts: np.sum(counts, axis=0),
-    ).tolist()
+    counts = threaded_map(count, channel.slices(name))
+    rows, size = map(
+        int,
+        reducer.merged(f"counting {name!r}", counts, lambda all: np.sum([(0, 0), *all], axis=0)),
+    )
     if not rows:
         raise InputError(f"Channel {name!r} is empty.")
     if not size:
         raise InputError(f"No event of channel {name!r} passes its cut.")
-    *totals, distributions, kept = cluster.combined(
+    *totals, distributions, kept = reducer.merged(
         f"surveying {list(map(quantity_name, quantities))} in {name!r}",
-        lambda: _joined(list(threaded_map(look_at, channel.slices(name)))),
+        (_joined(list(each)) for each in [threaded_map(look_at, channel.slices(name))]),
         lambda looks: _summary(
             name, size, [each and _Look(*each) for each in looks], bool(previewed)
         ),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,38 +12,13 @@ import numpy as np
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.inputs import is_traced
 from diffadvocate.parallel import threaded_map
+from diffadvocate.problem.bases import Basis, product
 from diffadvocate.problem.channel import Apply, Channel
 from diffadvocate.problem.spellings import Spellings, respelt_columns
 from diffadvocate.pytrees import Pytree
 
 # Events at a time on the host, so that they stay in the cache.
 _BLOCK = 2**15
-
-
-class Basis(Protocol):
-    """Functions h_j of the features, of which a map is a linear combination."""
-
-    @property
-    def size(self) -> int:
-        """The number of functions."""
-
-    def matrix(self, features: np.ndarray) -> Any:
-        """h_j of each event, on the host: a dense or COO (events, functions) matrix."""
-
-    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
-        """Σ_j coefficients_j·h_j of each event, in JAX."""
-
-
-class Constant(Pytree):
-    """The basis of the one function 1."""
-
-    size = 1
-
-    def matrix(self, features: np.ndarray) -> np.ndarray:
-        return np.ones((len(features), 1))
-
-    def combine(self, features: jax.Array, coefficients: np.ndarray) -> jax.Array:
-        return jnp.full(len(features), coefficients[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,24 +35,17 @@ class Shape(Pytree):
         if isinstance(features, jax.Array) or is_traced(self):
             features = jnp.asarray(features)
             start = jnp.full(len(features), self.constant)
-            return sum((basis.combine(features, c) for basis, c in self.terms), start)
+            return sum((product(basis.matrix(features), c) for basis, c in self.terms), start)
         features = np.asarray(features)
         constant, terms = jax.device_get((self.constant, self.terms))
 
         def of_block(start: int) -> np.ndarray:
             block = np.asfortranarray(features[start : start + _BLOCK], float)
             on_host = np.full(len(block), constant)
-            return sum((_on_host(basis, block, c) for basis, c in terms), on_host)
+            return sum((product(basis.matrix(block), c) for basis, c in terms), on_host)
 
         starts = range(0, max(len(features), 1), _BLOCK)
         return np.concatenate(list((threaded_map if len(starts) > 2 else map)(of_block, starts)))
-
-
-def _on_host(basis: Basis, features: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """A basis may have a quicker way than its matrix."""
-    if hasattr(basis, "interpolate"):
-        return basis.interpolate(features, coefficients)
-    return basis.matrix(features) @ coefficients
 
 
 Shapes = Mapping[str, Shape]

@@ -1,8 +1,7 @@
 """A bounded share of the events to which a map applies, and axes that suit them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from diffadvocate.problem.channel import Apply, Channel, Events
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.reducer import Reducer
 
 # Short runs spread over the channel, since its files often come in order of year or energy.
 RUNS, RUN_LENGTH = 250, 160
@@ -89,12 +89,12 @@ class Population:
 
 
 def population(problem: Problem, map_name: str) -> Population:
-    features = problem.allowed[map_name].features
+    features, reducer = problem.allowed[map_name].features, Reducer(problem)
     channels = {}
     for name, channel in problem.channels.items():
         if uses := [use for use in problem.applications(name) if use.map == map_name]:
-            own = partial(_entries, name, channel, uses, features, problem.cluster.processes)
-            table, weights, passed = problem.cluster.pooled("drawing a picture", own, _joined)
+            own = _entries(name, channel, uses, features, reducer.processes)
+            table, weights, passed = reducer.merged("drawing a picture", own, _joined)
             # A very tight cut may leave none of these few, and the picture then shows all.
             shown = passed if passed.any() else ~passed
             channels[name] = Entries(table[shown], weights[shown])
@@ -106,7 +106,7 @@ def population(problem: Problem, map_name: str) -> Population:
 
 def _entries(
     name: str, channel: Channel, uses: Sequence[Apply], features: Sequence[str], processes: int
-) -> list[tuple[np.ndarray, ...]]:
+) -> Iterator[tuple[np.ndarray, ...]]:
     """For each use and run: the features, the weights, and which events pass the cut."""
     size, count = len(channel.columns[channel.names[0]]), max(RUNS // processes, 1)
     if size <= count * RUN_LENGTH:
@@ -116,7 +116,7 @@ def _entries(
         runs = [Events(name, channel, slice(start, start + RUN_LENGTH)) for start in starts]
     # A process with more events counts for more.
     factor = max(size / (count * RUN_LENGTH), 1)
-    return [
+    yield from [
         (
             np.stack([run[use.column(each)] for each in features], 1),
             run.weights * factor,

@@ -12,10 +12,11 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from diffadvocate.advocate.grid import Locator
 from diffadvocate.advocate.proof.costs import arc_cost, grid_cost, range_cost
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.tree import Tree
+from diffadvocate.arrays import Array, Locator, gathered, namespace
+from diffadvocate.pytrees import Pytree
 
 # From this many knots on, the compiled sum is quicker than NumPy's even in its first call.
 COMPILED_KNOTS = 2**17
@@ -25,7 +26,7 @@ Entries = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
-class TreeFlow:
+class TreeFlow(Pytree):
     """Weight that moves between any nodes, in any number of features."""
 
     tree: Tree
@@ -33,14 +34,21 @@ class TreeFlow:
     heads: np.ndarray
     flows: np.ndarray
 
+    leaves = ("tree", "tails", "heads", "flows")
+
+    @property
+    def layout(self) -> "TreeFlow":
+        """All that `entries` reads."""
+        return TreeFlow(self.tree, *np.empty((3, 0), int))
+
     @property
     def tally_size(self) -> int:
         return self.tree.size + 1
 
-    def entries(self, space: Space, points: np.ndarray, weights: np.ndarray) -> Entries:
+    def entries(self, space: Space, points: Array, weights: Array) -> Entries:
         nodes, distances = self.tree.rounded(points, space.span)
         yield nodes, weights
-        yield np.array([-1]), np.array([np.abs(weights) @ distances])
+        yield np.array([self.tree.size]), (abs(weights) * distances).sum(keepdims=True)
 
     def cost(self, space: Space, tally: np.ndarray) -> float:
         lengths = self.tree.lengths(self.heads, self.tails)
@@ -49,11 +57,17 @@ class TreeFlow:
 
 
 @dataclass(frozen=True, eq=False)
-class GridFlow:
+class GridFlow(Pytree):
     """Weight that moves along the edges of a grid."""
 
     knots: tuple[np.ndarray, ...]
     flows: tuple[np.ndarray, ...]
+
+    leaves = ("knots", "flows")
+
+    @property
+    def layout(self) -> "GridFlow":
+        return GridFlow(self.knots, ())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,18 +84,21 @@ class GridFlow:
     def masses(self, tally: np.ndarray) -> np.ndarray:
         return tally[: 2 * math.prod(self.shape)].reshape(2, *self.shape)
 
-    def entries(self, space: Space, points: np.ndarray, weights: np.ndarray) -> Entries:
-        nearest = [locate(axis) for locate, axis in zip(self._locators, points, strict=True)]
-        offsets = points - [knots.take(at) for knots, at in zip(self.knots, nearest, strict=True)]
+    def entries(self, space: Space, points: Array, weights: Array) -> Entries:
+        xp, size, knots, offsets = namespace(points), math.prod(self.shape), 0, []
+        for locate, own, values in zip(self._locators, self.knots, points, strict=True):
+            nearest = locate(values)
+            knots = knots * len(own) + nearest
+            offsets.append(values - gathered(own, nearest))
         # Further from its knot than w can change, an event does better to take an end of the range.
-        is_stray = np.abs(offsets).sum(axis=0) > space.span
-        yield np.array([-1]), np.array([range_cost(weights[is_stray], space.low, space.high)])
-        masses, size = np.where(is_stray, 0, np.abs(weights)), math.prod(self.shape)
-        knots, sides = np.ravel_multi_index(nearest, self.shape), (weights < 0).astype(np.intp)
+        is_stray = sum(map(abs, offsets)) > space.span
+        strays = range_cost(weights * is_stray, space.low, space.high)
+        yield np.array([self.tally_size - 1]), strays.reshape(1)
+        masses, sides = xp.where(is_stray, 0, abs(weights)), (weights < 0).astype(np.int32)
         yield sides * size + knots, masses
         for axis, offset in enumerate(offsets):
             layers = 2 + 4 * axis + 2 * sides + (offset > 0)
-            yield layers * size + knots, masses * np.abs(offset)
+            yield layers * size + knots, masses * abs(offset)
 
     def cost(self, space: Space, tally: np.ndarray) -> float:
         if not all((gap > 0).all() for gap in self.gaps):

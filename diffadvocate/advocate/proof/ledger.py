@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -18,8 +18,10 @@ from diffadvocate.advocate.proof.statement import (
     is_bounded_by_lines,
 )
 from diffadvocate.advocate.proof.support import Expansion
-from diffadvocate.advocate.proof.view import Entry, View
+from diffadvocate.advocate.proof.view import View
+from diffadvocate.arrays import namespace
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.reducer import Entry
 from diffadvocate.problem.sample import Sample
 
 
@@ -142,17 +144,20 @@ class Ledger:
     def _extremes(self) -> np.ndarray:
         """The (2, form) lowest and highest of what a form multiplies."""
         view, sample = self.view, self.view.sample
-
-        def entries(chunk: Chunk) -> Iterator[Entry]:
-            ends = product_range([view.spaces[name] for name in view.patterns[chunk.channel]])
-            terms = np.multiply.outer(ends, (chunk.amounts * chunk.weights[:, None]).ravel())
-            yield "low", chunk.positions.ravel(), terms.min(axis=0)
-            yield "high", chunk.positions.ravel(), terms.max(axis=0)
-
-        sums = view.tally(dict.fromkeys(("low", "high"), len(sample.sum_channels)), entries)
+        ranges = {p: product_range([view.spaces[n] for n in p]) for p in view.patterns.values()}
+        sums = view.tally(
+            dict.fromkeys(("low", "high"), len(sample.sum_channels)), _extreme_entries, view, ranges
+        )
         levels = [(view.spaces[name].low, view.spaces[name].high) for name in view.factors]
         extremes = np.stack(list(sums.values())) / sample.total_weights["all"]
         return np.concatenate([extremes, np.transpose([*levels, (1, 1)])], axis=1)
+
+
+def _extreme_entries(chunk: Chunk, view: View, ranges: Mapping[Any, Any]) -> Iterator[Entry]:
+    terms, xp = (chunk.amounts * chunk.weights[:, None]).ravel(), namespace(chunk.weights)
+    ends = [end * terms for end in ranges[view.pattern(chunk)]]
+    yield "low", chunk.positions.ravel(), xp.minimum(*ends)
+    yield "high", chunk.positions.ravel(), xp.maximum(*ends)
 
 
 def pieces(cuts: np.ndarray) -> np.ndarray:

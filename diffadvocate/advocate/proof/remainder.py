@@ -20,15 +20,20 @@ from scipy.spatial.distance import cdist
 
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.tree import Tree
-from diffadvocate.advocate.proof.view import Entry, Pattern, single
+from diffadvocate.advocate.proof.view import Pattern
+from diffadvocate.arrays import namespace
+from diffadvocate.problem.reducer import Entry, single
+from diffadvocate.pytrees import Pytree
 
 
 @dataclass(frozen=True, eq=False)
-class Anchors:
+class Anchors(Pytree):
     """Nodes at which a map's values, times `shares`, add up to its level."""
 
     tree: Tree
     weights: np.ndarray
+
+    leaves = ("tree", "weights")
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -59,8 +64,10 @@ class Ellipsoid:
         return (laplacian + scipy.sparse.diags_array(self.on_nodes)).tocsc()
 
 
-class Remainder:
+class Remainder(Pytree):
     """Of one pattern. Its nodes are its maps' anchors, map after map."""
+
+    leaves = ("spaces", "anchors", "lowest", "reach")
 
     def __init__(
         self,
@@ -88,9 +95,10 @@ class Remainder:
         self, rounded: Sequence[tuple[np.ndarray, np.ndarray]], weights: np.ndarray
     ) -> Iterator[Entry]:
         """For events with, for each factor, their anchors and their distances from them."""
+        xp = namespace(weights)
         pairs = list(zip(self.pattern, rounded, strict=True))
-        nodes = np.stack([self.blocks[name].start + at for name, (at, _) in pairs])
-        errors = np.stack([distances / self.lowest[name] for name, (_, distances) in pairs])
+        nodes = xp.stack([self.blocks[name].start + at for name, (at, _) in pairs])
+        errors = xp.stack([distances / self.lowest[name] for name, (_, distances) in pairs])
         reach = self.reach[nodes]
         largest = reach + errors
         other_errors = errors.sum(axis=0) - errors
@@ -99,10 +107,10 @@ class Remainder:
         # With y = |v|/reach ≤ 1 at the node: y ≤ y² + ¼, and a product of three or more such
         # shares is at most the mean of their squares.
         rest = other_errors * (reach / 4 + errors / 2) + errors * others / 3
-        squares = (other_errors + others / 3) / np.where(reach > 0, reach, np.inf)
-        yield single((self.pattern, "rest"), rest.sum(axis=0) @ np.abs(weights))
+        squares = (other_errors + others / 3) / xp.where(reach > 0, reach, np.inf)
+        yield single((self.pattern, "rest"), rest.sum(axis=0) @ abs(weights))
         for first, at in enumerate(nodes):
-            yield (self.pattern, "form"), at * (self.size + 1), squares[first] * np.abs(weights)
+            yield (self.pattern, "form"), at * (self.size + 1), squares[first] * abs(weights)
             for second in nodes[:first]:
                 yield (self.pattern, "form"), at * self.size + second, weights
 

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from diffadvocate.arrays import Array, namespace
 from diffadvocate.problem.mismodelling import Allowed
 from diffadvocate.problem.survey import Distribution
+from diffadvocate.pytrees import Pytree
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class Space(Pytree):
     """All w with low ≤ w ≤ high and |w(a) − w(b)| ≤ |a − b|₁. Arrays run over the features."""
 
     low: float
@@ -21,19 +23,25 @@ class Space:
     """Subtracted first, so that a large offset costs no precision."""
     resolutions: np.ndarray
     """Zero where none is assumed."""
+    axes: list[int] = field(init=False)
+    """The features that w can depend on, or else the first."""
+    gridded: list[int] = field(init=False)
+    """Those with a resolution."""
+
+    leaves = ("low", "high", "slopes", "origins", "resolutions")
+
+    def __post_init__(self) -> None:
+        axes, gridded = (np.flatnonzero(each).tolist() for each in (self.slopes, self.resolutions))
+        vars(self).update(axes=axes or [0], gridded=gridded)
 
     @property
     def span(self) -> float:
         return self.high - self.low
 
-    @property
-    def axes(self) -> np.ndarray:
-        """The features that w can depend on, or else the first."""
-        return np.flatnonzero(self.slopes) if self.slopes.any() else np.zeros(1, int)
-
-    def place(self, features: np.ndarray) -> np.ndarray:
+    def place(self, features: Array) -> Array:
         """The (axes, events) points of (events, features)."""
-        return np.stack([self.slopes[a] * (features[:, a] - self.origins[a]) for a in self.axes])
+        placed = [self.slopes[a] * (features[:, a] - self.origins[a]) for a in self.axes]
+        return namespace(features).stack(placed)
 
     def features_at(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `place`."""
@@ -46,12 +54,14 @@ class Space:
 
         Along a feature with a resolution these are the two multiples around the event.
         """
+        xp = namespace(features)
         corners: list[tuple[np.ndarray, np.ndarray | float]] = [(features, 1.0)]
-        for axis in np.flatnonzero(self.resolutions):
-            below, beyond = np.divmod(features[:, axis] / self.resolutions[axis], 1)
+        for axis in self.gridded:
+            below = xp.floor(place := features[:, axis] / self.resolutions[axis])
+            beyond = place - below
             is_axis = np.arange(len(self.slopes)) == axis
             corners = [
-                (np.where(is_axis, (knot * self.resolutions[axis])[:, None], corner), share * part)
+                (xp.where(is_axis, (knot * self.resolutions[axis])[:, None], corner), share * part)
                 for corner, share in corners
                 for knot, part in ((below, 1 - beyond), (below + 1, beyond))
             ]

@@ -10,18 +10,23 @@ from diffadvocate.advocate.proof.certificate import Support
 from diffadvocate.advocate.proof.flows import Flow
 from diffadvocate.advocate.proof.levels import Term, highest
 from diffadvocate.advocate.proof.remainder import Anchors, Remainder
-from diffadvocate.advocate.proof.view import Entry, Pattern, View, single
+from diffadvocate.advocate.proof.view import Pattern, View
+from diffadvocate.arrays import added
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.reducer import Entry, single
+from diffadvocate.pytrees import Pytree
 
 Tally = Mapping[Any, np.ndarray]
 
 
-class Expansion:
+class Expansion(Pytree):
     """A form, with each product of maps expanded about given levels. See `remainder`.
 
     A form has a coefficient for each sum, then for each of `view.factors`' levels, then for 1.
     Without products it is just Σ c·w for each map.
     """
+
+    leaves = ("view", "anchors", "levels", "on_sums", "remainders", "box", "on_levels", "constant")
 
     def __init__(
         self,
@@ -45,9 +50,9 @@ class Expansion:
 
     def first_order(self, chunk: Chunk, weights: np.ndarray) -> Iterator[tuple[str, Any, Any]]:
         """Each map's points, with the weights that its flow has to carry."""
-        pattern = self.view.patterns[chunk.channel]
+        pattern = self.view.pattern(chunk)
         for name, features in self.view.features(chunk):
-            scale = np.prod(self.levels ** self.powers(pattern, name))
+            scale = (self.levels ** self.powers(pattern, name)).prod()
             for points, shares in self.view.spaces[name].spread(features):
                 yield name, points, scale * shares * weights
 
@@ -57,8 +62,7 @@ class Expansion:
 
     def tally(self, flows: Mapping[str, Flow], drains: np.ndarray) -> Tally:
         """It reads the flows' nodes alone, so the search can call it before it has their values."""
-        view, spaces = self.view, self.view.spaces
-        remainders = {each.pattern: each for each in self.remainders}
+        view = self.view
         sizes: dict[Any, int] = {name: flow.tally_size for name, flow in flows.items()}
         for pattern in self.patterns:
             sizes[pattern] = 1
@@ -68,34 +72,21 @@ class Expansion:
         for each in self.remainders:
             sizes |= each.tally_sizes
 
-        def carried(loads: Iterator[tuple[str, Any, Any]]) -> Iterator[Entry]:
-            for name, points, weights in loads:
-                if name in flows:
-                    yield from (
-                        (name, *e) for e in flows[name].entries(spaces[name], points, weights)
-                    )
-
-        def entries(chunk: Chunk) -> Iterator[Entry]:
-            pattern, weights = view.patterns[chunk.channel], view.weights(chunk, self.on_sums)
-            if not weights.any():
-                return
-            yield single(pattern, weights.sum())
-            yield from carried(self.first_order(chunk, weights))
-            rounded = [
-                self.anchors[name].tree.rounded(spaces[name].place(features), spaces[name].span)
-                for name, features in view.features(chunk)
-                if name in view.factors
-            ]
-            for name, (nodes, distances) in zip(pattern, rounded, strict=False):
-                yield (pattern, name, "net"), nodes, weights
-                yield single((pattern, name, "rounding"), np.abs(weights) @ distances)
-            if pattern in remainders:
-                yield from remainders[pattern].entries(rounded, weights)
-
-        tally = view.tally(sizes, entries)
-        for name, places, values in carried(self.drained(drains)):
-            np.add.at(tally[name], places, values)
+        layouts = {name: flow.layout for name, flow in flows.items()}
+        pairs = zip(view.sample.sum_channels, self.on_sums, strict=True)
+        channels = [c for c in dict.fromkeys(c for c, k in pairs if k) if c in view.patterns]
+        tally = view.tally(sizes, _entries, self, layouts, channels=channels)
+        for name, places, values in self.carried(layouts, self.drained(drains)):
+            tally[name] = added(np.require(tally[name], requirements="W"), places, values)
         return tally
+
+    def carried(
+        self, flows: Mapping[str, Flow], loads: Iterator[tuple[str, Any, Any]]
+    ) -> Iterator[Entry]:
+        for name, points, weights in loads:
+            if name in flows:
+                entries = flows[name].entries(self.view.spaces[name], points, weights)
+                yield from ((name, *each) for each in entries)
 
     def _costs(self, support: Support, tally: Tally) -> dict[str | Pattern, float]:
         """Of each map's flow, and of each product's remainder."""
@@ -139,3 +130,21 @@ class Expansion:
                 size += tally[pattern, name, "rounding"][0]
                 absolutes.append([(size, powers), (-size * scale / scales[0], slopes[0])])
         return highest(terms, absolutes, self.box)
+
+
+def _entries(chunk: Chunk, expansion: Expansion, flows: Mapping[str, Flow]) -> Iterator[Entry]:
+    view, spaces = expansion.view, expansion.view.spaces
+    pattern, weights = view.pattern(chunk), view.weights(chunk, expansion.on_sums)
+    yield single(pattern, weights.sum())
+    yield from expansion.carried(flows, expansion.first_order(chunk, weights))
+    rounded = [
+        expansion.anchors[name].tree.rounded(spaces[name].place(features), spaces[name].span)
+        for name, features in view.features(chunk)
+        if name in view.factors
+    ]
+    for name, (nodes, distances) in zip(pattern, rounded, strict=False):
+        yield (pattern, name, "net"), nodes, weights
+        yield single((pattern, name, "rounding"), abs(weights) @ distances)
+    for remainder in expansion.remainders:
+        if remainder.pattern == pattern:
+            yield from remainder.entries(rounded, weights)

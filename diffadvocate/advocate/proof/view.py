@@ -6,25 +6,28 @@ from typing import Any
 import numpy as np
 
 from diffadvocate.advocate.proof.space import Space, joint_space, space_of
+from diffadvocate.arrays import Array, gathered, namespace
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.reducer import Entry
 from diffadvocate.problem.sample import Sample
-from diffadvocate.problem.stream import total
+from diffadvocate.pytrees import Pytree
 
 Pattern = tuple[str, ...]
 """The maps whose product is a channel's w, each as often as it is applied, in a fixed order."""
-Entry = tuple[Any, np.ndarray, np.ndarray]
-"""The key of an array, places in it, and what to add there."""
 
 
-class View:
+class View(Pytree):
     """Of some channels, whose maps only reweight.
 
     With `joint`, each product of maps counts as one map of all its features. That allows more
     than the problem does, but is linear.
     """
 
+    leaves = ("spaces", "total_weights")
+
     def __init__(self, sample: Sample, channels: Sequence[str], joint: bool = False) -> None:
         self.sample, self.joint = sample, joint
+        self.total_weights = sample.total_weights["all"]
         self.spaces: dict[str, Space] = {}
         self.patterns: dict[str, Pattern] = {}
         maps = sample.problem.allowed
@@ -43,37 +46,35 @@ class View:
         """How often that map meets an event."""
         return sum(self.sample.surveys[c].size * p.count(name) for c, p in self.patterns.items())
 
-    def features(self, chunk: Chunk) -> list[tuple[str, np.ndarray]]:
+    def attributes(self) -> dict[str, Any]:
+        """What a pass over one chunk needs."""
+        return {name: vars(self)[name] for name in (*self.leaves, "joint", "factors")}
+
+    def features(self, chunk: Chunk) -> list[tuple[str, Array]]:
         """Each factor's map and (events, features), in the order of the channel's pattern."""
         inputs = [chunk.features[use] for use in np.argsort(chunk.maps, kind="stable")]
         if self.joint and inputs:
-            inputs = [np.concatenate(inputs, axis=1)]
-        return list(zip(self.patterns[chunk.channel], inputs, strict=True))
+            inputs = [namespace(inputs).concatenate(inputs, axis=1)]
+        return list(zip(self.pattern(chunk), inputs, strict=True))
 
-    def weights(self, chunk: Chunk, coefficients: np.ndarray) -> np.ndarray:
+    def pattern(self, chunk: Chunk) -> Pattern:
+        names = tuple(sorted(chunk.maps))
+        return (repr(names),) if self.joint and names else names
+
+    def weights(self, chunk: Chunk, coefficients: Array) -> Array:
         """The c for which Σ c·w over the events is `coefficients` times the sample's sums."""
-        per_weight = coefficients / self.sample.total_weights["all"]
-        return chunk.weights * np.einsum("es,es->e", per_weight[chunk.positions], chunk.amounts)
+        per_weight = gathered(coefficients / self.total_weights, chunk.positions)
+        return chunk.weights * sum(
+            a * b for a, b in zip(per_weight.T, chunk.amounts.T, strict=True)
+        )
 
     def tally(
-        self, sizes: Mapping[Any, int], entries: Callable[[Chunk], Iterable[Entry]]
+        self,
+        sizes: Mapping[Any, int],
+        entries: Callable[..., Iterable[Entry]],
+        *arguments: Any,
+        channels: Iterable[str] | None = None,
     ) -> dict[Any, np.ndarray]:
-        """Arrays of these sizes, filled in one pass over all processes' events."""
-
-        def own() -> list[np.ndarray]:
-            arrays = {key: np.zeros(size) for key, size in sizes.items()}
-            for channel in self.patterns:
-                for added in self.sample.map_chunks(
-                    "all", lambda chunk: list(entries(chunk)), channel, keyed=False
-                ):
-                    for key, places, values in added:
-                        np.add.at(arrays[key], places, values)
-            return list(arrays.values())
-
-        what = f"a tally of {list(sizes.values())} numbers"
-        return dict(zip(sizes, self.sample.cluster.combined(what, own, total), strict=True))
-
-
-def single(key: Any, value: Any) -> Entry:
-    """An entry for an array of one number."""
-    return key, np.zeros(1, int), np.reshape(value, 1)
+        """Arrays of these sizes, filled by a pure `entries(chunk, *arguments)` in one pass."""
+        chunks = self.sample.chunks("all", self.patterns if channels is None else channels)
+        return self.sample.reducer.tally(sizes, chunks, entries, *arguments)

@@ -35,7 +35,9 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
 
     def points() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
         for chunk in sketch_of(view):
-            masses = np.abs(chunk.weights) * sample.emphasis(chunk)
+            masses = np.abs(chunk.weights) * sample.emphasis(chunk.channel)(
+                chunk.positions, chunk.amounts
+            )
             masses /= sample.surveys[chunk.channel].absolute_weight
             for name, features in view.features(chunk):
                 space = view.spaces[name]
@@ -65,4 +67,4 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
             anchors[name] = Anchors(tree, np.bincount(tree.locate(places), masses, tree.size))
         return anchors
 
-    return sample.cluster.pooled("placing the anchors", points, grown)
+    return sample.reducer.merged("placing the anchors", points(), grown)

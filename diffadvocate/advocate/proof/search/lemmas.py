@@ -59,7 +59,7 @@ class LemmaSearch:
         waste: Mapping[Pattern, float] | None = None,
     ) -> Guess:
         solved = partial(guess_for, claim, self.surrogate(), start, waste, least_pivot)
-        found = Guess(*self.ledger.view.sample.cluster.by_leader("finding multipliers", solved))
+        found = Guess(*self.ledger.view.sample.reducer.once("finding multipliers", solved))
         # It only sets scales, and at the optimum of a poor line it can be zero.
         return found if found.denominator > 0 else found._replace(denominator=1.0)
 

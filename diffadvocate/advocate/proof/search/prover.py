@@ -143,7 +143,7 @@ class Prover:
         is_ratio = line.claim.ratio.denominator[:-1].any()
         pivot, nothing = sign * (summit.pivot if is_ratio else summit.reach), np.empty(0)
         guess = Guess(pivot, multipliers, nothing, nothing, float(denominators[0]), summit.point.x)
-        guess = Guess(*self.sample.cluster.leaders("choosing multipliers", guess))
+        guess = Guess(*self.sample.reducer.agreed("choosing multipliers", guess))
         bound, lemma = self._search().bounded(line.claim, guess)
         return self._proved(sign, bound, None, [], (Case(0, lemma),))
 

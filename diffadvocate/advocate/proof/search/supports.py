@@ -23,8 +23,8 @@ KNOTS_FOR_EACH_POINT, MOST_KNOTS, MOST_NODES = 5, 2**20, 2**19
 FEWEST_KNOTS = 2**12
 # As shares of the stake, before any refund.
 LITTLE_ROUNDING, MUCH_ROUNDING = 0.04, 0.06
-# The leader holds every process's tally at once, at about 100 bytes for each knot.
-KNOTS_OF_A_CLUSTER = 2**23
+# One process holds every process's tally at once, at about 100 bytes for each knot.
+KNOTS_OF_ALL_PROCESSES = 2**23
 # Up to this many points, exact transport takes about as long as compiling for a grid.
 FEW_POINTS = 5000
 ROUNDS = 14
@@ -47,7 +47,7 @@ def find_support(
         stake: the size of what is to be bounded, against which rounding is small or large.
     """
     view = expansion.view
-    cluster, is_whole = view.sample.cluster, all(map(view.sample.is_small, view.patterns))
+    reducer, is_whole = view.sample.reducer, all(map(view.sample.is_small, view.patterns))
 
     def loads() -> Iterator[tuple[str, Any, Any]]:
         for chunk in sketch_of(view):
@@ -67,15 +67,15 @@ def find_support(
             flows[name] = _layout(space, points[:, rows], masses, sizes, effort, is_whole)
         return flows
 
-    layouts = cluster.pooled("laying out the flows", loads, laid_out)
+    layouts = reducer.merged("laying out the flows", loads(), laid_out)
     tally = expansion.tally(layouts, drains)
 
     def solved() -> Support:
         flows = {n: _filled(f, view.spaces[n], tally[n], effort) for n, f in layouts.items()}
         return Support(flows, expansion.levels, drains, _ellipsoids(expansion, tally, effort))
 
-    support = cluster.by_leader("finding the flows", solved)
-    bound = cluster.by_leader("pricing", lambda: expansion.bound(support, tally))
+    support = reducer.once("finding the flows", solved)
+    bound = reducer.once("pricing", lambda: expansion.bound(support, tally))
     return support, float(bound)
 
 
@@ -87,7 +87,7 @@ def remainders(expansion: Expansion, effort: float) -> dict[Pattern, float]:
         pairs = zip(expansion.remainders, _ellipsoids(expansion, tally, effort), strict=True)
         return [each.cost(ellipsoid, tally) for each, ellipsoid in pairs]
 
-    found = expansion.view.sample.cluster.by_leader("pricing the products", costs)
+    found = expansion.view.sample.reducer.once("pricing the products", costs)
     return dict(zip(expansion.view.products, found, strict=True))
 
 
@@ -101,7 +101,7 @@ def _grid_sizes(view: View, count: int, effort: float, stake: float) -> list[tup
     sample, wanted = view.sample, KNOTS_FOR_EACH_POINT * count
     usual = min(wanted, MOST_KNOTS) * effort
     may_grow = wanted > MOST_KNOTS and not view.factors and all(map(sample.is_small, view.patterns))
-    most = KNOTS_OF_A_CLUSTER / sample.cluster.processes
+    most = KNOTS_OF_ALL_PROCESSES / sample.reducer.processes
     sizes = np.clip([usual / 2, usual, 2 * usual][: 2 + may_grow], FEWEST_KNOTS, most)
     shares = np.array([LITTLE_ROUNDING, MUCH_ROUNDING, 0]) / effort**0.5 / len(view.spaces)
     return list(zip(sizes, stake * shares, strict=False))

@@ -11,8 +11,9 @@ from diffadvocate.advocate.interior_point import Lattice, Solution, solve_on_lat
 from diffadvocate.advocate.ladder import Ladder
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.search.neighbours import distinct_arcs, nearest_arcs
-from diffadvocate.advocate.proof.view import Entry, View, single
+from diffadvocate.advocate.proof.view import View
 from diffadvocate.problem.chunk import Chunk
+from diffadvocate.problem.reducer import Entry, single
 from diffadvocate.problem.sums import sum_slopes
 
 # Arcs are added until the slopes that are still broken could be worth only this share of the
@@ -93,25 +94,25 @@ def on_grids(view: View, ladder: Ladder, level: int, anchors: Mapping[str, Ancho
     return Surrogate(view, slopes, family.lattice, shares)
 
 
+def _node_entries(chunk: Chunk, view: View, anchors: Mapping[str, Anchors]) -> Iterator[Entry]:
+    for name, features in view.features(chunk):
+        space, tree = view.spaces[name], anchors[name].tree
+        for points, shares in space.spread(features):
+            nodes, distances = tree.rounded(points, space.span)
+            weights = shares * chunk.weights
+            places = chunk.positions.astype(int) * tree.size + nodes[:, None]
+            yield name, places.ravel(), (chunk.amounts * weights[:, None]).ravel()
+            yield single(None, abs(weights) @ distances)
+
+
 class OnNodes(Surrogate):
     """Each event takes the value of its node. Slopes hold along arcs, which grow as needed."""
 
     def __init__(self, view: View, anchors: Mapping[str, Anchors]) -> None:
         sample, self.anchors = view.sample, anchors
         count = len(sample.sum_channels)
-
-        def entries(chunk: Chunk) -> Iterator[Entry]:
-            for name, features in view.features(chunk):
-                space, tree = view.spaces[name], anchors[name].tree
-                for points, shares in space.spread(features):
-                    nodes, distances = tree.rounded(points, space.span)
-                    weights = shares * chunk.weights
-                    places = chunk.positions * np.intp(tree.size) + nodes[:, None]
-                    yield name, places.ravel(), (chunk.amounts * weights[:, None]).ravel()
-                    yield single(None, np.abs(weights) @ distances)
-
         sizes = {name: count * each.tree.size for name, each in anchors.items()}
-        tally = view.tally({None: 1, **sizes}, entries)
+        tally = view.tally({None: 1, **sizes}, _node_entries, view, dict(anchors))
         self.is_exact = tally[None][0] == 0 and not (view.factors or view.joint)
         """Whether every event has a node of its own, so that any x within the slopes is a map."""
         weights = sample.total_weights["all"][:, None]
