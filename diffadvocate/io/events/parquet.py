@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-import awkward as ak
 import pyarrow.parquet
 
 from diffadvocate.errors import InputError
+from diffadvocate.io.events.arrow import member_paths, member_values
 from diffadvocate.io.events.table import BATCH_ROWS, Batch, Table
 from diffadvocate.io.expressions.jagged import Values
 from diffadvocate.io.expressions.program import Column
@@ -19,21 +19,31 @@ _BUFFER_BYTES = 2**20
 class ParquetTable(Table):
     def __init__(self, path: Path, resources: ExitStack) -> None:
         self.path = path
-        stream = resources.enter_context(path.open("rb"))
         self._file = pyarrow.parquet.ParquetFile(
-            stream, buffer_size=_BUFFER_BYTES, pre_buffer=False
+            resources.enter_context(pyarrow.OSFile(str(path))),
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
         )
         self.size = self._file.metadata.num_rows
-        self.names = self._file.schema_arrow.names
+        self._paths: dict[str, list[tuple[str, ...]]] = {}
+        for field in self._file.schema_arrow:
+            for members in member_paths(field.type):
+                parts = (field.name, *members)
+                self._paths.setdefault(".".join(filter(None, parts)), []).append(parts)
+        self.names = list(self._paths)
 
     def read(self, columns: Sequence[Column]) -> Iterator[Batch]:
-        names = list(dict.fromkeys(column.name for column in columns))
-        if repeated := [name for name in names if self.names.count(name) > 1]:
+        if repeated := [each.name for each in columns if len(self._paths[each.name]) > 1]:
             raise InputError(f"{self.path} has two columns named {repeated[0]!r}. Rename one.")
-        for rows in self._file.iter_batches(BATCH_ROWS, columns=names, use_threads=False):
-            yield Batch(len(rows), {c: self._values(c.name, rows[c.name]) for c in columns})
+        outermost = list({self._paths[column.name][0][0] for column in columns})
+        for rows in self._file.iter_batches(BATCH_ROWS, columns=outermost, use_threads=False):
+            yield Batch(len(rows), {column: self._values(column, rows) for column in columns})
 
-    def _values(self, name: str, array: pyarrow.Array) -> Values:
-        if pyarrow.types.is_decimal(array.type):
-            array = array.cast(pyarrow.float64())
-        return self.from_awkward(name, ak.from_arrow(array))
+    def _values(self, column: Column, rows: pyarrow.RecordBatch) -> Values:
+        outermost, *members = self._paths[column.name][0]
+        array = rows[outermost]
+        if column.as_text and pyarrow.types.is_null(array.type):
+            array = array.cast(pyarrow.string())
+        with self.converting(column.name):
+            return member_values(array, members)

@@ -1,21 +1,32 @@
 """ROOT files: TTrees and RNTuples."""
 
-from collections import Counter
+import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import uproot
 
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.io.events.root_names import Names, Place
+from diffadvocate.io.events.root_stores import member_values, stores_of
 from diffadvocate.io.events.table import BATCH_ROWS, Batch, SeveralTreesError, Table
-from diffadvocate.io.expressions.jagged import Values
+from diffadvocate.io.events.vectors import vector_quantities
 from diffadvocate.io.expressions.program import Column
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
+class _Entries(NamedTuple):
+    start: int
+    stop: int
+    array: Any
+
+
 class RootTable(Table):
+    size: int
+
     def __init__(self, path: Path, resources: ExitStack, tree: str | None) -> None:
         self.path = path
         # Given an open file, uproot cannot take a part of the name for a protocol or an object.
@@ -35,45 +46,49 @@ class RootTable(Table):
         self.tree = trees[0] if tree is None else tree.strip("/")
         if self.tree.partition(";")[0] not in trees or self.tree not in directory:
             raise unknown_name("tree", self.tree, trees, str(path))
-        self._events = directory[self.tree]
-        self._is_rntuple = not isinstance(self._events, uproot.TTree)
-        self.size = self._events.num_entries
-        self._locations = _by_shortest_name(self._events.keys())
-        self.names = list(self._locations)
+        events = directory[self.tree]
+        self.size = events.num_entries
+        stores = list(stores_of(events))
+        self._stores = dict(stores)
+        self._names = Names(
+            [Place(path, member) for path, store in stores for member in store.member_paths()]
+        )
+        self.names = list(self._names.places)
+        unambiguous = {name: them for name, them in self._names.meanings.items() if len(them) == 1}
+        self.aliases = vector_quantities(unambiguous) | getattr(events, "aliases", {})
+
+    def find(self, name: str) -> str | None:
+        meanings = self._names.meanings.get(name, [])
+        if len(meanings) > 1 and name in self.aliases:
+            return None
+        return self.only_match(name, meanings)
 
     def read(self, columns: Sequence[Column]) -> Iterator[Batch]:
-        slices_of = self._field if self._is_rntuple else self._branch
-        for arrays in zip(*(slices_of(column.name) for column in columns), strict=True):
-            yield Batch(len(arrays[0]), dict(zip(columns, arrays, strict=True)))
+        places = {column: self._names.places[column.name] for column in columns}
+        held: dict[tuple[str, ...], _Entries] = {}
+        start = 0
+        while start < self.size:
+            stop = min(start + BATCH_ROWS - start % BATCH_ROWS, self.size)
+            for column, (branch, _) in places.items():
+                if branch not in held or held[branch].stop == start:
+                    held[branch] = self._whole_blocks(column.name, start, stop)
+            stop = min(stop, *(each.stop for each in held.values()))
+            values = {}
+            for column, (branch, member) in places.items():
+                first, _, array = held[branch]
+                with self.converting(column.name):
+                    values[column] = member_values(array[start - first : stop - first], member)
+            yield Batch(stop - start, values)
+            start = stop
 
-    def _branch(self, name: str) -> Iterator[Values]:
-        wanted = self._events[self._locations[name]]
-        if wanted.branches:
-            raise self.unusable(name, f"objects, with the members {', '.join(wanted.keys())}")
-        is_flat = isinstance(wanted.interpretation, uproot.AsDtype)
-        convert = self.from_numpy if is_flat else self.from_awkward
-        # A filter, because uproot would evaluate names that are passed as expressions.
-        for (array,) in self._events.iterate(
-            filter_branch=lambda branch: branch is wanted,
-            step_size=BATCH_ROWS,
-            library="np" if is_flat else "ak",
-            how=tuple,
-        ):
-            yield convert(name, array)
-
-    def _field(self, name: str) -> Iterator[Values]:
-        field = self._events[name]
-        # uproot decodes whole clusters, so a smaller step would decode each many times.
-        for cluster in self._events.cluster_summaries:
-            start, stop = cluster.num_first_entry, cluster.num_first_entry + cluster.num_entries
-            yield self.from_awkward(name, field.array(entry_start=start, entry_stop=stop))
-
-
-def _by_shortest_name(paths: Sequence[str]) -> dict[str, str]:
-    """A member of a split object goes by its own name or, where that is shared, as `muon.px`."""
-    counts = Counter(path.rpartition("/")[2] for path in paths)
-    names = {}
-    for path in paths:
-        own = path.rpartition("/")[2]
-        names[own if counts[own] == 1 else path.replace("/", ".")] = path
-    return names
+    def _whole_blocks(self, name: str, start: int, stop: int) -> _Entries:
+        """From `start` to `stop` or beyond, so that no block has to be unpacked twice."""
+        store = self._stores[self._names.places[name].branch]
+        if (length := store.boundaries[-1]) < self.size:
+            raise InputError(
+                f"The column {name!r} of {self.path} has {length} entries, but its tree has "
+                f"{self.size}. It was switched off, or not filled in every event."
+            )
+        stop = store.boundaries[bisect.bisect_left(store.boundaries, stop)]
+        with self.converting(name):
+            return _Entries(start, stop, store.array(start, stop))
