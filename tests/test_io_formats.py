@@ -210,13 +210,13 @@ def test_compressed_and_utf16_csv(tmp_path):
 @pytest.mark.parametrize(
     ("text", "declared", "message"),
     [
-        ("Muons,,\n" + CSV, "", "Unknown column 'mu_pt'"),
+        ("Muons,of,May\n" + CSV, "", "Unknown column 'mu_pt'"),
         (CSV.replace(",", ";").replace(".", ","), "", "holds '0,5' in row 1"),
         (CSV.replace(",", ";"), "decimal = ','", "holds '0.5' in row 1"),
         ("mu_pt,w\n1,2\n3,4\n" + CSV, "", "may be events"),
         (CSV + CSV, "", "holds 'mu_pt' in row 31"),
         (CSV + "3.5,G", "", "as many fields"),
-        (CSV + "3.5,G", "skip_rows = 0", "Line: 32"),
+        (CSV + "3.5,G", "skip_rows = 0", "Line 32 "),
     ],
     ids=range(7),
 )
@@ -267,6 +267,6 @@ def test_readers_are_imported_only_when_needed():
     code = (
         "import sys, diffadvocate.io.analysis, diffadvocate.io.starting, "
         "diffadvocate.io.events.writing; "
-        "sys.exit(str({'uproot', 'awkward', 'pyarrow', 'duckdb'} & set(sys.modules) or '') or 0)"
+        "sys.exit(str({'uproot', 'awkward', 'pyarrow'} & set(sys.modules) or '') or 0)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -153,7 +153,7 @@ def read_map_inputs(
         raise unknown_name("channel", channel, file.channels)
     texts = map_inputs(assemble(file, dict.fromkeys(file.channels)), channel)
     source = replace(_source(file, channel, find_files([events])), cut=None)
-    source = replace(source, tree=tree or _only_tree(source) or source.tree)
+    source = replace(source, tree=tree or _only_tree(source) or source.tree, every_row=True)
     batches = [each.values for each in Pass(source, texts, progress=progress, finite=False)]
     return {text: np.concatenate([b[text] for b in batches], dtype=np.float64) for text in texts}
 

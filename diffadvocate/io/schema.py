@@ -59,6 +59,7 @@ class CsvDialect(Section):
     skip_rows: Annotated[int, Field(ge=0, le=10**9)] | None = None
     comment: Annotated[str, Field(max_length=1)] = ""
     encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    names: Annotated[list[str], Field(min_length=1)] | None = None
 
 
 class ApplySection(Section):

@@ -39,6 +39,8 @@ class Source:
     """Whether other processes read further files, so that these may hold no event."""
     chain: Sequence[Path] | None = None
     """All of the channel's files in their order, if they are known. `Entry$` counts over them."""
+    every_row: bool = False
+    """Whether a CSV row of empty cells is an event, whose values are missing."""
 
     def require_events(self, rows_read: int, rows_kept: int) -> None:
         first, *others = self.files
@@ -84,7 +86,7 @@ class Pass:
     def __iter__(self) -> Iterator[Selected]:
         source = self.source
         for path in source.files:
-            with open_table(path, source.tree, source.csv) as table:
+            with open_table(path, source.tree, source.csv, every_row=source.every_row) as table:
                 yield from self._of_table(table)
             self._report(path, 1.0)
         self._require_sound()

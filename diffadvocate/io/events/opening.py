@@ -31,11 +31,12 @@ def format_of(path: Path) -> str:
 
 @contextmanager
 def open_table(
-    path: Path, tree: str | None = None, csv: CsvDialect | None = None
+    path: Path, tree: str | None = None, csv: CsvDialect | None = None, *, every_row: bool = False
 ) -> Iterator[Table]:
+    """The file's table. With `every_row`, a CSV row of empty cells is kept, as missing values."""
     with ExitStack() as resources:
         with _blaming(path):
-            table = _reader(path, resources, tree, csv or CsvDialect())
+            table = _reader(path, resources, tree, csv or CsvDialect(), every_row)
         yield table
 
 
@@ -44,7 +45,9 @@ def read_batches(table: Table, columns: list[Column]) -> Iterator[Batch]:
         yield from table.batches(columns)
 
 
-def _reader(path: Path, resources: ExitStack, tree: str | None, csv: CsvDialect) -> Table:
+def _reader(
+    path: Path, resources: ExitStack, tree: str | None, csv: CsvDialect, every_row: bool
+) -> Table:
     kind = format_of(path)
     if path.stat().st_size == 0:
         raise InputError(f"{path} is empty. Copy or produce it again.")
@@ -63,7 +66,7 @@ def _reader(path: Path, resources: ExitStack, tree: str | None, csv: CsvDialect)
         return NpzTable(path, resources)
     from diffadvocate.io.events.csv import CsvTable
 
-    return CsvTable(path, resources, csv)
+    return CsvTable(path, csv, every_row)
 
 
 @contextmanager
@@ -77,6 +80,8 @@ def _blaming(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except Exception as error:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+        if isinstance(error, NotImplementedError):
+            raise InputError(f"{path} uses a feature that cannot be read ({reason}).") from error
         raise InputError(
             f"Cannot read {path} as {format_of(path)} ({reason}). "
             "If it is truncated or damaged, copy it again."

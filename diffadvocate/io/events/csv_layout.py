@@ -1,0 +1,190 @@
+"""Where a text table's header lies, and what separates its cells."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from diffadvocate.errors import InputError
+from diffadvocate.io.schema import CsvDialect
+
+MOST_TITLE_LINES = 8
+MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL", "None")
+SPACES = " "
+"""As a separator, it stands for any run of spaces and tabs."""
+
+_SAMPLED_LINES = 40
+_SEPARATORS = ("\t", ";", ",", "|", SPACES)
+_STAND_IN = "\x1f"
+_SPACED_CELL = re.compile(r'(?:"[^"]*"|\S)+')
+_ROW_OF_NUMBERS = re.compile(r"[\W_]*\d[\d\WeE]*")
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)|true|false", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    separator: str
+    """One ASCII character, in the text as `plain` gives it."""
+    names: list[str]
+    lines_above_events: int
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    last_line: int
+    """Counted from 1."""
+
+
+class _Reading(NamedTuple):
+    """The first lines, as one separator divides them."""
+
+    separator: str
+    header: _Row
+    titles: list[_Row]
+    events: list[_Row]
+
+    @property
+    def merit(self) -> tuple[bool, bool, int]:
+        width = len(self.header.cells)
+        fitting = [row for row in self.events if len(row.cells) == width]
+        is_sound = len(fitting) == len(self.events) and _are_names(self.header.cells)
+        if width == 1:
+            is_sound &= all(_NUMBER.fullmatch(cell) for row in fitting for cell in _filled(row))
+        return is_sound, width > 1, 0 if is_sound else len(fitting)
+
+
+def plain(text: str, dialect: CsvDialect) -> str:
+    """Whole lines without their comments, and with a separator of one ASCII character."""
+    if dialect.comment and dialect.comment in text:
+        mark = re.escape(dialect.comment)
+        text = re.sub(rf'(?m)("[^"]*")|^[ \t]*{mark}.*\n?|{mark}.*', r"\1", text)
+    if dialect.separator and _separator(dialect) == _STAND_IN:
+        pattern = f'("[^"]*")|{re.escape(_declared(dialect))}'
+        text = re.sub(pattern, lambda match: match[1] or _STAND_IN, text)
+    return text
+
+
+def single_spaced(line: str) -> str:
+    return " ".join(_SPACED_CELL.findall(line) if '"' in line else line.split())
+
+
+def find_layout(lines: Iterator[str], dialect: CsvDialect) -> Layout:
+    """The layout that fits a file's first lines best, within what `dialect` declares."""
+    skipped = dialect.skip_rows or 0
+    remarks, sample = _sampled(itertools.islice(lines, skipped, None), dialect)
+    separators = [_separator(dialect)] if dialect.separator else _SEPARATORS
+    # The lines are blanked, not dropped, so that the rest keep their numbers.
+    bare = ["\n" if number in remarks else plain(line, dialect) for number, line in sample.items()]
+    divided = {separator: _rows(bare, separator) for separator in separators}
+    divided = {separator: rows for separator, rows in divided.items() if rows}
+    if dialect.names:
+        width = len(dialect.names)
+        fitting = (each for each, rows in divided.items() if len(rows[0].cells) == width)
+        return Layout(next(fitting, separators[0]), list(dialect.names), skipped)
+    if not divided:
+        raise InputError("there are no events in it.")
+    readings = [_reading(*each, remarks, dialect) for each in divided.items()]
+    best = max(readings, key=lambda reading: reading.merit)
+    if dialect.skip_rows is None:
+        _require_header_below_titles(best)
+    return Layout(best.separator, best.header.cells, skipped + best.header.last_line)
+
+
+def _declared(dialect: CsvDialect) -> str:
+    return (dialect.separator or "").replace("\\t", "\t")
+
+
+def _separator(dialect: CsvDialect) -> str:
+    declared = _declared(dialect)
+    if not declared.strip(" "):
+        return SPACES
+    return declared if len(declared) == 1 and declared.isascii() else _STAND_IN
+
+
+def _sampled(lines: Iterable[str], dialect: CsvDialect) -> tuple[dict[int, str], dict[int, str]]:
+    """The comments among the first lines, without their marks, and all of those lines."""
+    mark = dialect.comment or "#"
+    remarks, sample, filled = {}, {}, 0
+    for number, line in enumerate(lines, 1):
+        sample[number] = line
+        # Unless comments are declared, "#" may also start a cell, such as #N/A.
+        if line.lstrip().startswith(mark) and (dialect.comment or not line.startswith("#N/A")):
+            remarks[number] = line.lstrip().removeprefix(mark)
+        elif line.strip(' \t\n,;"') and (filled := filled + 1) == _SAMPLED_LINES:
+            break
+    return remarks, sample
+
+
+def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
+    """The rows in which some cell is filled."""
+    spaced = (single_spaced(line) + "\n" for line in lines) if separator == SPACES else lines
+    reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
+    rows = (_Row([cell.strip() for cell in cells], reader.line_num) for cells in reader)
+    return [row for row in rows if any(row.cells)]
+
+
+def _reading(
+    separator: str, rows: list[_Row], remarks: dict[int, str], dialect: CsvDialect
+) -> _Reading:
+    widths = Counter(len(row.cells) for row in [row for row in rows if _has_number(row)] or rows)
+    width = max(widths, key=lambda each: (widths[each], each))
+    above = [(line, text) for line, text in remarks.items() if line < rows[0].last_line]
+    if above and not _is_header(rows[0], width):
+        # np.savetxt writes the header as a comment, and separates it as the user typed it.
+        for line, text in above if dialect.skip_rows else above[::-1]:
+            for each in (separator, *_SEPARATORS):
+                cells = next(csv.reader([_spaced(plain(text, dialect), each)], delimiter=each), [])
+                if len(cells) == width and any(map(str.isalpha, text)):
+                    names = [cell.strip() for cell in cells]
+                    return _Reading(separator, _Row(names, line), [], rows)
+    if dialect.skip_rows is not None:
+        return _Reading(separator, rows[0], [], rows[1:])
+    fitting = [row for row in rows if len(row.cells) == width]
+    wordy = list(itertools.takewhile(lambda row: not _has_number(row), fitting))
+    # A spreadsheet pads a title with empty cells, and a title above one column needs no padding.
+    header = max(
+        wordy[::-1] if width == 1 and wordy != fitting else wordy,
+        key=lambda row: len(_filled(row)),
+        default=fitting[0],
+    )
+    place = rows.index(header)
+    return _Reading(separator, header, rows[:place], rows[place + 1 :])
+
+
+def _spaced(line: str, separator: str) -> str:
+    return single_spaced(line) if separator == SPACES else line
+
+
+def _filled(row: _Row) -> list[str]:
+    return [cell for cell in row.cells if cell not in MISSING]
+
+
+def _has_number(row: _Row) -> bool:
+    return any(map(_NUMBER.fullmatch, row.cells))
+
+
+def _is_header(row: _Row, width: int) -> bool:
+    return len(row.cells) != width or (bool(_filled(row)) and not _has_number(row))
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    # pandas numbers the columns that have no names.
+    return 2 * len(numbers) <= len(cells) or numbers == list(map(str, range(len(numbers))))
+
+
+def _require_header_below_titles(reading: _Reading) -> None:
+    titles = [" ".join(row.cells) for row in reading.titles]
+    above = reading.header.last_line - 1
+    if not _are_names(reading.header.cells):
+        raise InputError(
+            f"line {above + 1} holds numbers, and no line above it names its "
+            f"{len(reading.header.cells)} fields. Add a header, or declare "
+            'csv = { names = ["x", "y"] }.'
+        )
+    if len(titles) > MOST_TITLE_LINES or any(map(_ROW_OF_NUMBERS.fullmatch, titles)):
+        raise InputError(
+            f"its first {above} lines have other fields than the rest, and may be events. "
+            f"If they are not, set skip_rows = {above}."
+        )
