@@ -5,46 +5,23 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from diffadvocate.errors import InputError
-from diffadvocate.io.events.opening import open_table, read_batches
 from diffadvocate.io.events.paths import find_files
-from diffadvocate.io.events.table import SeveralTreesError, Table
-from diffadvocate.io.expressions.jagged import Jagged
-from diffadvocate.io.expressions.program import Program
 from diffadvocate.io.expressions.syntax import as_name
+from diffadvocate.io.guessing import Feature, Glance, choose_features, choose_weight
 
-_FEATURES = 2
-_MOST_TRIES = 100
 _MOST_LISTED_COLUMNS = 120
-_WEIGHT = re.compile(r"weight|wgt|^w$|(^|_)sw$", re.IGNORECASE)
-_BOOKKEEPING = re.compile(
-    r"^_|true|^gen|^lhe|^htxs|event|^run|lumi|index|(^|_)id$|(?-i:^n[A-Z])", re.IGNORECASE
-)
-_TRACK = re.compile(r"^(mu|e[pm]_|el|l\d|lep|k|pi|h\d|track)", re.IGNORECASE)
-_TRANSVERSE = re.compile(r"(^|_)pt(\d|_|$)", re.IGNORECASE)
-_MOMENTUM_X = re.compile(r"(.*_|)(px)(\d*)", re.IGNORECASE)
 
 
 class _Channel(NamedTuple):
     name: str
     pattern: str
-    table: Table
-    """Its first file."""
-
-
-class _Feature(NamedTuple):
-    name: str
-    text: str
-    spread: float
-    cut: str | None = None
-    """For a list's first entry, the cut that keeps the events that have one."""
+    glance: Glance
 
 
 def starting_file(
@@ -59,36 +36,37 @@ def starting_file(
 
     Args:
         folder: where the text will be saved; its paths start from there.
-        tree: the tree of the ROOT files. The default is each file's largest.
+        tree: the tree of the ROOT files. The default is each file's largest that does not look
+            like bookkeeping.
     """
     if not files:
         raise InputError("Name one or more event files: the signal, then the control channels.")
     with ExitStack() as resources:
         channels: list[_Channel] = []
         for pattern in [os.fspath(file) for file in files]:
-            table = _opened(find_files([pattern])[0], tree, resources)
+            usual = channels[0].glance.table.tree if channels else None
+            glance = Glance(find_files([pattern]), tree, usual, resources)
             name = _fresh_name(Path(pattern).name.split(".")[0], [c.name for c in channels])
-            channels.append(_Channel(name, _seen_from(folder, pattern), table))
+            channels.append(_Channel(name, _seen_from(folder, pattern), glance))
         channels.sort(key=lambda channel: "sig" not in channel.name.lower())
-        features, obstacle = _features([channel.table for channel in channels])
+        features, obstacle = choose_features([channel.glance for channel in channels])
+        features = _named(features, channels)
+        channel_sections = [
+            _channel_section(channel, own, features[0])
+            for channel, own in zip(channels, features, strict=True)
+        ]
+    in_signal = features[0] or [Feature("x", "a_column", 1.0)]
     sections = [
         _comment(
             "A starting point for diffadvocate. The features, range, slopes and tolerances are "
             "placeholders: the answer holds only for the values that you put here. "
             "`diffadvocate check` validates this file."
         ),
-        *(_channel_section(channel, features) for channel in channels),
-        _mismodelling_sections(features or [_Feature("x", "a_column", 1.0)], obstacle),
-        _measurement_sections([c.name for c in channels], features[0].name if features else "x"),
+        *channel_sections,
+        _mismodelling_sections(in_signal, obstacle),
+        _measurement_sections([channel.name for channel in channels], in_signal[0].name),
     ]
     return "\n\n".join(sections) + "\n"
-
-
-def _opened(path: Path, tree: str | None, resources: ExitStack) -> Table:
-    try:
-        return resources.enter_context(open_table(path, tree))
-    except SeveralTreesError as error:
-        return resources.enter_context(open_table(path, error.largest))
 
 
 def _seen_from(folder: str | os.PathLike[str], pattern: str) -> str:
@@ -107,73 +85,36 @@ def _fresh_name(wish: str, taken: Sequence[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _proposals(columns: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Names and expressions for features, the likeliest first: the tracks' transverse momenta."""
-    usable = [c for c in columns if c and not _WEIGHT.search(c) and not _BOOKKEEPING.search(c)]
-    usable.sort(key=lambda name: (not name.lower().startswith("mu"), not _TRACK.match(name)))
-    yield from ((name, as_name(name)) for name in usable if _TRANSVERSE.search(name))
-    for match in filter(None, map(_MOMENTUM_X.fullmatch, usable)):
-        prefix, px, suffix = match.groups()
-        py, pt = (prefix + px.translate(str.maketrans("xX", to)) + suffix for to in ("yY", "tT"))
-        if py in columns and pt not in columns:
-            yield pt, f"hypot({as_name(match[0])}, {as_name(py)})"
-    yield from ((name, as_name(name)) for name in usable if not _TRANSVERSE.search(name))
+def _named(features: list[list[Feature]], channels: Sequence[_Channel]) -> list[list[Feature]]:
+    """Each channel's features under the signal's names, which hide no other column."""
+    columns = [name for channel in channels for name in channel.glance.table.names]
+    names: list[str] = []
+    for versions in zip(*features, strict=True):
+        is_one_column = all(each.text == versions[0].name for each in versions)
+        names.append(_fresh_name(versions[0].name, names + ([] if is_one_column else columns)))
+    return [[f._replace(name=n) for f, n in zip(own, names, strict=True)] for own in features]
 
 
-def _features(tables: Sequence[Table]) -> tuple[list[_Feature], str]:
-    """Features that work on the first rows of every file or, if there is none, the reason."""
-    found: list[_Feature] = []
-    obstacle = ""
-    for name, text in itertools.islice(_proposals(tables[0].names), _MOST_TRIES):
-        try:
-            in_signal, *_ = [_tried(name, text, table) for table in tables]
-            found.append(in_signal)
-        except InputError as error:
-            obstacle = obstacle or str(error)
-        if sum(not feature.cut for feature in found) == _FEATURES:
-            break
-    # A list is the last resort, because its cut could leave few events.
-    features: list[_Feature] = []
-    for feature in [each for each in found if not each.cut] or found[:1]:
-        taken = [each.name for each in features] + [c for c in tables[0].names if c != feature.text]
-        wish = f"first_{feature.name}" if feature.cut else feature.name
-        features.append(feature._replace(name=_fresh_name(wish, taken)))
-    return features, "" if features else obstacle or "No column looks like one."
-
-
-def _tried(name: str, text: str, table: Table) -> _Feature:
-    program = Program({}, table)
-    columns = program.plan([text]).columns
-    batch = next(read_batches(table, columns), None)
-    if batch is None:
-        raise InputError(f"There are no events in {table.path}.")
-    cut = None
-    if isinstance(batch.columns[columns[0]], Jagged):
-        cut, text = f"len({text}) > 0", f"{text}[0]"
-    results = program.plan([text, cut or "true"]).run(batch.columns, batch.size)
-    values = results[text][results[cut or "true"] == 1].astype(np.float64)
-    if not values.size or not np.isfinite(values).all():
-        raise InputError(f"{name!r} has NaN or infinity in {table.path}.")
-    if not (spread := np.ptp(np.quantile(values, [0.1, 0.9]))):
-        raise InputError(f"{name!r} hardly varies in {table.path}.")
-    return _Feature(name, text, float(spread), cut)
-
-
-def _channel_section(channel: _Channel, features: Sequence[_Feature]) -> str:
-    table = channel.table
+def _channel_section(
+    channel: _Channel, features: Sequence[Feature], in_signal: Sequence[Feature]
+) -> str:
+    table = channel.glance.table
     lines = [f"[channels.{channel.name}]", f"files = {_string(channel.pattern)}"]
     if table.tree:
         lines.append(f"tree = {_string(table.tree)}")
+    if channel.glance.has_decimal_commas:
+        lines.append('csv = { decimal = "," }  # guessed: 1,234 is read as 1.234')
+    lines += _definition_lines(features, in_signal)
     if cuts := [feature.cut for feature in features if feature.cut]:
-        lines.append(f"cut = {_string(cuts[0])}")
+        lines.append(f"cut = {_string(' && '.join(cuts))}")
     else:
         example = f"{features[0].name if features else 'x'} > 0"
         lines.append(f"# cut = {_string(example)}  # as typed for ROOT or in Python")
-    weights = [as_name(name) for name in table.names if _WEIGHT.search(name)]
-    if len(weights) == 1:
-        lines.append(f"weight = {_string(weights[0])}  # guessed from its name")
+    weight, others = choose_weight(channel.glance)
+    if weight:
+        lines.append(f"weight = {_string(weight)}  # the simulation's; guessed from its name")
     else:
-        lines.append(f"# weight = {_string(' * '.join(weights[:2]) or 'sweight * pid_weight')}")
+        lines.append(f"# weight = {_string(' * '.join(others[:2]) or 'mc_weight * pid_weight')}")
     unlisted = len(table.names) - _MOST_LISTED_COLUMNS
     listed = ", ".join(map(as_name, table.names[:_MOST_LISTED_COLUMNS]))
     lines.append(
@@ -182,7 +123,22 @@ def _channel_section(channel: _Channel, features: Sequence[_Feature]) -> str:
     return "\n".join(lines)
 
 
-def _mismodelling_sections(features: Sequence[_Feature], obstacle: str) -> str:
+def _definition_lines(features: Sequence[Feature], in_signal: Sequence[Feature]) -> list[str]:
+    """The channel's own expressions, where the signal's do not suit it."""
+    notes, entries = set(), []
+    for own, theirs in zip(features, in_signal, strict=True):
+        text = own.text
+        if text != theirs.text:
+            notes.add("# These files lack the signal's columns. See that these mean the same.")
+        if not 0.01 < (ratio := own.spread / theirs.spread) < 100:
+            text += " / 1000" if ratio > 1 else " * 1000"
+            notes.add("# The units seem to differ from the signal's, as MeV do from GeV.")
+        if text != theirs.text:
+            entries.append(f"{own.name} = {_string(text)}")
+    return [*sorted(notes), f"define = {{ {', '.join(entries)} }}"] if entries else []
+
+
+def _mismodelling_sections(features: Sequence[Feature], obstacle: str) -> str:
     slopes = ", ".join(f"{each.name} = {0.5 / each.spread:.2g}" for each in features)
     return "\n".join(
         [
