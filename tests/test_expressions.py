@@ -186,7 +186,7 @@ def test_value(text, expected):
         ("flags & 1 in (0, 1)", "ambiguous"),
         ("flags == 010", "octal"),
         ("DeltaPhi(a, b) > 0", "RDataFrame"),
-        ("mu.Pt()", "method Pt"),
+        ("mu.Boost()", "method Boost"),
         ("pt.at()", "method at"),
         ("Entry$", "not known here"),
         ("a = 1", "=="),

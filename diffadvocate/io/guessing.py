@@ -72,7 +72,8 @@ class Glance:
 
     def values(self, text: str) -> tuple[np.ndarray, bool]:
         """An expression's values, and whether they are the first entries of lists."""
-        parts, is_list = [], False
+        parts: list[np.ndarray] = []
+        is_list = False
         for table in self._tables:
             program = Program({}, table)
             rows = 0
@@ -102,11 +103,17 @@ def choose_features(glances: Sequence[Glance]) -> tuple[list[list[Feature]], str
 
 def choose_weight(glance: Glance) -> tuple[str | None, list[str]]:
     """The column that is most likely the weight, if one stands out, and all that could be."""
-    named = [n for n in glance.table.names if _WEIGHT.search(n) and not re.match("n[A-Z]", n)]
+    named = list(filter(_WEIGHT.search, _without_counters(glance.table)))
     named.sort(key=lambda name: not _USUAL_WEIGHT.fullmatch(name))
     usable = [name for name in named[:20] if _can_weigh(as_name(name), glance)]
     likely = [name for name in usable if _USUAL_WEIGHT.fullmatch(name)] or usable
     return as_name(likely[0]) if len(likely) == 1 else None, list(map(as_name, usable))
+
+
+def _without_counters(table: Table) -> list[str]:
+    """The columns, but for those that hold the length of a list, as nJet_pt does of Jet_pt."""
+    counters = {f"n{name}" for name in table.names}
+    return [name for name in table.names if name not in counters]
 
 
 def _has_decimal_commas(table: Table) -> bool:
@@ -130,7 +137,7 @@ def _can_weigh(text: str, glance: Glance) -> bool:
 
 def _proposals(table: Table) -> Iterator[tuple[str, str]]:
     """Names and expressions for features, the likeliest first: the tracks' transverse momenta."""
-    columns = [name for name in table.names if name and not _WEIGHT.search(name)]
+    columns = [name for name in _without_counters(table) if name and not _WEIGHT.search(name)]
     vectors = [name for name in table.aliases if name.endswith(".Pt")]
     # A vector has an alias for each way to write its name, and needs only one.
     owners = {name.rpartition(".f")[0].removesuffix(".fCoordinates") for name in columns}

@@ -17,6 +17,7 @@ _LISTS = (
     pyarrow.FixedSizeListType,
     pyarrow.ListViewType,
     pyarrow.LargeListViewType,
+    pyarrow.MapType,
 )
 _TEXTS = (
     types.is_string,

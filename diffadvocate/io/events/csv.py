@@ -188,7 +188,7 @@ class CsvTable(Table):
             raise InputError(f"{self._place_of(line)} opens a quote that is never closed.")
 
     def _numbers(self, column: Column, cells: pyarrow.Array, start: int) -> np.ndarray:
-        words = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+        words = pc.replace_substring(pc.ascii_lower(pc.utf8_trim_whitespace(cells)), "−", "-")
         is_missing = pc.is_in(words, pyarrow.array([each.lower() for each in MISSING]))
         words = pc.if_else(is_missing, None, words)
         for truth, digit in (("true", "1"), ("false", "0")):

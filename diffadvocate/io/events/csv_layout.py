@@ -109,7 +109,8 @@ def _sampled(lines: Iterable[str], dialect: CsvDialect) -> tuple[dict[int, str],
     for number, line in enumerate(lines, 1):
         sample[number] = line
         # Unless comments are declared, "#" may also start a cell, such as #N/A.
-        if line.lstrip().startswith(mark) and (dialect.comment or not line.startswith("#N/A")):
+        is_header_or_note = not (filled or line.startswith("#N/A")) or line.startswith("# ")
+        if line.lstrip().startswith(mark) and (dialect.comment or is_header_or_note):
             remarks[number] = line.lstrip().removeprefix(mark)
         elif line.strip(' \t\n,;"') and (filled := filled + 1) == _SAMPLED_LINES:
             break
@@ -129,18 +130,17 @@ def _reading(
 ) -> _Reading:
     widths = Counter(len(row.cells) for row in [row for row in rows if _has_number(row)] or rows)
     width = max(widths, key=lambda each: (widths[each], each))
-    above = [(line, text) for line, text in remarks.items() if line < rows[0].last_line]
-    if above and not _is_header(rows[0], width):
-        # np.savetxt writes the header as a comment, and separates it as the user typed it.
-        for line, text in above if dialect.skip_rows else above[::-1]:
-            for each in (separator, *_SEPARATORS):
-                cells = next(csv.reader([_spaced(plain(text, dialect), each)], delimiter=each), [])
-                if len(cells) == width and any(map(str.isalpha, text)):
-                    names = [cell.strip() for cell in cells]
-                    return _Reading(separator, _Row(names, line), [], rows)
-    if dialect.skip_rows is not None:
-        return _Reading(separator, rows[0], [], rows[1:])
+    is_declared = dialect.skip_rows is not None
     fitting = [row for row in rows if len(row.cells) == width]
+    first = rows[0] if is_declared else fitting[0]
+    if len(first.cells) == width and (_has_number(first) or not _filled(first)):
+        above = {line: text for line, text in remarks.items() if line < first.last_line}
+        for line in sorted(above, reverse=not is_declared):
+            if names := _names_in_remark(plain(above[line], dialect), separator, width):
+                place = rows.index(first)
+                return _Reading(separator, _Row(names, max(above)), rows[:place], rows[place:])
+    if is_declared:
+        return _Reading(separator, rows[0], [], rows[1:])
     wordy = list(itertools.takewhile(lambda row: not _has_number(row), fitting))
     # A spreadsheet pads a title with empty cells, and a title above one column needs no padding.
     header = max(
@@ -152,8 +152,13 @@ def _reading(
     return _Reading(separator, header, rows[:place], rows[place + 1 :])
 
 
-def _spaced(line: str, separator: str) -> str:
-    return single_spaced(line) if separator == SPACES else line
+def _names_in_remark(remark: str, separator: str, width: int) -> list[str] | None:
+    """np.savetxt writes the header as a comment, and separates it as the user typed it."""
+    for each in sorted((separator, *_SEPARATORS), key=lambda each: each == SPACES):
+        for row in _rows([remark], each):
+            if len(row.cells) == width and any(map(str.isalpha, remark)):
+                return row.cells
+    return None
 
 
 def _filled(row: _Row) -> list[str]:
@@ -162,10 +167,6 @@ def _filled(row: _Row) -> list[str]:
 
 def _has_number(row: _Row) -> bool:
     return any(map(_NUMBER.fullmatch, row.cells))
-
-
-def _is_header(row: _Row, width: int) -> bool:
-    return len(row.cells) != width or (bool(_filled(row)) and not _has_number(row))
 
 
 def _are_names(cells: Sequence[str]) -> bool:

@@ -1,8 +1,6 @@
 """NumPy's NPZ files, with one array for each column."""
 
-import functools
 import math
-import operator
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -68,8 +66,11 @@ class NpzTable(Table):
 
     def _values(self, column: str, rows: dict[str, np.ndarray]) -> Values:
         name, fields = self._paths[column]
+        array = rows[name]
+        for field in fields:
+            array = array[field]
         with self.converting(column):
-            return numpy_values(functools.reduce(operator.getitem, fields, rows[name]))
+            return numpy_values(array)
 
     def _header(self, name: str) -> tuple[IO[bytes], tuple[int, ...], bool, np.dtype]:
         stream = self._resources.enter_context(self._archive.open(f"{name}.npy"))

@@ -12,8 +12,8 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.events.root_names import Names, Place
 from diffadvocate.io.events.root_stores import member_values, stores_of
 from diffadvocate.io.events.table import BATCH_ROWS, Batch, SeveralTreesError, Table
-from diffadvocate.io.events.vectors import vector_quantities
 from diffadvocate.io.expressions.program import Column
+from diffadvocate.io.expressions.vectors import vector_quantities
 
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 

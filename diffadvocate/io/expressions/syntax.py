@@ -14,6 +14,7 @@ from diffadvocate.io.expressions import ambiguities
 from diffadvocate.io.expressions.ambiguities import Part
 from diffadvocate.io.expressions.numbers import INTEGERS_EXACT_BELOW
 from diffadvocate.io.expressions.operations import OPERATIONS
+from diffadvocate.io.expressions.vectors import with_methods_as_names
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 100
@@ -109,7 +110,7 @@ def parse(text: str) -> tuple[Step, ...]:
     try:
         _require_within_limits(text)
         flattener = _Flattener()
-        flattener.transform(_parser().parse(text))
+        flattener.transform(_parser().parse(with_methods_as_names(text)))
         flattener.require_clear_signs()
         return tuple(flattener.steps)
     except lark.UnexpectedInput as error:
@@ -243,7 +244,8 @@ class _Flattener(lark.visitors.Transformer_NonRecursive):
         if _METHODS.get(name) != len(arguments):
             raise InputError(
                 f"It calls the method {name}, but the only ones are a list's size(), empty(), "
-                "at(i), front() and back(). Write an object's members as columns, as in p4.fE."
+                "at(i), front() and back(), and a vector's Pt(), Eta(), M() and the like. "
+                "Write an object's members as columns, as in p4.fE."
             )
         if name == "size":
             return self._call("len", owner)

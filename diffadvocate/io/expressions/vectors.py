@@ -1,6 +1,8 @@
 """What ROOT's vector classes compute from their members, such as `p4.Pt()`, as expressions."""
 
+import re
 from collections.abc import Collection
+from functools import cache
 
 _CARTESIAN = {
     "Px": "{x}",
@@ -58,6 +60,27 @@ def vector_quantities(columns: Collection[str]) -> dict[str, str]:
                     for spelling in (name, name.lower()):
                         formulas[f"{vector}.{spelling}"] = formula.format_map(quoted)
     return formulas
+
+
+def with_methods_as_names(text: str) -> str:
+    """`jets[0].Pt()` and `p4->Pt()` as `jets.Pt[0]` and `p4.Pt`, in a text of the same length."""
+
+    def as_name(match: re.Match[str]) -> str:
+        index, quantity = match.groups("")
+        return f".{quantity}{index}".ljust(len(match[0])) if quantity else match[0]
+
+    # An index can itself call a method.
+    while (changed := _method_call().sub(as_name, text)) != text:
+        text = changed
+    return text
+
+
+@cache
+def _method_call() -> re.Pattern[str]:
+    names = {name for members in _MEMBERS for name in _quantities(members)}
+    method = "|".join(sorted(names | set(map(str.lower, names))))
+    quoted = "|".join(f"{mark}[^{mark}]*{mark}" for mark in "\"'`")
+    return re.compile(rf"{quoted}|(?<=\w)(\[[^][]*\])?(?:\.|->)({method})\(\)")
 
 
 def _quantities(members: Collection[str]) -> dict[str, str]:
