@@ -12,12 +12,10 @@ import numpy as np
 import uproot
 import xxhash
 
+from diffadvocate.io.events.root_vectors import unsplit_vectors
 from diffadvocate.io.events.table import UnusableError, field_paths, jagged, numpy_values
 from diffadvocate.io.expressions.jagged import Values
 
-_MATH_VECTOR = re.compile(r"ROOT::Math::(LorentzVector|(Displacement|Position)Vector[23]D)<")
-_STORED_AS = {"double": ">f8", "float": ">f4", "Double32_t": ">f4"}
-_OBJECT_HEADER_BYTES = 10
 _CHECKSUM_BYTES = 8
 
 
@@ -96,7 +94,7 @@ class _Branch(Store):
     def array(self, start: int, stop: int) -> Any:
         branch = self._branch
         try:
-            if (vectors := self._bare_vectors(start, stop)) is not None:
+            if (vectors := unsplit_vectors(branch, start, stop)) is not None:
                 return vectors
             library = "np" if self._is_plain else "ak"
             return branch.array(entry_start=start, entry_stop=stop, library=library)
@@ -112,23 +110,6 @@ class _Branch(Store):
                 f"objects that uproot cannot interpret ({kind[:100]}). Write the members that "
                 "you need as branches of their own"
             ) from error
-
-    def _bare_vectors(self, start: int, stop: int) -> ak.Array | None:
-        """ROOT stores an unsplit ROOT::Math vector as bare coordinates, which uproot fails on."""
-        branch = self._branch
-        kind = branch.member("fClassName", none_if_missing=True) or ""
-        if not _MATH_VECTOR.match(kind) or branch.member("fID", none_if_missing=True) != -1:
-            return None
-        (coordinates,) = branch.file.streamer_named(kind).elements
-        members = branch.file.streamer_named(coordinates.typename).elements
-        number = np.dtype(_STORED_AS[members[0].typename])
-        entry_bytes = branch.basket(0).byte_offsets[1]
-        if entry_bytes != _OBJECT_HEADER_BYTES + len(members) * number.itemsize:
-            return None
-        as_lists = uproot.AsJagged(uproot.AsDtype(number), header_bytes=_OBJECT_HEADER_BYTES)
-        lists = branch.array(as_lists, entry_start=start, entry_stop=stop)
-        columns = {member.name: lists[:, index] for index, member in enumerate(members)}
-        return ak.zip({coordinates.name: ak.zip(columns)})
 
 
 class _Field(Store):
