@@ -277,10 +277,15 @@ def test_tables_from_savetxt(tmp_path, monkeypatch, options, layout):
         (",x\n0,1\n1,2\n", {}, [1, 2]),
         ("#,x\n0,1\n1,2\n", {}, [1, 2]),
         ("Muons\n# w,x\n0,1\n", {}, [1]),
+        ("My muons\nw x\n0 1\n", {}, [1]),
+        ("w,x\n0,1,\n0,2,\n", {}, [1, 2]),
+        ("x,2017,2018\n1,2,3\n", {}, [1]),
+        ("x,tags\n1,a;b\n2,c;d\n", {}, [1, 2]),
+        ("  w    x\n---  ---\n  0    1\n", {}, [1]),
         ("# made today\nw,x\n0,1\n", {}, [1]),
         ("w,x # names\n# note\n0,1 # first\n", {"comment": "#"}, [1]),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_small_text_tables(tmp_path, text, layout, expected):
     np.testing.assert_equal(read(written(tmp_path, text), **layout), expected)
@@ -292,6 +297,7 @@ def test_small_text_tables(tmp_path, text, layout, expected):
         ("1.5 2.5\n3.5 4.5\n", "no line above it names its 2 fields"),
         ("x  y\n1  2\n3\n4  5\n", "Line 3 .* 1 fields, not 2"),
         ('x,note\n1,a\n2,"b\n3,c\n4,d\n', "Line 3 .* quote"),
+        ('x,note\n1,"a"\n2,"b\n3,"c"\n', "Line 3 .* quote"),
     ],
 )
 def test_text_tables_that_are_refused(tmp_path, text, cause):
@@ -300,10 +306,10 @@ def test_text_tables_that_are_refused(tmp_path, text, cause):
 
 
 def test_a_table_of_thousands_of_columns(tmp_path):
-    values = np.random.default_rng(0).integers(1000, size=(20, 5000))
-    header = ",".join(f"c{n}" for n in range(5000))
-    np.savetxt(tmp_path / "a.csv", values, "%d", ",", header=header, comments="")
-    np.testing.assert_equal(read(tmp_path / "a.csv", "c0 - c4999"), values[:, 0] - values[:, -1])
+    values = np.random.default_rng(0).integers(1000, size=(6, 6000))
+    header = ",".join(f"c{n}" for n in range(6000))
+    np.savetxt(tmp_path / "a.csv", values, delimiter=",", header=header, comments="")
+    np.testing.assert_equal(read(tmp_path / "a.csv", "c0 - c5999"), values[:, 0] - values[:, -1])
 
 
 @pytest.mark.parametrize("first", [STAMP, -STAMP, 2**64 - 9, 2**53 - 1])

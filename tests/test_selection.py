@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import load_analysis, read_map_inputs
-from diffadvocate.io.events.npz import NpzTable
 from diffadvocate.io.selection import Pass, Source
 
 SIZES = (70, 90, 80)
@@ -61,9 +61,9 @@ def test_a_file_apart_from_its_channel_has_only_local_numbers(files):
         read_map_inputs(ANALYSIS.format(cut="", feature="Entry$"), "s", files[2])
 
 
-def test_a_null_fails_the_cut_and_is_counted(files, monkeypatch):
-    read = NpzTable.from_numpy
-    monkeypatch.setattr(NpzTable, "from_numpy", lambda *of: np.ma.masked_equal(read(*of), 1))
+def test_a_null_fails_the_cut_and_is_counted(tmp_path):
+    files = [tmp_path / "a.parquet"]
+    pyarrow.parquet.write_table(pyarrow.table({"x": [0, None, 2, 3]}), files[0])
     rows = Pass(Source("s", files[:1], {}, cut="!(x > 2)"), ["x"])
     assert [x for batch in rows for x in batch.values["x"]] == [0, 2]
     assert rows.rows_undecided == 1

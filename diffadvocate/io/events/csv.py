@@ -176,16 +176,17 @@ class CsvTable(Table):
             if ragged:
                 raise self._ragged(ragged[0]) from error
             raise
-        if '"' in block:
+        if '"' in block and block.count('"') % 2:
             self._require_closed_quotes(block)
         return {name: table[position].combine_chunks() for name, position in positions.items()}
 
     def _require_closed_quotes(self, block: str) -> None:
-        """Arrow would take all rows after an open quote for one cell."""
-        opening = block.rfind('"')
-        if block[opening - 1 : opening] in (self._layout.separator, "\n") and block.count('"') % 2:
-            line = block[block.rfind("\n", 0, opening) + 1 :].partition("\n")[0]
-            raise InputError(f"{self._place_of(line)} opens a quote that is never closed.")
+        """Arrow would take the rows after an open quote for a part of its cell."""
+        edge = re.escape(self._layout.separator) + r"\n"
+        for cell in re.finditer(rf'(?<![^{edge}])"((?:[^"]++|"")*+" *(?![^{edge}]))?', block):
+            if cell[1] is None:
+                line = block[block.rfind("\n", 0, cell.start()) + 1 :].partition("\n")[0]
+                raise InputError(f"{self._place_of(line)} opens a quote that is not closed.")
 
     def _numbers(self, column: Column, cells: pyarrow.Array, start: int) -> np.ndarray:
         words = pc.replace_substring(pc.ascii_lower(pc.utf8_trim_whitespace(cells)), "−", "-")

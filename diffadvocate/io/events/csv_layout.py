@@ -1,6 +1,5 @@
 """Where a text table's header lies, and what separates its cells."""
 
-import csv
 import itertools
 import re
 from collections import Counter
@@ -16,10 +15,12 @@ SPACES = " "
 """As a separator, it stands for any run of spaces and tabs."""
 
 _SAMPLED_LINES = 40
+_LONG_LINE = 5000
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
 _STAND_IN = "\x1f"
 _SPACED_CELL = re.compile(r'(?:"[^"]*"|\S)+')
 _ROW_OF_NUMBERS = re.compile(r"[\W_]*\d[\d\WeE]*")
+_RULE = re.compile(r"\s*[-=]{2}[-=+\s]*")
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)|true|false", re.IGNORECASE)
 
 
@@ -45,13 +46,26 @@ class _Reading(NamedTuple):
     events: list[_Row]
 
     @property
+    def has_names(self) -> bool:
+        """Whether the header differs enough from an event."""
+        cells = self.header.cells
+        numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+        below = zip(cells, self.events[0].cells if self.events else (), strict=False)
+        return (
+            2 * len(numbers) <= len(cells)
+            or any(a not in (*MISSING, *numbers) and _NUMBER.fullmatch(b) for a, b in below)
+            # pandas numbers the columns that have no names.
+            or numbers == list(map(str, range(len(numbers))))
+        )
+
+    @property
     def merit(self) -> tuple[bool, bool, int]:
         width = len(self.header.cells)
         fitting = [row for row in self.events if len(row.cells) == width]
-        is_sound = len(fitting) == len(self.events) and _are_names(self.header.cells)
-        if width == 1:
-            is_sound &= all(_NUMBER.fullmatch(cell) for row in fitting for cell in _filled(row))
-        return is_sound, width > 1, 0 if is_sound else len(fitting)
+        cells = [cell for row in fitting for cell in _filled(row)]
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        is_sound = len(fitting) == len(self.events) and self.has_names
+        return is_sound and (width > 1 or numbers == len(cells)), width > 1, numbers
 
 
 def plain(text: str, dialect: CsvDialect) -> str:
@@ -75,7 +89,10 @@ def find_layout(lines: Iterator[str], dialect: CsvDialect) -> Layout:
     remarks, sample = _sampled(itertools.islice(lines, skipped, None), dialect)
     separators = [_separator(dialect)] if dialect.separator else _SEPARATORS
     # The lines are blanked, not dropped, so that the rest keep their numbers.
-    bare = ["\n" if number in remarks else plain(line, dialect) for number, line in sample.items()]
+    rules = {number for number, line in sample.items() if _RULE.fullmatch(line)}
+    bare = [
+        "\n" if n in remarks or n in rules else plain(line, dialect) for n, line in sample.items()
+    ]
     divided = {separator: _rows(bare, separator) for separator in separators}
     divided = {separator: rows for separator, rows in divided.items() if rows}
     if dialect.names:
@@ -88,7 +105,8 @@ def find_layout(lines: Iterator[str], dialect: CsvDialect) -> Layout:
     best = max(readings, key=lambda reading: reading.merit)
     if dialect.skip_rows is None:
         _require_header_below_titles(best)
-    return Layout(best.separator, best.header.cells, skipped + best.header.last_line)
+    last_line = best.header.last_line + (best.header.last_line + 1 in rules)
+    return Layout(best.separator, best.header.cells, skipped + last_line)
 
 
 def _declared(dialect: CsvDialect) -> str:
@@ -112,16 +130,28 @@ def _sampled(lines: Iterable[str], dialect: CsvDialect) -> tuple[dict[int, str],
         is_header_or_note = not (filled or line.startswith("#N/A")) or line.startswith("# ")
         if line.lstrip().startswith(mark) and (dialect.comment or is_header_or_note):
             remarks[number] = line.lstrip().removeprefix(mark)
-        elif line.strip(' \t\n,;"') and (filled := filled + 1) == _SAMPLED_LINES:
-            break
+        elif line.strip(' \t\n,;"'):
+            # A few very long lines say as much as many short ones.
+            filled += 1 if len(line) < _LONG_LINE else _SAMPLED_LINES // 4
+            if filled >= _SAMPLED_LINES:
+                break
     return remarks, sample
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
-    """The rows in which some cell is filled."""
-    spaced = (single_spaced(line) + "\n" for line in lines) if separator == SPACES else lines
-    reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
-    rows = (_Row([cell.strip() for cell in cells], reader.line_num) for cells in reader)
+    """The rows in which some cell is filled. The csv module fails on very long cells."""
+    text = "".join(
+        (single_spaced(line) if separator == SPACES else line.removesuffix("\n")) + "\n"
+        for line in lines
+    )
+    ends = re.escape(separator) + r"\n"
+    rows, cells, line = [], [], 0
+    for quoted, bare, end in re.findall(rf'(?: *"((?:[^"]++|"")*+)")?([^{ends}]*)([{ends}])', text):
+        cells.append((quoted.replace('""', '"') + bare).strip())
+        line += quoted.count("\n") + (end == "\n")
+        if end == "\n":
+            rows.append(_Row(cells, line))
+            cells = []
     return [row for row in rows if any(row.cells)]
 
 
@@ -130,6 +160,8 @@ def _reading(
 ) -> _Reading:
     widths = Counter(len(row.cells) for row in [row for row in rows if _has_number(row)] or rows)
     width = max(widths, key=lambda each: (widths[each], each))
+    if all(not row.cells[-1] for row in rows if len(row.cells) == width):
+        rows = [_with_closing_separator(row, width) for row in rows]
     is_declared = dialect.skip_rows is not None
     fitting = [row for row in rows if len(row.cells) == width]
     first = rows[0] if is_declared else fitting[0]
@@ -142,9 +174,10 @@ def _reading(
     if is_declared:
         return _Reading(separator, rows[0], [], rows[1:])
     wordy = list(itertools.takewhile(lambda row: not _has_number(row), fitting))
-    # A spreadsheet pads a title with empty cells, and a title above one column needs no padding.
+    # A title may be as wide as the header: padded by a spreadsheet, or just by its words.
+    prefers_last = (width == 1 or separator == SPACES) and wordy != fitting
     header = max(
-        wordy[::-1] if width == 1 and wordy != fitting else wordy,
+        wordy[::-1] if prefers_last else wordy,
         key=lambda row: len(_filled(row)),
         default=fitting[0],
     )
@@ -161,6 +194,12 @@ def _names_in_remark(remark: str, separator: str, width: int) -> list[str] | Non
     return None
 
 
+def _with_closing_separator(row: _Row, width: int) -> _Row:
+    """Some programs end each event with a separator, but not the header."""
+    is_header = len(row.cells) == width - 1 and row.cells[-1] and not _has_number(row)
+    return row._replace(cells=[*row.cells, ""]) if is_header else row
+
+
 def _filled(row: _Row) -> list[str]:
     return [cell for cell in row.cells if cell not in MISSING]
 
@@ -169,16 +208,10 @@ def _has_number(row: _Row) -> bool:
     return any(map(_NUMBER.fullmatch, row.cells))
 
 
-def _are_names(cells: Sequence[str]) -> bool:
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-    # pandas numbers the columns that have no names.
-    return 2 * len(numbers) <= len(cells) or numbers == list(map(str, range(len(numbers))))
-
-
 def _require_header_below_titles(reading: _Reading) -> None:
     titles = [" ".join(row.cells) for row in reading.titles]
     above = reading.header.last_line - 1
-    if not _are_names(reading.header.cells):
+    if not reading.has_names:
         raise InputError(
             f"line {above + 1} holds numbers, and no line above it names its "
             f"{len(reading.header.cells)} fields. Add a header, or declare "
