@@ -1,11 +1,26 @@
 """The errors that users can cause, and cure."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
+
+# Control and format characters, lone surrogates, and Unicode's own line and paragraph breaks.
+_UNSHOWABLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def escaped(text: str) -> str:
+    """With what a terminal would obey or hide spelt out as in Python. Line breaks stay."""
+    return "".join(
+        ascii(sign)[1:-1] if sign != "\n" and unicodedata.category(sign) in _UNSHOWABLE else sign
+        for sign in text
+    )
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and, where there is one, the cure."""
+
+    def __str__(self) -> str:
+        return escaped(super().__str__())
 
 
 class InfeasibleError(InputError):
@@ -14,6 +29,9 @@ class InfeasibleError(InputError):
 
 class ClusterError(RuntimeError):
     """Another process of the job has failed, or has gone another way."""
+
+    def __str__(self) -> str:
+        return escaped(super().__str__())
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], where: str = "") -> InputError:

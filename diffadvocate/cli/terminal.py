@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import rich.console
 import rich.progress
 
+from diffadvocate.cli.escaping import escaping_stderr, raw_stderr
+from diffadvocate.errors import escaped
 from diffadvocate.progress import Progress
 
 # Where there is no terminal, as in a batch job's log, progress is a line this often.
@@ -21,7 +23,7 @@ def shown_progress(is_shown: bool = True) -> Iterator[Progress]:
     if not is_shown:
         yield lambda label, done, total: None
         return
-    if not sys.stderr.isatty():
+    if not raw_stderr().isatty():
         last = time.monotonic()
 
         def as_line(label: str, done: int, total: int) -> None:
@@ -38,12 +40,15 @@ def shown_progress(is_shown: bool = True) -> Iterator[Progress]:
         rich.progress.BarColumn(),
         rich.progress.TimeElapsedColumn(),
     )
-    with rich.progress.Progress(
-        *columns, console=rich.console.Console(stderr=True), transient=True
-    ) as bar:
+    console = rich.console.Console(file=raw_stderr())
+    # While the bar shows, rich puts a stream of its own in the place of standard error.
+    with (
+        rich.progress.Progress(*columns, console=console, transient=True) as bar,
+        escaping_stderr(),
+    ):
         task = bar.add_task("Starting", total=None)
         yield lambda label, done, total: bar.update(
-            task, description=label, completed=done, total=total + 1e-9
+            task, description=escaped(label), completed=done, total=total + 1e-9
         )
 
 
