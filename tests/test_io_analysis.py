@@ -1,4 +1,7 @@
+import hashlib
+import os
 import tomllib
+from functools import partial
 
 import awkward as ak
 import numpy as np
@@ -174,6 +177,31 @@ def test_a_file_that_changes_between_passes_is_refused(saved, events, tmp_path):
     write_events(tmp_path / "mc/jpsi.npz", {name: v[::2] for name, v in events["jpsi"].items()})
     with pytest.raises(InputError, match="changed during the run"):
         columns["pt_sum"][:]
+
+
+def test_a_fingerprint_is_of_the_file_as_it_was_read(saved, tmp_path):
+    analysis, file = read_analysis(saved(BASIC)), tmp_path / "mc/jpsi.npz"
+    as_read = hashlib.sha256(file.read_bytes()).hexdigest()
+    write_events(file, {"x": [1.0]})
+    assert analysis.fingerprints()["mc/jpsi.npz"]["sha256"] == as_read
+    file.unlink()
+    assert analysis.fingerprints()["mc/jpsi.npz"]["sha256"] == as_read
+
+
+@pytest.mark.parametrize("reader", ["analysis", "apply"])
+def test_a_file_that_changes_while_it_is_read_is_refused(saved, tmp_path, reader):
+    path, file = saved(BASIC), tmp_path / "mc/jpsi.npz"
+    before = file.stat()
+
+    def rewrite_with_the_same_size_and_time(*_):
+        file.write_bytes(file.read_bytes())
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    read = partial(read_analysis, path)
+    if reader == "apply":
+        read = partial(read_map_inputs, BASIC, "jpsi", file)
+    with pytest.raises(InputError, match=r"jpsi\.npz changed during the run"):
+        read(progress=rewrite_with_the_same_size_and_time)
 
 
 def test_a_channel_may_replace_a_feature(saved, events):

@@ -17,8 +17,9 @@ from diffadvocate.io.assembly import assemble, definitions, map_inputs, measured
 from diffadvocate.io.columns import FileColumns
 from diffadvocate.io.context import located
 from diffadvocate.io.events.opening import open_table
-from diffadvocate.io.events.paths import dealt_files, file_size, find_files, fingerprint
+from diffadvocate.io.events.paths import dealt_files, file_size, find_files
 from diffadvocate.io.events.table import SeveralTreesError
+from diffadvocate.io.events.versions import FileVersions
 from diffadvocate.io.schema import AnalysisFile, parse_analysis
 from diffadvocate.io.selection import Pass, Source
 from diffadvocate.parallel import threaded_map
@@ -39,12 +40,11 @@ class Analysis:
     """Each channel's files."""
     rows_read: Mapping[str, int]
     """Each channel's number of rows before its cut."""
+    _fingerprints: Mapping[str, dict[str, int | str]]
 
     def fingerprints(self) -> dict[str, dict[str, int | str]]:
-        """The `fingerprint` of each event file, by its path from the analysis file's folder."""
-        paths = dict.fromkeys(path for files in self.files.values() for path in files)
-        names = (os.path.relpath(path, self.path.parent) for path in paths)
-        return dict(zip(names, self.problem.cluster.map(fingerprint, paths), strict=True))
+        """Each event file's `fingerprint` as it was read, by its path from the analysis file."""
+        return dict(self._fingerprints)
 
 
 def load_analysis(
@@ -56,7 +56,7 @@ def load_analysis(
         progress: called as `progress(label, done, total)` while each channel is read.
         cluster: each of its processes reads only a share of the files.
     """
-    return read_analysis(path, progress, cluster=cluster).problem
+    return read_analysis(path, progress, cluster=cluster, fingerprinted=False).problem
 
 
 def read_analysis(
@@ -64,11 +64,14 @@ def read_analysis(
     progress: Progress | None = None,
     offered: Sequence[str] = (),
     cluster: Cluster = ALONE,
+    *,
+    fingerprinted: bool = True,
 ) -> Analysis:
     """As `load_analysis`, with the file's text and the event files beside the problem.
 
     Args:
         offered: further expressions that every channel is to have as columns, read on demand.
+        fingerprinted: whether to take the fingerprints, which reads up to 16 MiB of each file.
     """
     require_cluster(cluster)
     path, text = _read_text(path)
@@ -100,7 +103,25 @@ def read_analysis(
             _source(file, name, files[name]).require_events(sum(read), sum(kept))
         own.offer_only(set.intersection(*map(set, names)))
         rows_read[name] = sum(read)
-    return Analysis(path, text, problem, files, rows_read)
+    fingerprints = _fingerprints(files, columns, path.parent, cluster) if fingerprinted else {}
+    return Analysis(path, text, problem, files, rows_read, fingerprints)
+
+
+def _fingerprints(
+    files: Mapping[str, Sequence[Path]],
+    columns: Mapping[str, FileColumns],
+    folder: Path,
+    cluster: Cluster,
+) -> dict[str, dict[str, int | str]]:
+    """Each is taken by the process that has read the file, and so can tell if it has changed."""
+
+    def own() -> list[tuple[str, dict[str, int | str]]]:
+        channels = threaded_map(FileColumns.fingerprints, columns.values())
+        return [(os.path.relpath(p, folder), f) for each in channels for p, f in each.items()]
+
+    taken = cluster.pooled("taking the files' fingerprints", own, dict)
+    names = (os.path.relpath(path, folder) for paths in files.values() for path in paths)
+    return {name: taken[name] for name in names}
 
 
 def _load(
@@ -152,8 +173,9 @@ def read_map_inputs(
         raise unknown_name("channel", channel, file.channels)
     texts = map_inputs(assemble(file, dict.fromkeys(file.channels)), channel)
     source = replace(_source(file, channel, find_files([events])), cut=None)
-    source = replace(source, tree=tree or _only_tree(source) or source.tree)
-    batches = [each.values for each in Pass(source, texts, progress=progress, finite=False)]
+    with FileVersions(source.files).unchanged():
+        source = replace(source, tree=tree or _only_tree(source) or source.tree)
+        batches = [each.values for each in Pass(source, texts, progress=progress, finite=False)]
     return {text: np.concatenate([b[text] for b in batches], dtype=np.float64) for text in texts}
 
 

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from diffadvocate.errors import InputError
+from diffadvocate.errors import InputError, escaped
 from diffadvocate.io.context import located
+from diffadvocate.io.events.paths import fingerprint
+from diffadvocate.io.events.versions import FileVersions
 from diffadvocate.io.expressions.program import Program
 from diffadvocate.io.selection import Pass, Source
 from diffadvocate.io.spool import Spool
@@ -30,7 +33,7 @@ class FileColumns(Mapping[str, "FileColumn"]):
         self._place = place
         self._offered = dict.fromkeys(source.definitions)
         self._spools: dict[str, Spool] = {}
-        self._versions = self._file_versions()
+        self._versions = FileVersions(source.files)
 
     def load(
         self, texts: Sequence[str], promised: Sequence[str], progress: Progress | None
@@ -52,7 +55,7 @@ class FileColumns(Mapping[str, "FileColumn"]):
         if done.rows_undecided:
             _log.warning(
                 "%s: %d of %d rows fail the cut because a value in it is NaN or missing.",
-                *(self._place, done.rows_undecided, done.rows_read),
+                *(escaped(self._place), done.rows_undecided, done.rows_read),
             )
 
     def offer_only(self, names: Collection[str]) -> None:
@@ -62,8 +65,6 @@ class FileColumns(Mapping[str, "FileColumn"]):
     def preload(self, names: Iterable[str]) -> None:
         """Read several further columns in one pass."""
         if wanted := [name for name in names if name not in self._spools]:
-            if self._file_versions() != self._versions:
-                raise InputError(f"{self._place}: Its files changed during the run. Start again.")
             self._spool(Pass(self.source, wanted))
 
     def read(self, name: str, rows: slice) -> np.ndarray:
@@ -83,16 +84,17 @@ class FileColumns(Mapping[str, "FileColumn"]):
 
     def _spool(self, batches: Pass) -> Pass:
         spools = {text: Spool() for text in batches.texts}
-        with located(self._place):
+        with located(self._place), self._versions.unchanged():
             for selected in batches:
                 for text, spool in spools.items():
                     spool.append(selected.values[text])
         self._spools |= spools
         return batches
 
-    def _file_versions(self) -> list[tuple[int, int]]:
-        states = (path.stat() for path in self.source.files if path.exists())
-        return [(state.st_size, state.st_mtime_ns) for state in states]
+    def fingerprints(self) -> dict[Path, dict[str, int | str]]:
+        """Of the files as they were read. It is an error if they have changed since."""
+        with located(self._place), self._versions.unchanged():
+            return {path: fingerprint(path) for path in self.source.files}
 
 
 @dataclass(frozen=True, eq=False)
