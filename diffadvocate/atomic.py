@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import filelock
+
 from diffadvocate.errors import InputError
 
 
@@ -31,11 +33,27 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Wait for other threads and processes in such a block. A kill releases the lock."""
+    lock = folder / ".saving.lock"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(lock):
+            try:
+                yield
+            finally:
+                # Safe while it is held: filelock starts again if the file that it locks is gone.
+                with suppress(OSError):
+                    lock.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from error
+
+
 def require_writable_folder(folder: Path) -> None:
     """Fail before a long run rather than after it. Nothing is created."""
-    existing = next(
-        each for each in (folder.absolute(), *folder.absolute().parents) if each.exists()
-    )
+    absolute = folder.absolute()
+    existing = next(each for each in (absolute, *absolute.parents) if os.path.exists(each))
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder.")
 

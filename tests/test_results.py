@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -91,3 +93,60 @@ def test_names_stay_text_in_a_notebook():
     channels = toys.gaussians(dimensions=1, events=500)
     problem = toys.problem(channels, target=da.efficiency("signal", name="<b>ε</b>"))
     assert "&lt;b&gt;ε" in da.bound(problem)._repr_html_()
+
+
+@pytest.fixture(scope="module")
+def runs():
+    return {name: da.load_result(FORMAT_1 / name) for name in ("exact", "two_class", "paper")}
+
+
+def save_run(runs, name, folder):
+    da.save_result(runs[name], folder, {"run": name}, report=name, picture=name.encode())
+
+
+def assert_of_one_run(runs, folder):
+    loaded, record = results.load_with_record(folder)
+    assert loaded.up.found == runs[record["run"]].up.found
+    for view in (folder / "report.html", folder / "demo.png"):
+        assert not view.exists() or view.read_text() == record["run"]
+
+
+def test_saves_at_once_leave_one_whole_run_after_every_step(runs, tmp_path, monkeypatch):
+    """What holds after every step holds after a kill at any moment."""
+    save_run(runs, "exact", tmp_path)
+    one_step_at_a_time, steps = threading.Lock(), []
+
+    def checked(step):
+        def run(path, *arguments, **options):
+            with one_step_at_a_time:
+                step(path, *arguments, **options)
+                steps.append(path)
+                assert_of_one_run(runs, tmp_path)
+
+        return run
+
+    for step in ("replace", "unlink"):
+        monkeypatch.setattr(Path, step, checked(getattr(Path, step)))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda name: save_run(runs, name, tmp_path), [*runs] * 3))
+    assert len(steps) > 9 * 4
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_reader_that_a_save_overtakes_gets_the_new_result(runs, tmp_path, monkeypatch):
+    save_run(runs, "exact", tmp_path)
+
+    def overtaken(path):
+        monkeypatch.undo()
+        record = results.read_record(path)
+        save_run(runs, "paper", tmp_path)
+        return record
+
+    monkeypatch.setattr(results, "read_record", overtaken)
+    assert da.load_result(tmp_path).up.found == runs["paper"].up.found
+
+
+def test_a_save_without_a_report_removes_that_of_the_earlier_run(runs, tmp_path):
+    save_run(runs, "exact", tmp_path)
+    da.save_result(runs["paper"], tmp_path)
+    assert sorted(each.suffix for each in tmp_path.iterdir()) == [".json", ".npz"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import read_map_inputs
-from diffadvocate.io.results import load_result, read_record
+from diffadvocate.io.results import load_with_record
 from diffadvocate.io.schema import parse_analysis
 from diffadvocate.problem.channel import CHUNK_EVENTS
 from diffadvocate.progress import Progress
@@ -25,8 +25,8 @@ def worst_case_weights(
     Args:
         channel: whose definitions and maps the events take. It is needed where channels differ.
     """
-    sides = load_result(result).sides
-    text = read_record(result).get("provenance", {}).get("analysis")
+    loaded, record = load_with_record(result)
+    sides, text = loaded.sides, record.get("provenance", {}).get("analysis")
     if text is None:
         raise InputError(
             f"{result} was not made from an analysis file, so it does not say how to work out the "

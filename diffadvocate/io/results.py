@@ -7,7 +7,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,9 @@ import numpy as np
 from diffadvocate.advocate.grid_proof import GridProof
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.advocate.result import DIRECTIONS, ESTIMATED_LIMIT, Outcome, Result, Side, Target
-from diffadvocate.atomic import atomic_path, write_text
+from diffadvocate.atomic import atomic_path, sole_writer, write_text
 from diffadvocate.errors import InputError
+from diffadvocate.io.events.versions import FileVersions
 from diffadvocate.stored_arrays import pack, unpack
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 RESULT_FILE = "result.json"
+REPORT_FILE = "report.html"
+PICTURE_FILE = "demo.png"
 _FIGURES = ("found", "found_error", "limit", "limit_error", "linearised", "linearised_error")
 _LIBRARIES = ("diffadvocate", "jax", "jaxlib", "numpy", "scipy", "optax", "flax")
 
@@ -105,14 +108,17 @@ def save_result(
     folder: str | os.PathLike[str],
     extras: Mapping[str, Any] | None = None,
     report: str | None = None,
+    *,
+    picture: bytes | None = None,
 ) -> Path:
     """Write result.json, the arrays, and `report` as report.html. Returns result.json's path.
 
-    The arrays' file is named after its content and result.json is replaced last, so a run that
-    dies on the way leaves the earlier result whole.
+    Saves into one folder take turns. Wherever one dies, the folder holds a whole result, and no
+    report or picture of another run: an earlier one is removed, even if no new one is given.
 
     Args:
         extras: further keys for result.json, such as the provenance.
+        picture: the content of demo.png.
     """
     folder = Path(folder)
     tree: dict[str, Any] = {}
@@ -126,31 +132,43 @@ def save_result(
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     record = {**result_record(result), **(extras or {}), "versions": versions, "arrays": name}
     text = json.dumps(_plain(record), indent=1, ensure_ascii=False)
-    outdated = None
-    with suppress(InputError):
-        outdated = read_record(folder).get("arrays")
-    with atomic_path(folder / name) as temporary:
-        temporary.write_bytes(arrays)
-    if report is not None:
-        write_text(folder / "report.html", report)
-    write_text(folder / RESULT_FILE, text + "\n")
-    for old in folder.glob("arrays-*.npz"):
-        if old.name == outdated != name:
-            old.unlink()
+    views = {REPORT_FILE: None if report is None else report.encode(), PICTURE_FILE: picture}
+    with sole_writer(folder):
+        outdated = None
+        with suppress(InputError):
+            outdated = read_record(folder).get("arrays")
+        # Named after its content, so it does not disturb the earlier result.
+        with atomic_path(folder / name) as temporary:
+            temporary.write_bytes(arrays)
+        _replace_record(folder, text + "\n", views)
+        for old in folder.glob("arrays-*.npz"):
+            if old.name == outdated != name:
+                old.unlink()
     return folder / RESULT_FILE
+
+
+def _replace_record(folder: Path, text: str, views: Mapping[str, bytes | None]) -> None:
+    """The earlier report and picture go before result.json changes, and the new ones come after."""
+    with ExitStack() as staged:
+        for name, content in views.items():
+            if content is not None:
+                staged.enter_context(atomic_path(folder / name)).write_bytes(content)
+        for name in views:
+            (folder / name).unlink(missing_ok=True)
+        write_text(folder / RESULT_FILE, text)
 
 
 def _arrays_name(content: bytes) -> str:
     return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.npz"
 
 
-def _json_path(path: str | os.PathLike[str]) -> Path:
+def json_path(path: str | os.PathLike[str]) -> Path:
     return Path(path) / RESULT_FILE if os.path.isdir(path) else Path(path)
 
 
 def read_record(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The content of a result.json, given it or its folder."""
-    path = _json_path(path)
+    path = json_path(path)
     try:
         record = json.loads(path.read_bytes())
     except OSError as error:
@@ -166,7 +184,25 @@ def read_record(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def load_result(path: str | os.PathLike[str]) -> Result:
     """A saved result, with its worst-case maps and its proof, given result.json or its folder."""
-    record, path = read_record(path), _json_path(path)
+    return load_with_record(path)[0]
+
+
+def load_with_record(path: str | os.PathLike[str]) -> tuple[Result, dict[str, Any]]:
+    """A result and its result.json, from one run even while another is being saved."""
+    path = json_path(path)
+    while True:
+        # Readers take no lock, since they may have no right to write in the folder.
+        version = FileVersions([path])
+        record = read_record(path)
+        try:
+            return _result(record, path), record
+        except InputError:
+            # Time stamps can be coarse, and a later save can restore the same record.
+            if not version.changed() and read_record(path) == record:
+                raise
+
+
+def _result(record: dict[str, Any], path: Path) -> Result:
     try:
         file = path.with_name(record["arrays"])
         content = file.read_bytes()
