@@ -236,6 +236,12 @@ def test_bad_arguments_are_refused_with_their_cause(arguments, message):
         simulate(**{"key": KEY, "decay": b_to_jpsi_k(), "n": N} | arguments)
 
 
+def test_the_energy_of_run_3_lies_between_its_neighbours():
+    spectra = b_production(13.6)
+    assert (spectra.pt_scale, spectra.pt_tail) == pytest.approx((6.0128, 1.7108))
+    assert (spectra.eta_mean, spectra.eta_width) == pytest.approx((1.9914, 2.2086))
+
+
 def test_unknown_energies_and_tracks_are_refused():
     with pytest.raises(InputError, match=r"13000 TeV\. Choose one of 7, 8, 13, 14"):
         b_production(13000)

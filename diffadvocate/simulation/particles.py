@@ -1,7 +1,5 @@
 """Decay chains as data: a tree of particles whose masses and widths are its leaves."""
 
-import contextlib
-import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +10,7 @@ from jax import Array
 
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.physics import FourVector
+from diffadvocate.simulation.names import named_by_rapidsim, tabulated
 
 Scalar = float | Array
 Density = Callable[[Mapping[str, FourVector]], Array]
@@ -72,7 +71,7 @@ def particle(
     visible: bool | None = None,
     density: Density | None = None,
 ) -> Particle:
-    """A particle by its PDG or EvtGen name, decaying to `daughters`.
+    """A particle by its PDG, EvtGen or RapidSim name, decaying to `daughters`.
 
     >>> decay = particle("B0", particle("K*0", "K+", "pi-"), particle("J/psi", "mu+", "mu-"))
 
@@ -83,10 +82,12 @@ def particle(
     chain, as a squared matrix element does.
     """
     members = tuple(particle(d) if isinstance(d, str) else d for d in daughters)
-    entry = _table().get(name)
+    entry = tabulated().get(name)
+    # With a mass, a short name such as Wp is the user's own particle.
+    if entry is None and mass is None:
+        entry = named_by_rapidsim(name)
     if entry is None:
-        if mass is None:
-            raise unknown_name("particle", name, _table())
+        assert mass is not None
         usual_charge, neutrino = sum(member.charge for member in members), False
     else:
         usual_charge, neutrino = round(entry.charge), abs(entry.pdgid) in (12, 14, 16)
@@ -156,21 +157,6 @@ def decay_from_dict(description: Mapping[str, Any] | str) -> Particle:
         raise InputError(f"A particle needs a name, and {options!r} has none.")
     daughters = map(decay_from_dict, options.pop("daughters", ()))
     return particle(options.pop("name"), *daughters, **options)
-
-
-@functools.cache
-def _table() -> dict[str, Any]:
-    """The library's entries by name. Its own look-up builds every name anew on each call."""
-    from particle import Particle as Entry
-    from particle.exceptions import MatchingIDNotFound
-
-    by_name, by_alias = {}, {}
-    # Nuclei are nine tenths of the table, and quarks have no place in a final state.
-    for entry in sorted(e for e in Entry.all() if 10 < abs(e.pdgid) < 10**9):
-        by_name[entry.name] = entry
-        with contextlib.suppress(MatchingIDNotFound):
-            by_alias[entry.evtgen_name] = entry
-    return by_alias | by_name
 
 
 def _label(name: str) -> str:

@@ -32,16 +32,23 @@ class Production:
 
 
 # Fits to the FONLL spectra of b hadrons that RapidSim uses, by collision energy in TeV.
-_FONLL = {
+_FONLL: dict[float, Production] = {
     7: Production(5.880, 1.945, 1.825, 1.894, 1.991),
     8: Production(5.907, 1.945, 1.801, 1.915, 2.031),
     13: Production(6.005, 1.944, 1.718, 1.986, 2.193),
     14: Production(6.018, 1.944, 1.706, 1.995, 2.219),
 }
+# There is no fit at the energy of the LHC's Run 3, so each parameter is interpolated linearly.
+INTERPOLATED_ENERGY = 13.6
+_FONLL[INTERPOLATED_ENERGY] = jax.tree.map(
+    lambda at_13, at_14: at_13 + (INTERPOLATED_ENERGY - 13) * (at_14 - at_13),
+    _FONLL[13],
+    _FONLL[14],
+)
 
 
 def b_production(energy: float) -> Production:
-    """The spectra of b hadrons in pp collisions at 7, 8, 13 or 14 TeV."""
+    """The spectra of b hadrons in pp collisions at 7, 8, 13 or 14 TeV, or interpolated to 13.6."""
     for known, production in _FONLL.items():
         if energy == known:
             return production
