@@ -108,7 +108,7 @@ def variants(samples: dict[str, Columns]) -> dict[str, Problem]:
 
 
 def main() -> None:
-    options = parse_options(__doc__)
+    options = parse_options(__doc__, ANALYSIS_FILE)
     samples = simulate_samples(DECAYS, options.seed, options.events)
     write_inputs(options.out, samples, ANALYSIS_FILE)
     run_variants(variants(samples), options)

@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from options import experiment_parser
 
 import diffadvocate as da
+from diffadvocate.overwriting import is_taken
 from diffadvocate.physics import eta, invariant_mass, opening_angle, pt
 from diffadvocate.simulation import Events, Particle, particle
 
@@ -67,9 +69,15 @@ def on_both_leptons(name: str) -> list[da.Apply]:
     return [da.Apply(name, pt=f"{track}_PT", eta=f"{track}_ETA") for track in ("L1", "L2")]
 
 
-def parse_options(description: str) -> argparse.Namespace:
+def parse_options(description: str, analysis_file: Path) -> argparse.Namespace:
     parser = experiment_parser(description.splitlines()[0], quick="few events, and coarse grids")
+    parser.add_argument("--overwrite", action="store_true", help="replace the files in --out")
     options = parser.parse_args()
+    channels = tomllib.loads(analysis_file.read_text(encoding="utf-8"))["channels"]
+    inputs = [analysis_file.name, *(f"{channel}.npz" for channel in channels)]
+    for path in (options.out / name for name in inputs):
+        if is_taken(path) and not options.overwrite:
+            parser.error(f"{path} exists already. Give --out another name, or add --overwrite.")
     options.events = QUICK_EVENTS if options.quick else EVENTS
     options.settings = QUICK_SETTINGS if options.quick else None
     return options

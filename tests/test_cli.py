@@ -8,9 +8,9 @@ import pyarrow.parquet
 import pytest
 import toys
 import uproot
+from command_line import run_command
 
 import diffadvocate as da
-from diffadvocate.cli import main
 from diffadvocate.io.events.writing import write_events
 
 ANALYSIS = """
@@ -39,20 +39,13 @@ tolerance = 0.03
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
+def run(monkeypatch, tmp_path):
     """The command line in this process, in a folder with an analysis: status, output, errors."""
     monkeypatch.chdir(tmp_path)
     for name, columns in toys.gaussians(events=8000).items():
         write_events(f"{name}.parquet", columns)
     Path("analysis.toml").write_text(ANALYSIS)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["diffadvocate", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return (ending.value.code, *capsys.readouterr())
-
-    return run
+    return run_command
 
 
 def record(folder):
@@ -83,6 +76,14 @@ for name in diffadvocate.__all__:
 assert {name: jax.config.values[name] for name in before} == before
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)
+
+
+@pytest.mark.parametrize("command", ["bound", "advise", "verify", "apply", "simulate"])
+def test_every_command_has_help_and_asks_for_what_it_needs(command):
+    status, output, _ = run_command(f"{command} --help")
+    assert (status, f"diffadvocate {command}" in output) == (0, True)
+    status, _, errors = run_command(f"{command} something")
+    assert (status, "Missing" in errors) == (2, True)
 
 
 def test_bound_writes_what_python_gives_and_apply_uses_it(run):
@@ -142,6 +143,12 @@ def test_simulate_writes_the_events_asked_for(run):
         columns = file["DecayTree"].arrays(library="np")
     assert len(columns["Kp_PX"]) == 1234
     assert np.hypot(columns["pim_PX"], columns["pim_PY"]).min() > 0.3
+    status, output, _ = run(
+        "simulate chain.toml --events 1200 --energy 13.6 --out b.root --overwrite"
+    )
+    assert (status, "interpolated" in output) == (0, True)
+    with uproot.open("b.root") as file:
+        assert file["DecayTree"].num_entries == 1200
 
 
 @pytest.mark.parametrize(

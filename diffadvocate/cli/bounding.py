@@ -1,6 +1,7 @@
 """The commands that make or check a result: demo, bound, advise and verify."""
 
 import hashlib
+import io
 import json
 import shutil
 from contextlib import AbstractContextManager, nullcontext
@@ -19,15 +20,25 @@ from diffadvocate.advocate.scenarios import (
 )
 from diffadvocate.advocate.settings import LEAST_EFFORT, ExactSettings
 from diffadvocate.advocate.verifying import verify
-from diffadvocate.atomic import atomic_path, require_writable_folder
+from diffadvocate.atomic import require_writable_folder
 from diffadvocate.cli.compilation import keep_compiled_programs
 from diffadvocate.cli.terminal import say, say_table, shown_progress
 from diffadvocate.cluster import ALONE, Cluster, join_cluster
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis import Analysis, read_analysis
+from diffadvocate.io.analysis import Analysis, load_analysis, read_analysis
 from diffadvocate.io.context import located
-from diffadvocate.io.results import advice_record, load_result, save_result, sensitivity_record
+from diffadvocate.io.result_inputs import analysis_folder
+from diffadvocate.io.results import (
+    PICTURE_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    advice_record,
+    load_result,
+    save_result,
+    sensitivity_record,
+)
 from diffadvocate.io.schema import parse_analysis
+from diffadvocate.overwriting import require_no_input
 from diffadvocate.problem.problem import Problem
 from diffadvocate.progress import Progress, announce, watched_by
 from diffadvocate.report import plot_summary, report_html
@@ -98,12 +109,11 @@ def run_demo(out: Path, seed: int) -> None:
         progress("Simulating", 0, 1)
         problem = demo_problem(seed)
         result = bound(problem, key=seed, progress=progress)
-        save_result(
-            result, out, *_write_up(result, problem, {"seed": seed}, ExactSettings(), progress)
-        )
-        with atomic_path(out / "demo.png") as picture:
-            plot_summary(result, problem).savefig(picture, dpi=130)
-    say(f"{result}\n\nDrawn in {out / 'demo.png'}; the whole report is {out / 'report.html'}.")
+        extras, page = _write_up(result, problem, {"seed": seed}, ExactSettings(), progress)
+        picture = io.BytesIO()
+        plot_summary(result, problem).savefig(picture, format="png", dpi=130)
+        save_result(result, out, extras, page, picture=picture.getvalue())
+    say(f"{result}\n\nDrawn in {out / PICTURE_FILE}; the whole report is {out / REPORT_FILE}.")
 
 
 def run_analysis(
@@ -123,6 +133,9 @@ def run_analysis(
         problem = analysis.problem
         if cluster.is_leader:
             require_writable_folder(out)
+            inputs = [analysis.path, *(each for files in analysis.files.values() for each in files)]
+            for name in (RESULT_FILE, REPORT_FILE, PICTURE_FILE):
+                require_no_input(out / name, inputs)
         provenance = {
             "analysis_file": path.name,
             "analysis": analysis.text,
@@ -133,6 +146,7 @@ def run_analysis(
         checkpoint = (
             out / f".checkpoint-{hashlib.sha256(json.dumps(provenance).encode()).hexdigest()[:16]}"
         )
+        provenance["analysis_folder"] = analysis_folder(analysis.path, out)
         with located(path):
             resumed = checkpoint if cluster.is_alone else None
             result = bound(
@@ -172,14 +186,14 @@ def run_analysis(
         _say_advice(result.target, advice)
     if steepness is not None:
         say(f"\n{steepness.sentence(result.target)}")
-    say(f"\nWrote {out / 'result.json'} and {out / 'report.html'}.")
+    say(f"\nWrote {out / RESULT_FILE} and {out / REPORT_FILE}.")
 
 
 def run_verify(result: Path, path: Path, place: Place) -> None:
     keep_compiled_programs()
     saved = load_result(result)
     with place.joined() as cluster, shown_progress(cluster.is_leader) as progress:
-        problem = read_analysis(path, progress, cluster=cluster).problem
+        problem = load_analysis(path, progress, cluster=cluster)
         with watched_by(progress):
             announce("Adding up the proofs", 0, 1)
             limits = verify(saved, problem)

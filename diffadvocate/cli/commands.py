@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from diffadvocate.cli.escaping import escaping_stderr
 from diffadvocate.errors import ClusterError, InputError
 
 app = typer.Typer(
@@ -50,6 +51,9 @@ Seconds = Annotated[
     float | None, typer.Option(help="A time budget for the proof, which then gets what fits.")
 ]
 Slurm = Annotated[bool, typer.Option("--slurm", help="Split the files over the tasks of srun.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the file if it exists and is no input.")
+]
 
 
 @app.command()
@@ -167,11 +171,12 @@ def apply(
         typer.Option(help="The channel that the events are like, where channels differ."),
     ] = None,
     tree: Tree = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write the worst cases, w_down and w_up, for every row of an event file."""
     from diffadvocate.cli.files import run_apply
 
-    run_apply(result, events, out, channel, tree)
+    run_apply(result, events, out, channel, tree, overwrite)
 
 
 @app.command()
@@ -194,14 +199,17 @@ def simulate(
         str | None,
         typer.Option(help='The coefficients of a B0 decay, as "FL=0.71, S5=-0.34". Others are 0.'),
     ] = None,
-    energy: Annotated[float, typer.Option(help="Of the collisions, in TeV: 7, 8, 13 or 14.")] = 13,
+    energy: Annotated[
+        float, typer.Option(help="Of the collisions, in TeV: 7, 8, 13, 13.6 (interpolated) or 14.")
+    ] = 13,
     radiation: Annotated[bool, typer.Option(help="Final-state radiation.")] = True,
     seed: Seed = 0,
+    overwrite: Overwrite = False,
 ) -> None:
     """Simulate selected, unweighted decays, and write their tracks' momenta in GeV."""
     from diffadvocate.cli.files import run_simulate
 
-    run_simulate(decay, out, events, mass, q2, angular, energy, radiation, seed)
+    run_simulate(decay, out, events, mass, q2, angular, energy, radiation, seed, overwrite)
 
 
 def main() -> None:
@@ -210,7 +218,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        app(prog_name="diffadvocate")
+        with escaping_stderr():
+            app(prog_name="diffadvocate")
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,17 +1,17 @@
 """The commands that read and write event files: init, check, apply and simulate."""
 
-import os
 import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffadvocate.atomic import write_text
+from diffadvocate.atomic import require_writable_folder, write_text
 from diffadvocate.cli.terminal import say, say_table, shown_progress
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.context import located
 from diffadvocate.io.events.writing import require_writable_format, write_events
+from diffadvocate.overwriting import destination, is_taken, require_no_input, require_replaceable
 
 if TYPE_CHECKING:
     from diffadvocate.physics import AngularModel
@@ -24,7 +24,7 @@ SIMULATED_AT_ONCE = 2**20
 def run_init(files: list[str], out: Path, tree: str | None) -> None:
     from diffadvocate.io.starting import starting_file
 
-    if os.path.lexists(out):
+    if is_taken(out):
         raise InputError(f"{out} exists already. Name another file with --out.")
     write_text(out, starting_file(files, out.parent, tree=tree))
     say(f"Wrote {out}. Its range, slopes and tolerances are placeholders: state your own, then run")
@@ -69,20 +69,29 @@ def run_check(path: Path) -> None:
     say(f"\n{path} is valid.{outlook}")
 
 
-def run_apply(folder: Path, events: str, out: Path, channel: str | None, tree: str | None) -> None:
+def run_apply(
+    folder: Path, events: str, out: Path, channel: str | None, tree: str | None, overwrite: bool
+) -> None:
     from diffadvocate.io.applying import worst_case_weights
     from diffadvocate.io.events.paths import find_files
+    from diffadvocate.io.result_inputs import require_no_input_of_result
 
-    require_writable_format(out)
-    if out.exists() and any(out.samefile(each) for each in find_files([events])):
-        raise InputError(f"{out} is the input, which would be lost. Name another file with --out.")
+    require_no_input(out, find_files([events]))
+    require_no_input_of_result(out, folder)
+    _require_writable_events(out, overwrite)
     with shown_progress() as progress:
         weights = worst_case_weights(folder, events, channel, tree=tree, progress=progress)
-    write_events(out, weights)
+    write_events(out, weights, overwrite=overwrite)
     first = next(iter(weights.values()))
     say(f"Wrote {' and '.join(weights)} for {len(first):,} rows, in their order, to {out}.")
     if missing := np.count_nonzero(np.isnan(first)):
         say(f"In {missing:,} of them a feature is missing or not finite, and w is NaN.")
+
+
+def _require_writable_events(out: Path, overwrite: bool) -> None:
+    require_writable_format(out)
+    require_replaceable(out, overwrite)
+    require_writable_folder(destination(out).parent)
 
 
 def _angular_model(text: str) -> "AngularModel":
@@ -121,15 +130,19 @@ def run_simulate(
     energy: float,
     radiation: bool,
     seed: int,
+    overwrite: bool,
 ) -> None:
     import jax
 
     from diffadvocate.cli.compilation import keep_compiled_programs
     from diffadvocate.simulation import b_production, decay_from_dict, named_decay, simulate
+    from diffadvocate.simulation.production import INTERPOLATED_ENERGY
 
-    require_writable_format(out)
+    is_chain_file = name.lower().endswith(".toml")
+    require_no_input(out, [Path(name)] if is_chain_file else [])
+    _require_writable_events(out, overwrite)
     keep_compiled_programs()
-    if name.lower().endswith(".toml"):
+    if is_chain_file:
         if mass is not None:
             raise InputError(f"--mass is for Bu2KV. Give the masses in {name}.")
         if q2 or angular is not None:
@@ -151,6 +164,8 @@ def run_simulate(
             batches.append(simulate(key, decay, size, production=production, radiation=radiation))
     parts = [_columns(batch, name in ("Bd2Kstmumu", "Bd2JpsiKst")) for batch in batches]
     columns = {c: np.concatenate([part[c] for part in parts])[:count] for c in parts[0]}
-    write_events(out, columns)
+    write_events(out, columns, overwrite=overwrite)
     acceptance = np.mean([batch.acceptance for batch in batches])
     say(f"Wrote {count:,} events to {out}. The cuts kept {acceptance:.1%} of the decays.")
+    if energy == INTERPOLATED_ENERGY:
+        say(f"The spectra at {energy} TeV are interpolated between the fits at 13 and 14 TeV.")

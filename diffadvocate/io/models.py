@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,11 @@ import numpy as np
 
 from diffadvocate.atomic import atomic_path
 from diffadvocate.errors import InputError
+from diffadvocate.io.events.opening import format_of
 from diffadvocate.ml.model import Model, initial_variables
 from diffadvocate.nn.networks import softplus
-from diffadvocate.stored_arrays import pack, unpack
+from diffadvocate.overwriting import destination
+from diffadvocate.stored_arrays import OUTLINE, pack, unpack
 
 FORMAT = 1
 # A file can name only the dataclasses and named tuples that these packages define. Their
@@ -35,14 +38,30 @@ _ACTIVATIONS = {
 _AGREEMENT = 0.01
 
 
-def save_model(model: Any, path: str | os.PathLike[str]) -> None:
+def save_model(model: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a `Model`, another trained object of `diffadvocate.ml`, or a tuple or dict of them.
 
-    The package's own networks are stored whole. Of yours, only the variables are.
+    The package's own networks are stored whole. Of yours, only the variables are. An earlier
+    model is replaced, but an event file only with `overwrite`.
     """
+    if not overwrite and _holds_events(destination(path)):
+        raise InputError(
+            f"{path} is an event file, which would be lost. Name another, or pass overwrite=True."
+        )
     content = pack({"format": FORMAT, "model": _plain(model, [])})
     with atomic_path(path) as temporary:
         temporary.write_bytes(content)
+
+
+def _holds_events(path: Path) -> bool:
+    try:
+        kind = format_of(path)
+    except InputError:
+        return False
+    # Models and events can both be NPZ files, and only a model has an outline.
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return f"{OUTLINE}.npy" not in archive.namelist()
+    return kind != "NPZ" and os.path.isfile(path) and path.stat().st_size > 0
 
 
 def load_model(

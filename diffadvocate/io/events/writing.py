@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 from diffadvocate.atomic import atomic_path
 from diffadvocate.errors import InputError
 from diffadvocate.io.events.table import BATCH_ROWS
+from diffadvocate.overwriting import require_replaceable
 
 TREE_NAME = "DecayTree"
 
 Arrays = Mapping[str, np.ndarray]
 
 
-def write_events(path: str | os.PathLike[str], columns: Mapping[str, ArrayLike]) -> None:
+def write_events(
+    path: str | os.PathLike[str], columns: Mapping[str, ArrayLike], *, overwrite: bool = True
+) -> None:
     """Write columns of numbers, atomically, as .root, .parquet, .csv or .npz by the suffix.
 
     A ROOT file holds one TTree, named DecayTree.
@@ -30,6 +33,8 @@ def write_events(path: str | os.PathLike[str], columns: Mapping[str, ArrayLike])
         raise InputError(f"{path} needs flat columns of one length, not {listed}.")
     with atomic_path(path) as temporary:
         _WRITERS[temporary.suffix.lower()](temporary, arrays)
+        # Another job may have taken the name while the events were produced and written.
+        require_replaceable(path, overwrite)
 
 
 def require_writable_format(path: str | os.PathLike[str]) -> None:
