@@ -1,4 +1,7 @@
+from contextlib import suppress
+
 import chex
+import flax.serialization
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -55,3 +58,27 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
     chex.assert_trees_all_equal(resumed, whole)
     with pytest.raises(InputError, match="other events, settings or seed"):
         train(decay, jnp.float32(2), **settings, checkpoint=file)
+
+
+def test_a_damaged_checkpoint_is_refused_and_never_resumed(tmp_path):
+    file = tmp_path / "checkpoint"
+
+    def run(path=file):
+        return train(decay, jnp.float32(1), 0.1, steps=2, block=2, checkpoint=path)
+
+    whole, content = run(), file.read_bytes()
+    for place in range(len(content)):
+        flipped = content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+        file.write_bytes(content[:place])
+        with pytest.raises(InputError, match="truncated or damaged"):
+            run()
+        file.write_bytes(flipped)
+        with suppress(InputError):
+            chex.assert_trees_all_equal(run(), whole)
+    with pytest.raises(InputError, match="Cannot read the checkpoint"):
+        run(tmp_path)
+
+    without_checksum = flax.serialization.msgpack_restore(content)
+    del without_checksum["checksum"]
+    file.write_bytes(flax.serialization.msgpack_serialize(without_checksum))
+    chex.assert_trees_all_equal(run(), whole)

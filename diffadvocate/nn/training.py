@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from diffadvocate.atomic import atomic_path
 from diffadvocate.errors import InputError
+from diffadvocate.overwriting import destination
 from diffadvocate.progress import Progress
 
 State = TypeVar("State")
@@ -127,7 +129,7 @@ def train(
     if checkpoint is not None:
         checkpoint = Path(checkpoint)
         run = _fingerprint((state, data, steps, block, keep))
-        if checkpoint.exists():
+        if os.path.exists(destination(checkpoint)):
             metrics = jax.eval_shape(partial(_scan, step, length=1, batched=batched), state, data)
             template = (state, best, recent, metrics[1])
             done, scores, (state, best, recent, past) = _restore(checkpoint, run, template)
@@ -171,13 +173,33 @@ def _fingerprint(tree: Any) -> str:
 def _save(path: Path, run: str, done: int, scores: list[float], tree: Any) -> None:
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
     content = {"run": run, "done": done, "scores": scores, "leaves": leaves}
+    content["checksum"] = _fingerprint(content)
     with atomic_path(path) as temporary:
         temporary.write_bytes(flax.serialization.msgpack_serialize(content))
 
 
+def _read(path: Path) -> dict[str, Any]:
+    damaged = InputError(
+        f"{path} is truncated or damaged, or is no checkpoint. Delete it to train from the start, "
+        "or name another file."
+    )
+    try:
+        stored = flax.serialization.msgpack_restore(destination(path).read_bytes())
+        content = {key: stored.pop(key) for key in ("run", "done", "scores", "leaves")}
+        # Checkpoints of version 0.1.0 have no checksum.
+        is_whole = stored in ({}, {"checksum": _fingerprint(content)})
+    except OSError as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    except Exception as error:  # Damaged bytes make msgpack and NumPy raise errors of every type.
+        raise damaged from error
+    if not is_whole:
+        raise damaged
+    return content
+
+
 def _restore(path: Path, run: str, template: Any) -> tuple[int, list[float], Any]:
-    content = flax.serialization.msgpack_restore(path.read_bytes())
-    if content["run"] != run:
+    content = _read(path)
+    if content["run"] != run or len(content["leaves"]) != len(jax.tree.leaves(template)):
         raise InputError(
             f"The checkpoint {path} is from a run with other events, settings or seed. "
             "Delete it, or name another file."
