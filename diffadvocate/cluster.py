@@ -203,16 +203,19 @@ def join_cluster(
         coordinator: "host:port", at which process 0 listens for the others.
         processes, rank: how many there are, and this one's number, from 0.
         slurm: take those from SLURM's variables. The coordinator is then the step's first node,
-            unless one is given.
+            unless one is given. Tasks that share a node take its GPUs in turn, provided that JAX
+            has computed nothing yet.
         patience: after so many seconds of silence from a process, JAX aborts all the others. They
             wait five times as long for each other at the start, and at least a minute.
     """
     from diffadvocate.coordination import Mailbox, slurm_place
+    from diffadvocate.sharing import cache_written_by_leader, take_gpu_of_slurm_task
 
     if slurm:
         if (processes, rank) != (None, None):
             raise InputError("SLURM states the number of processes and the rank. Leave them out.")
         coordinator, processes, rank = slurm_place(coordinator)
+        take_gpu_of_slurm_task()
     if coordinator is None or processes is None or rank is None:
         raise InputError("A cluster needs a coordinator, processes and a rank, or else SLURM.")
     address = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\]):(\d+)", str(coordinator))
@@ -227,7 +230,8 @@ def join_cluster(
         return
     cluster = Cluster(processes, rank, Mailbox(coordinator, processes, rank, patience))
     try:
-        yield cluster
+        with cache_written_by_leader(rank):
+            yield cluster
     except SystemExit as request:
         cluster._end(request if request.code else None)
         raise

@@ -1,8 +1,8 @@
 """Messages between processes, through the coordination service of JAX's distributed runtime.
 
 It is started here and not by `jax.distributed.initialize`, which would join all devices into one
-backend, listen on every interface, and have to come before any other use of JAX. This is the only
-module that uses JAX's private names.
+backend, listen on every interface, and have to come before any other use of JAX. For that it uses
+JAX's private names.
 """
 
 import os
