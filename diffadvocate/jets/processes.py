@@ -117,7 +117,7 @@ def pythia_commands(kind: str, settings: JetSettings) -> list[str]:
     return [
         f"Beams:eCM = {float(settings.collision_energy)}",
         f"PartonLevel:MPI = {'on' if settings.underlying_event else 'off'}",
-        # Radiation moves a jet's pT away from its parton's.
+        # Radiation moves a jet's pT away from its parton's. The Z′'s decay ignores these limits.
         f"PhaseSpace:pTHatMin = {0.95 * low:g}",
         f"PhaseSpace:pTHatMax = {1.2 * high:g}",
         *PROCESSES[kind].commands,
