@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import json
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,39 +10,9 @@ import jax
 import numpy as np
 
 from diffadvocate.errors import InputError
+from diffadvocate.tags import class_of, tag_of
 
 OUTLINE = "outline"
-# Only these are ever built from a file. Their tags and fields are part of the saved format.
-_CLASSES = {
-    "Apply": "problem.channel.Apply",
-    "Shape": "problem.weighting.Shape",
-    "Weighting": "problem.weighting.Weighting",
-    "Grid": "advocate.grid.Grid",
-    "Certificate": "advocate.grid_proof.GridDuals",
-    "GridBound": "advocate.grid_proof.GridBound",
-    "FlowCertificate": "advocate.proof.certificate.Certificate",
-    "Case": "advocate.proof.certificate.Case",
-    "Step": "advocate.proof.certificate.Step",
-    "Lemma": "advocate.proof.certificate.Lemma",
-    "Support": "advocate.proof.certificate.Support",
-    "GridFlow": "advocate.proof.flows.GridFlow",
-    "TreeFlow": "advocate.proof.flows.TreeFlow",
-    "Tree": "advocate.proof.tree.Tree",
-    "Anchors": "advocate.proof.remainder.Anchors",
-    "Ellipsoid": "advocate.proof.remainder.Ellipsoid",
-    "Architecture": "advocate.network_basis.Architecture",
-    "NetworkBasis": "advocate.network_basis.NetworkBasis",
-    "SoftmaxBasis": "advocate.preset.SoftmaxBasis",
-    "SlopeLimitedNetwork": "nn.slope_limited.SlopeLimitedNetwork",
-    "TwoClassNetwork": "nn.two_class.TwoClassNetwork",
-    # These only travel between the processes of a job.
-    "Distribution": "problem.survey.Distribution",
-    "Scenario": "advocate.scenarios.Scenario",
-    "Proof": "advocate.proof.proof.Proof",
-    "GridProof": "advocate.grid_proof.GridProof",
-    **{name: f"advocate.result.{name}" for name in ("Result", "Target", "Side", "Outcome")},
-}
-_TAGS = {f"diffadvocate.{path}": tag for tag, path in _CLASSES.items()}
 
 
 def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
@@ -62,7 +31,7 @@ def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
             # Users' names stay out of the paths.
             pairs = enumerate(node.items())
             return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
-        if tag := _TAGS.get(f"{type(node).__module__}.{type(node).__name__}"):
+        if dataclasses.is_dataclass(node) and (tag := tag_of(node)):
             names = [f.name for f in dataclasses.fields(node) if f.metadata.get("stored", True)]
             fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
             return {"type": tag, "fields": fields}
@@ -94,9 +63,7 @@ def unpack(content: bytes) -> dict[str, Any]:
 
 
 def _instance(name: str, fields: dict[str, Any]) -> Any:
-    if name not in _CLASSES:
-        raise InputError(f"it holds a {name!r}, which this version does not know")
-    kind = pkgutil.resolve_name(f"diffadvocate.{_CLASSES[name]}")
+    kind = class_of(name)
     if name == "Apply":
         return kind(fields["map"], **dict(fields["columns"]))
     return kind(**fields)

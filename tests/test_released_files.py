@@ -8,6 +8,7 @@ import pytest
 import released
 
 import diffadvocate as da
+from diffadvocate import tags
 from diffadvocate.io import results
 
 FOLDER = Path(__file__).parent / "data" / "0.1.0"
@@ -43,3 +44,16 @@ def test_a_saved_result_with_two_maps(tmp_path):
     )
     for part in ("target", "down", "up"):
         assert {key: new[part][key] for key in old[part]} == old[part]
+
+
+def test_every_tag_leads_to_a_class_that_is_saved_under_it():
+    for tag, home in tags.HOMES.items():
+        kind = tags.class_of(tag)
+        assert f"{kind.__module__}.{kind.__name__}" == f"diffadvocate.{home}"
+
+
+def test_a_saved_model_names_no_module(tmp_path):
+    da.save_model(da.load_model(FOLDER / "lundnet.npz"), tmp_path / "again.npz")
+    with np.load(FOLDER / "lundnet.npz") as old, np.load(tmp_path / "again.npz") as new:
+        assert "diffadvocate." in str(old["outline"])
+        assert "diffadvocate." not in str(new["outline"])

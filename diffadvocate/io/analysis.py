@@ -120,7 +120,8 @@ def _fingerprints(
         channels = threaded_map(FileColumns.fingerprints, columns.values())
         return [(os.path.relpath(p, folder), f) for each in channels for p, f in each.items()]
 
-    taken = cluster.pooled("taking the files' fingerprints", own, dict)
+    shares = cluster.combined("taking the files' fingerprints", own, list)
+    taken = dict(pair for share in shares for pair in share)
     names = (os.path.relpath(path, folder) for paths in files.values() for path in paths)
     return {name: taken[name] for name in names}
 

@@ -1,7 +1,6 @@
 """Trained models as one file of plain arrays and JSON. Nothing in the file is ever executed."""
 
 import dataclasses
-import importlib
 import os
 import zipfile
 import zlib
@@ -21,11 +20,9 @@ from diffadvocate.ml.model import Model, initial_variables
 from diffadvocate.nn.networks import softplus
 from diffadvocate.overwriting import destination
 from diffadvocate.stored_arrays import OUTLINE, pack, unpack
+from diffadvocate.tags import class_of, tag_of
 
-FORMAT = 1
-# A file can name only the dataclasses and named tuples that these packages define. Their
-# modules, names and fields are part of the format.
-_PACKAGES = ("diffadvocate.ml.", "diffadvocate.nn.")
+FORMAT = 2
 _ACTIVATIONS = {
     "fast_softplus": softplus,
     **{
@@ -76,9 +73,9 @@ def load_model(
     networks = list(network) if isinstance(network, Sequence) else [network] if network else []
     try:
         content = unpack(Path(path).read_bytes())
-        if content["format"] != FORMAT:
+        if content["format"] not in range(1, FORMAT + 1):
             raise InputError(
-                f"it has format {content['format']} and this version reads {FORMAT}. "
+                f"it has format {content['format']} and this version reads up to {FORMAT}. "
                 "Upgrade diffadvocate."
             )
         return _built(content["model"], networks)
@@ -93,12 +90,9 @@ def load_model(
         raise InputError(f"{path} is damaged, or was not written by save_model.") from error
 
 
-def _field_names(kind: Any) -> list[str] | None:
-    """None unless a file may hold this class."""
-    if not (isinstance(kind, type) and kind.__module__.startswith(_PACKAGES)):
-        return None
+def _field_names(kind: Any) -> Sequence[str]:
     if not dataclasses.is_dataclass(kind):
-        return getattr(kind, "_fields", None)
+        return kind._fields
     skipped = "parent" if issubclass(kind, nn.Module) else None
     return [each.name for each in dataclasses.fields(kind) if each.init and each.name != skipped]
 
@@ -129,16 +123,15 @@ def _plain(node: Any, own: list[nn.Module]) -> Any:
 
 
 def _plain_instance(node: Any, own: list[nn.Module]) -> Any:
-    kind = type(node)
-    names = _field_names(kind)
-    if names is None:
+    kind, tag = type(node), tag_of(node)
+    if tag is None:
         raise InputError(
             f"Cannot save a {kind.__name__}. Give a trained object of diffadvocate.ml, "
             "or a tuple or dict of them."
         )
-    fields = {name: _plain(getattr(node, name), own) for name in names}
+    fields = {name: _plain(getattr(node, name), own) for name in _field_names(kind)}
     probe = _probe(node) if _has_own_network(node, fields) else None
-    return ("instance", kind.__module__, kind.__name__, fields, probe)
+    return ("instance", tag, fields, probe)
 
 
 def _has_own_network(node: Any, fields: dict[str, Any]) -> bool:
@@ -149,7 +142,7 @@ def _holds_own_network(plain: Any) -> bool:
     """An autoencoder of the package can have a user's encoder or decoder inside."""
     tag = plain[0] if isinstance(plain, tuple) else None
     return tag == "network" or (
-        tag == "instance" and any(map(_holds_own_network, plain[3].values()))
+        tag == "instance" and any(map(_holds_own_network, plain[2].values()))
     )
 
 
@@ -172,12 +165,9 @@ def _built(node: Any, own: list[nn.Module]) -> Any:
                 how = f"as entry {index} of the list `network`" if index else f"network={name}(…)"
                 raise InputError(f"it was trained with your own network. Pass that, {how}.")
             return own[index]
-        case ("instance", module, name, fields, probe):
-            known = module.startswith(_PACKAGES)
-            kind = getattr(importlib.import_module(module), name, None) if known else None
-            if kind is None or _field_names(kind) is None:
-                raise InputError(f"it holds a {name!r}, which this version does not know.")
-            built = kind(**{field: _built(item, own) for field, item in fields.items()})
+        # Format 1 has a module before each name, and those names became the tags.
+        case ("instance", *_, tag, fields, probe):
+            built = class_of(tag)(**{field: _built(item, own) for field, item in fields.items()})
             if probe is not None:
                 _require_same_network(built, probe)
             return built
