@@ -229,7 +229,7 @@ def test_bad_input_names_its_cause(call, message):
 
 def test_the_command_writes_the_angles_of_the_model_asked_for(selected, tmp_path):
     out = tmp_path / "b.npz"
-    run_simulate("Bd2Kstmumu", out, 200_000, None, (1, 2), "FL=0.5, AFB=-0.3", 13, True, 0)
+    run_simulate("Bd2Kstmumu", out, 200_000, None, (1, 2), "FL=0.5, AFB=-0.3", 13, True, 0, False)
     with np.load(out) as columns:
         assert np.median(columns["q2"]) == pytest.approx(1.5, abs=0.1)
         assert angular_moments(columns).model.AFB < -0.25

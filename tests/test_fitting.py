@@ -259,7 +259,7 @@ def test_models_come_back_from_their_file(model, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ({"format": 2}, "format 2"),
+        ({"format": 3}, "format 3"),
         ({"format": 1, "model": ("instance", "fractions", "Fraction", {}, None)}, "not know"),
         ({"format": 1, "model": ("instance", "diffadvocate.ml.fitting", "Path", {}, None)}, "know"),
     ],

@@ -137,7 +137,8 @@ def test_the_covariance_is_that_of_each_events_influence(monkeypatch):
     w = Shape(terms=((grid, np.random.default_rng(0).uniform(0.5, 1.5, grid.size)),))
     columns = problem.channels["c"].columns
     weights = w(np.c_[columns["x"], columns["y"]])
-    inside = sample.measurements[2].sums[0].bins[0].locate(columns["x"]) == np.arange(50)[:, None]
+    edges = sample.measurements[2].sums[0].bins[0].edges
+    inside = np.digitize(columns["x"], edges) - 1 == np.arange(50)[:, None]
     ratios = inside @ weights / inside.sum(axis=1) / weights.mean()
     influence = ratios[:, None] * (
         inside * (weights / (inside @ weights)[:, None] - 1 / inside.sum(axis=1, keepdims=True))

@@ -90,7 +90,7 @@ def load_model(
         raise InputError(f"{path} is damaged, or was not written by save_model.") from error
 
 
-def _field_names(kind: Any) -> Sequence[str]:
+def _field_names(kind: type[Any]) -> Sequence[str]:
     if not dataclasses.is_dataclass(kind):
         return kind._fields
     skipped = "parent" if issubclass(kind, nn.Module) else None

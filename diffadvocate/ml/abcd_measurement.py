@@ -22,10 +22,9 @@ _EVERYTHING = (-math.inf, math.inf)
 class _Side(Bins):
     """One bin that holds its upper edge and not its lower, as the sides of a cut do in `abcd`."""
 
-    def locate(self, values: np.ndarray) -> np.ndarray:
-        assert self.edges is not None
-        low, high = self.edges
-        return np.where(((values > low) | (low == -math.inf)) & (values <= high), 0, -1)
+    def closed_edges(self) -> np.ndarray:
+        low, high = super().closed_edges()
+        return np.array([np.nextafter(low, math.inf) if low > -math.inf else low, high])
 
     def labels(self) -> list[str]:
         assert self.edges is not None

@@ -48,6 +48,11 @@ class Bins:
     def size(self) -> int:
         return len(self.edges) - 1 if self.edges is not None else int(self.count or 0)
 
+    def closed_edges(self) -> np.ndarray:
+        """The lowest value that each bin holds, and the highest that the last does."""
+        assert self.edges is not None, "a count becomes edges when the events are surveyed"
+        return np.array(self.edges)
+
     def labels(self) -> list[str]:
         assert self.edges is not None
         name = quantity_name(self.of)

@@ -75,7 +75,7 @@ class Ingredients(NamedTuple):
 
     @classmethod
     def of(cls, term: Sum, start: int, values: Callable[[Quantity], Array]) -> "Ingredients":
-        axes = [(values(axis.of), np.asarray(axis.edges)) for axis in term.bins]
+        axes = [(values(axis.of), axis.closed_edges()) for axis in term.bins]
         return cls(np.int32(start), None if term.of is None else values(term.of), axes)
 
     def with_columns(self, change: Callable[[Array], Array]) -> "Ingredients":
