@@ -20,7 +20,7 @@ from torch_training import (
 )
 
 from diffadvocate import ml
-from diffadvocate.ml.model import HIDDEN
+from diffadvocate.ml.training.model import HIDDEN
 
 EVENTS, FEATURES = 67_000, 12
 # DisCo training needs some. PyTorch leaves as many out, and is spared their evaluation.

@@ -23,8 +23,8 @@ from torch_training import (
 
 from diffadvocate.jets import jet_sample
 from diffadvocate.jets.lund_tree import lund_trees
-from diffadvocate.ml.edge_conv import LundNet
-from diffadvocate.ml.lundnet import train_lundnet
+from diffadvocate.ml.lundnet.edge_conv import LundNet
+from diffadvocate.ml.lundnet.tagger import train_lundnet
 
 BATCH = 64
 # A name, the network, the kt cut and the jets of an epoch.

@@ -14,8 +14,8 @@ from torch import nn
 from torch_training import mlp, our_epoch_seconds, torch_epoch_seconds
 
 from diffadvocate import ml
-from diffadvocate.ml.negative_samples import ACCEPTANCE, CODE_REACH, MAX_DRIFT
-from diffadvocate.ml.normalized_autoencoder import BUFFER, IMAGE_CODE
+from diffadvocate.ml.anomaly.negative_samples import ACCEPTANCE, CODE_REACH, MAX_DRIFT
+from diffadvocate.ml.anomaly.normalized_autoencoder import BUFFER, IMAGE_CODE
 
 BATCH = 128
 IMAGE_NETWORK = ml.dense_autoencoder(256, IMAGE_CODE, spherical=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from diffadvocate.ml.fitting import FitSettings
+from diffadvocate.ml.training.fitting import FitSettings
 
 Clock = Callable[[], float]
 

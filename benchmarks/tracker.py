@@ -19,10 +19,10 @@ from harness import benchmark_parser, save, timed, use_fast_allocator
 from tracker_baseline import MUON, Baseline
 
 import diffadvocate as da
-from diffadvocate.advocate.misalignment import misalignment, track_means
+from diffadvocate.advocate.parametric.misalignment import misalignment, track_means
 from diffadvocate.physics import FourVector, invariant_mass
 from diffadvocate.simulation import NO_SMEARING, TrackCuts, Tracker, fit_events, fit_tracks
-from diffadvocate.simulation.tracking import stacked, track_noise
+from diffadvocate.simulation.tracker.tracking import stacked, track_noise
 
 CHARGES, JPSI_MASS = {"mup": 1, "mum": -1}, 3.0969
 NAMES, REACH = ("field", "material", "x5", "x6", "x7"), np.array([2e-3, 0.4, 0.25, 0.25, 0.25])

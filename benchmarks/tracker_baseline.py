@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special
 
-from diffadvocate.simulation.track_fit import modes_of
+from diffadvocate.simulation.tracker.track_fit import modes_of
 
 MUON = 0.10566
 

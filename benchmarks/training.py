@@ -19,7 +19,7 @@ from torch_training import (
 )
 
 from diffadvocate import ml
-from diffadvocate.ml.model import HIDDEN
+from diffadvocate.ml.training.model import HIDDEN
 
 EVENTS, FEATURES = 51_200, 8
 # DisCo training needs some. PyTorch leaves as many out, and is spared their evaluation.

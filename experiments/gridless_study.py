@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from options import experiment_parser, save
 
 import diffadvocate as da
-from diffadvocate.advocate.ladder import prepare
-from diffadvocate.advocate.limit import far_ends
+from diffadvocate.advocate.exact.far_ends import far_ends
+from diffadvocate.advocate.exact.multigrid import prepare
 from diffadvocate.advocate.proof.search.prover import Proved
 
 

@@ -14,8 +14,8 @@ from options import experiment_parser, save
 from diffadvocate import ml
 from diffadvocate.jets import JetSettings, jet_sample
 from diffadvocate.jets.lund_tree import LundTrees, lund_trees
-from diffadvocate.ml.edge_conv import LundNet
-from diffadvocate.ml.lundnet import LUNDNET_3, train_lundnet
+from diffadvocate.ml.lundnet.edge_conv import LundNet
+from diffadvocate.ml.lundnet.tagger import LUNDNET_3, train_lundnet
 from diffadvocate.report.canvas import new_figure, open_frame
 from diffadvocate.report.lund_plane import plot_lund_plane
 

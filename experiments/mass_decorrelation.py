@@ -12,7 +12,7 @@ from options import experiment_parser, save
 
 from diffadvocate import ml
 from diffadvocate.jets import jet_sample
-from diffadvocate.ml.metrics import cut_at_efficiency
+from diffadvocate.ml.classifiers.metrics import cut_at_efficiency
 from diffadvocate.report.canvas import legend_above, new_figure, open_frame
 
 # QCD and W jets for training, for choosing λ, and for the test. Each pair has its own seed.

@@ -11,7 +11,7 @@ from options import experiment_parser, save
 from signal_families import continuum, heavy_flavour, long_lived, resonance
 
 from diffadvocate import ml
-from diffadvocate.ml.parametric_network import NETWORK
+from diffadvocate.ml.classifiers.parametric_network import NETWORK
 from diffadvocate.report.canvas import new_figure, open_frame
 
 # Every second mass is left out of training.

@@ -8,7 +8,7 @@ import numpy as np
 from options import experiment_parser, save
 
 import diffadvocate as da
-from diffadvocate.advocate.misalignment import misalignment, track_means
+from diffadvocate.advocate.parametric.misalignment import misalignment, track_means
 from diffadvocate.physics import invariant_mass, p, pt
 from diffadvocate.report.canvas import COLOURS, INK, SHADE, new_figure, open_frame
 from diffadvocate.simulation import NO_SMEARING, TrackCuts, Tracker, fit_events, track_noise

@@ -11,7 +11,7 @@ import numpy as np
 from options import experiment_parser
 
 import diffadvocate as da
-from diffadvocate.overwriting import is_taken
+from diffadvocate._util.overwriting import is_taken
 from diffadvocate.physics import eta, invariant_mass, opening_angle, pt
 from diffadvocate.simulation import Events, Particle, particle
 

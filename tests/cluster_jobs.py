@@ -12,7 +12,7 @@ import numpy as np
 import toys
 
 import diffadvocate as da
-from diffadvocate.coordination import Mailbox
+from diffadvocate.distributed.coordination import Mailbox
 
 NEURAL = da.NeuralSettings(blocks=4, block_steps=50)
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from diffadvocate.problem.efficiency_map import Map
-from diffadvocate.problem.mismodelling import Allowed
+from diffadvocate._util.wording import listed
+from diffadvocate.problem.mismodellings.efficiency_map import Map
+from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.problem.problem import Problem
-from diffadvocate.wording import listed
 
 
 def subjects(problem: Problem) -> tuple[str, ...]:

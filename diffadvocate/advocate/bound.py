@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import jax
 import numpy as np
 
+from diffadvocate._util.keys import as_key
+from diffadvocate._util.parallel import in_parallel, single_threaded_blas
+from diffadvocate._util.progress import Progress
 from diffadvocate.advocate.assumptions import assumptions, subjects
-from diffadvocate.advocate.doubts import doubts
-from diffadvocate.advocate.exact import exact_side, with_limit
-from diffadvocate.advocate.ladder import Ladder, prepare, unbounded_features
-from diffadvocate.advocate.limit import FarEnd, far_ends, no_limit
+from diffadvocate.advocate.exact.far_ends import FarEnd, far_ends, no_limit
+from diffadvocate.advocate.exact.multigrid import Ladder, prepare, unbounded_features
+from diffadvocate.advocate.exact.settings import ExactSettings
+from diffadvocate.advocate.exact.side import exact_side, with_limit
+from diffadvocate.advocate.input_notes import doubts
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
-from diffadvocate.advocate.settings import ExactSettings
-from diffadvocate.cluster import ALONE, Cluster, require_cluster
+from diffadvocate.distributed.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.keys import as_key
-from diffadvocate.parallel import in_parallel, single_threaded_blas
+from diffadvocate.events.reducer import Reducer
+from diffadvocate.events.sample import Sample
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.reducer import Reducer
-from diffadvocate.problem.sample import Sample
-from diffadvocate.progress import Progress
 
 if TYPE_CHECKING:
-    from diffadvocate.advocate.neural import NeuralSettings
+    from diffadvocate.advocate.neural.training import NeuralSettings
     from diffadvocate.advocate.paper import PaperRecipe
 
     Settings = ExactSettings | NeuralSettings | PaperRecipe | None
@@ -214,11 +214,11 @@ def _train(
     # Imported here, so that the exact advocate does not wait for optax and flax to load.
     if method == "paper":
         from diffadvocate.advocate.paper import PaperRecipe
-        from diffadvocate.advocate.preset import paper_side
+        from diffadvocate.advocate.paper.preset import paper_side
 
         recipe = settings or PaperRecipe()
         return [[paper_side(s, sign, key, recipe, progress) for sign in signs] for s in samples]
-    from diffadvocate.advocate.neural import NeuralSettings, neural_sides
+    from diffadvocate.advocate.neural.training import NeuralSettings, neural_sides
 
     seed = np.asarray(jax.random.key_data(key))
     folder = None if checkpoint is None else Path(checkpoint)

@@ -8,16 +8,16 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse
 
-from diffadvocate.advocate.ascent import Point, Program, Terrain, violations
-from diffadvocate.advocate.grid import Grid
-from diffadvocate.advocate.migration import terrain_of
 from diffadvocate.advocate.result import Outcome, Side
+from diffadvocate.advocate.sequential_lp import Point, Program, Terrain, violations
+from diffadvocate.advocate.tangent_lp import terrain_of
 from diffadvocate.errors import InfeasibleError
+from diffadvocate.events.sample import Sample
+from diffadvocate.events.stream import Part
+from diffadvocate.events.sums import shift_covariance
+from diffadvocate.problem.grid import Grid
 from diffadvocate.problem.measurement import Condition
-from diffadvocate.problem.mismodelling import Allowed
-from diffadvocate.problem.sample import Sample
-from diffadvocate.problem.stream import Part
-from diffadvocate.problem.sums import shift_covariance
+from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.problem.weighting import Shape, Shapes, mixture
 
 # The shares of each tolerance by which a nonlinear adjustment aims inside, until the checks pass.

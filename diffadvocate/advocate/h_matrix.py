@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffadvocate._util.precise import dot
 from diffadvocate.errors import InputError
-from diffadvocate.precise import dot
 
 __all__ = ["efficiency_weights", "h_matrix", "weighted_efficiency"]
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.quiet_jaxopt import jaxopt
-from diffadvocate.advocate.simplex import LPStatus, Vertex, dot, optimal_vertex, with_sign_bounds
+from diffadvocate._util.float64 import with_float64
 from diffadvocate.errors import InputError
-from diffadvocate.float64 import with_float64
+from diffadvocate.solvers.quiet_jaxopt import jaxopt
+from diffadvocate.solvers.simplex import LPStatus, Vertex, dot, optimal_vertex, with_sign_bounds
 
 __all__ = ["LPSolution", "LPStatus", "solve_lp"]
 

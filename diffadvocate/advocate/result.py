@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from diffadvocate.advocate.grid_proof import GridProof
+from diffadvocate._util.pytrees import Pytree
+from diffadvocate._util.wording import listed
+from diffadvocate.advocate.proof.format_1 import GridProof
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.problem.weighting import Weighting
-from diffadvocate.pytrees import Pytree
-from diffadvocate.wording import listed
 
 Direction = Literal["down", "up"]
 DIRECTIONS: tuple[Direction, ...] = ("down", "up")

@@ -5,8 +5,8 @@ import math
 from diffadvocate.advocate.proof.proof import Proof, verified
 from diffadvocate.advocate.result import ESTIMATED_LIMIT, SIGNS, Direction, Result
 from diffadvocate.errors import InputError
+from diffadvocate.events.sample import Sample
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.sample import Sample
 
 # Sums that are added in another order, or on another machine, differ by less than this share.
 ROUNDING = 1e-7

@@ -8,24 +8,27 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from diffadvocate.advocate.advisor import Advice, advise
-from diffadvocate.advocate.bound import bound
-from diffadvocate.advocate.result import Result, Target
-from diffadvocate.advocate.scenarios import (
+from diffadvocate._util.atomic import require_writable_folder
+from diffadvocate._util.overwriting import require_no_input
+from diffadvocate._util.progress import Progress, announce, watched_by
+from diffadvocate.advocate.advice.advisor import Advice, advise
+from diffadvocate.advocate.advice.scenarios import (
     SCAN_EFFORT,
     Scenario,
     Steepness,
     required_slope,
     sensitivity,
 )
-from diffadvocate.advocate.settings import LEAST_EFFORT, ExactSettings
+from diffadvocate.advocate.bound import bound
+from diffadvocate.advocate.exact.settings import LEAST_EFFORT, ExactSettings
+from diffadvocate.advocate.result import Result, Target
 from diffadvocate.advocate.verifying import verify
-from diffadvocate.atomic import require_writable_folder
 from diffadvocate.cli.compilation import keep_compiled_programs
 from diffadvocate.cli.terminal import say, say_table, shown_progress
-from diffadvocate.cluster import ALONE, Cluster, join_cluster
+from diffadvocate.distributed.cluster import ALONE, Cluster, join_cluster
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import Analysis, load_analysis, read_analysis
+from diffadvocate.io.analysis.schema import parse_analysis
 from diffadvocate.io.context import located
 from diffadvocate.io.result_inputs import analysis_folder
 from diffadvocate.io.results import (
@@ -37,10 +40,7 @@ from diffadvocate.io.results import (
     save_result,
     sensitivity_record,
 )
-from diffadvocate.io.schema import parse_analysis
-from diffadvocate.overwriting import require_no_input
 from diffadvocate.problem.problem import Problem
-from diffadvocate.progress import Progress, announce, watched_by
 from diffadvocate.report import plot_summary, report_html
 
 # Each further feature costs a solve with one more dimension.

@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffadvocate.atomic import require_writable_folder, write_text
+from diffadvocate._util.atomic import require_writable_folder, write_text
+from diffadvocate._util.overwriting import (
+    destination,
+    is_taken,
+    require_no_input,
+    require_replaceable,
+)
 from diffadvocate.cli.terminal import say, say_table, shown_progress
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.context import located
 from diffadvocate.io.events.writing import require_writable_format, write_events
-from diffadvocate.overwriting import destination, is_taken, require_no_input, require_replaceable
 
 if TYPE_CHECKING:
     from diffadvocate.physics import AngularModel
@@ -22,7 +27,7 @@ SIMULATED_AT_ONCE = 2**20
 
 
 def run_init(files: list[str], out: Path, tree: str | None) -> None:
-    from diffadvocate.io.starting import starting_file
+    from diffadvocate.io.analysis.starting import starting_file
 
     if is_taken(out):
         raise InputError(f"{out} exists already. Name another file with --out.")
@@ -33,11 +38,11 @@ def run_init(files: list[str], out: Path, tree: str | None) -> None:
 
 def run_check(path: Path) -> None:
     from diffadvocate.advocate.assumptions import assumptions
-    from diffadvocate.advocate.ladder import prepare
-    from diffadvocate.advocate.limit import why_unprovable
+    from diffadvocate.advocate.exact.far_ends import why_unprovable
+    from diffadvocate.advocate.exact.multigrid import prepare
+    from diffadvocate.events.overlap import overlap
+    from diffadvocate.events.sample import Sample
     from diffadvocate.io.analysis import read_analysis
-    from diffadvocate.problem.overlap import overlap
-    from diffadvocate.problem.sample import Sample
 
     with shown_progress() as progress:
         analysis = read_analysis(path, progress)

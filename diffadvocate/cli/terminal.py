@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import rich.console
 import rich.progress
 
+from diffadvocate._util.progress import Progress
 from diffadvocate.cli.escaping import escaping_stderr, raw_stderr
 from diffadvocate.errors import escaped
-from diffadvocate.progress import Progress
 
 # Where there is no terminal, as in a batch job's log, progress is a line this often.
 SECONDS_BETWEEN_LINES = 10

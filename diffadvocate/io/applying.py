@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import read_map_inputs
+from diffadvocate.io.analysis.schema import parse_analysis
 from diffadvocate.io.results import load_with_record
-from diffadvocate.io.schema import parse_analysis
 from diffadvocate.problem.channel import CHUNK_EVENTS
-from diffadvocate.progress import Progress
 
 
 def worst_case_weights(

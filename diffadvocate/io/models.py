@@ -13,14 +13,14 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from diffadvocate.atomic import atomic_path
+from diffadvocate._util.atomic import atomic_path
+from diffadvocate._util.overwriting import destination
+from diffadvocate._util.stored_arrays import OUTLINE, pack, unpack
+from diffadvocate._util.tags import class_of, tag_of
 from diffadvocate.errors import InputError
 from diffadvocate.io.events.opening import format_of
-from diffadvocate.ml.model import Model, initial_variables
+from diffadvocate.ml.training.model import Model, initial_variables
 from diffadvocate.nn.networks import softplus
-from diffadvocate.overwriting import destination
-from diffadvocate.stored_arrays import OUTLINE, pack, unpack
-from diffadvocate.tags import class_of, tag_of
 
 FORMAT = 2
 _ACTIVATIONS = {

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from diffadvocate._util.overwriting import destination, require_no_input
 from diffadvocate.errors import InputError
+from diffadvocate.io.analysis.schema import parse_analysis
 from diffadvocate.io.events.paths import file_size, find_files, fingerprint
 from diffadvocate.io.results import json_path, read_record
-from diffadvocate.io.schema import parse_analysis
-from diffadvocate.overwriting import destination, require_no_input
 
 
 def analysis_folder(analysis_file: Path, result_folder: Path) -> str:

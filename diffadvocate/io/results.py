@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffadvocate.advocate.grid_proof import GridProof
+from diffadvocate._util.atomic import atomic_path, sole_writer, write_text
+from diffadvocate._util.stored_arrays import pack, unpack
+from diffadvocate.advocate.proof.format_1 import GridProof
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.advocate.result import DIRECTIONS, ESTIMATED_LIMIT, Outcome, Result, Side, Target
-from diffadvocate.atomic import atomic_path, sole_writer, write_text
 from diffadvocate.errors import InputError
 from diffadvocate.io.events.versions import FileVersions
-from diffadvocate.stored_arrays import pack, unpack
 
 if TYPE_CHECKING:
-    from diffadvocate.advocate.advisor import Advice
-    from diffadvocate.advocate.scenarios import Scenario, Sensitivity
+    from diffadvocate.advocate.advice.advisor import Advice
+    from diffadvocate.advocate.advice.scenarios import Scenario, Sensitivity
 
 FORMAT = 2
 RESULT_FILE = "result.json"

@@ -13,12 +13,12 @@ import platformdirs
 import pyarrow
 import pyarrow.parquet
 
-from diffadvocate.atomic import atomic_path, require_writable_folder
+from diffadvocate._util.atomic import atomic_path, require_writable_folder
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.jets.extra import from_extra
 from diffadvocate.jets.generation import generate
 from diffadvocate.jets.processes import PROCESSES, JetSettings, pythia_commands, required_prongs
-from diffadvocate.progress import Progress
 
 # Raise it with any change to the code that changes the jets or their features.
 _FORMAT = 1

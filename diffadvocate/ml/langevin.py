@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from diffadvocate.simulation.random import key_words, threefry
+from diffadvocate._util.random_numbers import key_words, threefry
 
 
 class Chains(NamedTuple):

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from diffadvocate._util.precise import dot
 from diffadvocate.errors import InputError
-from diffadvocate.precise import dot
 
 # A minimax fit of log(1 + exp(−t)) up to _TAIL: the numerator in powers of _TAIL − t, the
 # denominator in powers of t, highest first. Beyond _TAIL the function is below float32's rounding.

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from diffadvocate.atomic import atomic_path
+from diffadvocate._util.atomic import atomic_path
+from diffadvocate._util.overwriting import destination
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
-from diffadvocate.overwriting import destination
-from diffadvocate.progress import Progress
 
 State = TypeVar("State")
 Step = Callable[[State, Any], tuple[State, Any]]

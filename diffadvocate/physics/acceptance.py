@@ -14,12 +14,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from diffadvocate._util.precise import dot
+from diffadvocate._util.sizes import row_by_row, with_room
 from diffadvocate.errors import InputError
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
 from diffadvocate.physics.moments import unit_weights
-from diffadvocate.precise import dot
-from diffadvocate.sizes import row_by_row, with_room
 
 # Each angular function has a degree of at most 2 in either polar angle.
 DEGREE = 4

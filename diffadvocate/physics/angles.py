@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffadvocate._util.inputs import as_numbers, column, is_traced
+from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
-from diffadvocate.inputs import as_numbers, column, is_traced
 from diffadvocate.physics.vectors import FourVector, to_rest_frame
-from diffadvocate.sizes import row_by_row
 
 SUSPECT_MASS_RATIO = 2000
 

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from diffadvocate._util.inputs import event_weights, is_traced
+from diffadvocate._util.precise import dot
+from diffadvocate._util.sizes import with_room
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.inputs import event_weights, is_traced
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import AngularModel, Trigonometry, estimator
-from diffadvocate.precise import dot
-from diffadvocate.sizes import with_room
 
 
 class Definition(NamedTuple):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.inputs import column
+from diffadvocate._util.inputs import column
 
 
 @jax.tree_util.register_dataclass

@@ -9,9 +9,9 @@ from typing import Protocol
 import numpy as np
 import scipy.sparse
 
-from diffadvocate.arrays import Array, added, gathered, namespace
-from diffadvocate.precise import dot
-from diffadvocate.pytrees import Pytree
+from diffadvocate._util.arrays import Array, added, gathered, namespace
+from diffadvocate._util.precise import dot
+from diffadvocate._util.pytrees import Pytree
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.pytrees import Pytree
 
 # A channel up to the first size is one slice. A larger one comes in slices that fit the cache.
 IN_MEMORY_EVENTS, CHUNK_EVENTS = 2**20, 2**18

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.errors import InputError
-from diffadvocate.inputs import is_traced
 from diffadvocate.problem.channel import Quantity, quantity_name
 from diffadvocate.problem.lines import Lines, product_lines
-from diffadvocate.pytrees import Pytree
 
 MAX_BINS = 2000
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from diffadvocate.cluster import ALONE, Cluster, require_cluster
+from diffadvocate._util.pytrees import Pytree
+from diffadvocate.distributed.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Apply, Channel
-from diffadvocate.problem.efficiency_map import Map
 from diffadvocate.problem.measurement import Check, Condition, Measurement
-from diffadvocate.problem.mismodelling import Allowed, Mismodelling
+from diffadvocate.problem.mismodellings.efficiency_map import Map
+from diffadvocate.problem.mismodellings.protocol import Allowed, Mismodelling
 from diffadvocate.problem.weighting import Weighting
-from diffadvocate.pytrees import Pytree
 
 SINGLE_MAP = Map.kind
 

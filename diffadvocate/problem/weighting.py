@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.parallel import threaded_map
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.inputs import is_traced
-from diffadvocate.parallel import threaded_map
 from diffadvocate.problem.bases import Basis, product
 from diffadvocate.problem.channel import Apply, Channel
 from diffadvocate.problem.spellings import Spellings, respelt_columns
-from diffadvocate.pytrees import Pytree
 
 # Events at a time on the host, so that they stay in the cache.
 _BLOCK = 2**15

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
+from diffadvocate.advocate.advice.scenarios import Kind
 from diffadvocate.advocate.result import SIGNS, Direction
-from diffadvocate.advocate.scenarios import Kind
 from diffadvocate.report.canvas import COLOURS, INK, open_frame
 
 Look = Kind | Literal["slack"]

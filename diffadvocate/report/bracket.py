@@ -3,9 +3,9 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
-from diffadvocate.advocate.grid_proof import GridProof
+from diffadvocate.advocate.advice.scenarios import Kind
+from diffadvocate.advocate.proof.format_1 import GridProof
 from diffadvocate.advocate.result import SIGNS, Direction, Result, Side
-from diffadvocate.advocate.scenarios import Kind
 from diffadvocate.report.bars import draw_bar, frame_rows, label_end, swatch
 from diffadvocate.report.canvas import INK, legend_above, new_figure, target_axis
 from diffadvocate.report.wording import KINDS

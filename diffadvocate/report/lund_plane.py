@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from diffadvocate.errors import InputError
 from diffadvocate.jets.lund_tree import LundTrees
-from diffadvocate.ml.features import event_weights
+from diffadvocate.ml.training.features import event_weights
 from diffadvocate.report import canvas
 from diffadvocate.report.lettering import plain
 

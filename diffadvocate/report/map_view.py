@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffadvocate.advocate.result import Direction, Result
-from diffadvocate.problem.mismodelling import Allowed
+from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shape
 from diffadvocate.report.population import Entries, Population, population

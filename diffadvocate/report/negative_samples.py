@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from diffadvocate.errors import InputError
-from diffadvocate.ml.normalized_autoencoder import NormalizedAutoencoder
+from diffadvocate.ml.anomaly.normalized_autoencoder import NormalizedAutoencoder
 from diffadvocate.report import canvas
 
 _POSITIVE, _NEGATIVE = canvas.COLOURS.values()

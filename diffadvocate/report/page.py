@@ -11,9 +11,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from diffadvocate.advocate.advisor import Advice
+from diffadvocate.advocate.advice.advisor import Advice
+from diffadvocate.advocate.advice.scenarios import Sensitivity, Steepness
 from diffadvocate.advocate.result import Result
-from diffadvocate.advocate.scenarios import Sensitivity, Steepness
 from diffadvocate.problem.problem import Problem
 from diffadvocate.report import tables
 from diffadvocate.report.bracket import plot_bracket

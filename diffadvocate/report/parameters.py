@@ -6,7 +6,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.gridspec import SubplotSpec
 
 from diffadvocate.advocate.result import Result
-from diffadvocate.problem.mismodelling import Allowed
+from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.report.canvas import COLOURS, INK, MARKERS, SHADE
 from diffadvocate.report.lettering import plain
 from diffadvocate.report.wording import WORST_CASES, number

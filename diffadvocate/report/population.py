@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffadvocate.events.reducer import Reducer
 from diffadvocate.problem.channel import Apply, Channel, Events
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.reducer import Reducer
 
 # Short runs spread over the channel, since its files often come in order of year or energy.
 RUNS, RUN_LENGTH = 250, 160

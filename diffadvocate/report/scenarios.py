@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from diffadvocate.advocate.advisor import Advice
+from diffadvocate.advocate.advice.advisor import Advice
+from diffadvocate.advocate.advice.scenarios import Kind, Scenario, Sensitivity
 from diffadvocate.advocate.result import DIRECTIONS, Target
-from diffadvocate.advocate.scenarios import Kind, Scenario, Sensitivity
 from diffadvocate.report import bars, canvas
 from diffadvocate.report.canvas import COLOURS, INK
 from diffadvocate.report.lettering import plain

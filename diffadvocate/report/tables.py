@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from diffadvocate.advocate.advice.scenarios import Scenario
 from diffadvocate.advocate.result import SIGNS, SLACK, Direction, Outcome, Result, Target
-from diffadvocate.advocate.scenarios import Scenario
 from diffadvocate.report.outcomes import Compared
 from diffadvocate.report.wording import KINDS, WORST_CASES, number, shift_text
 

@@ -2,8 +2,8 @@
 
 import math
 
+from diffadvocate.advocate.advice.scenarios import Kind
 from diffadvocate.advocate.result import Direction, Target
-from diffadvocate.advocate.scenarios import Kind
 
 WORST_CASES: dict[Direction, str] = {"down": "worst case down", "up": "worst case up"}
 KINDS: dict[Kind, str] = {

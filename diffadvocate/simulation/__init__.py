@@ -15,8 +15,8 @@ from diffadvocate.simulation.events import Events, Status
 from diffadvocate.simulation.generate import decay_at_rest, simulate, simulate_weighted
 from diffadvocate.simulation.particles import Particle, continuum, decay_from_dict, particle
 from diffadvocate.simulation.production import Production, b_production
-from diffadvocate.simulation.tracker import TrackCuts, Tracker
-from diffadvocate.simulation.tracking import (
+from diffadvocate.simulation.tracker.geometry import TrackCuts, Tracker
+from diffadvocate.simulation.tracker.tracking import (
     NO_SMEARING,
     FittedTrack,
     fit_events,

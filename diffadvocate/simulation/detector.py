@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffadvocate._util.random_numbers import Draws
 from diffadvocate.physics import FourVector, eta, p, pt
 from diffadvocate.simulation.particles import Scalar
-from diffadvocate.simulation.random import Draws
 
 # σ(p)/p in per cent, against p in GeV.
 _RESOLUTION = {

@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from diffadvocate._util.fusion import computed_once
+from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.precise import dot
+from diffadvocate._util.random_numbers import Draws
+from diffadvocate._util.sizes import capacity, first_rows
 from diffadvocate.errors import InputError
-from diffadvocate.inputs import is_traced
 from diffadvocate.physics import FourVector
-from diffadvocate.precise import dot
 from diffadvocate.simulation import detector as detection
 from diffadvocate.simulation import phase_space
 from diffadvocate.simulation.detector import Detector
 from diffadvocate.simulation.events import MIN_EFFICIENCY, Events, Status
-from diffadvocate.simulation.fusion import computed_once
 from diffadvocate.simulation.particles import Particle, Scalar
 from diffadvocate.simulation.production import Production, b_production, produce
-from diffadvocate.simulation.random import Draws
 from diffadvocate.simulation.validation import (
     Bound,
     check_chain,
@@ -31,7 +32,6 @@ from diffadvocate.simulation.validation import (
     require,
     setup_bounds,
 )
-from diffadvocate.sizes import capacity, first_rows
 
 _13_TEV = b_production(13)
 _LHCB = Detector()

@@ -5,9 +5,9 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
+from diffadvocate._util.random_numbers import azimuth
 from diffadvocate.physics import breakup_momentum
 from diffadvocate.simulation.particles import Particle, Scalar
-from diffadvocate.simulation.random import azimuth
 
 REACH = 15
 """A line ends this many widths from its pole."""

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from diffadvocate._util.fusion import computed_once
+from diffadvocate._util.random_numbers import Draws
 from diffadvocate.physics import FourVector, boost, breakup_momentum
-from diffadvocate.simulation.fusion import computed_once
 from diffadvocate.simulation.lineshape import draw_mass, lowest_mass
 from diffadvocate.simulation.particles import Particle
 from diffadvocate.simulation.radiation import photon_momentum
-from diffadvocate.simulation.random import Draws
 
 
 class Chain(NamedTuple):

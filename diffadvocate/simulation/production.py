@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from diffadvocate._util.random_numbers import Draws
 from diffadvocate.errors import InputError
 from diffadvocate.simulation.particles import Scalar
-from diffadvocate.simulation.random import Draws
 
 
 @jax.tree_util.register_dataclass

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffadvocate._util.random_numbers import Draws
 from diffadvocate.physics import breakup_momentum
-from diffadvocate.simulation.random import Draws
 
 FINE_STRUCTURE = 1 / 137.036
 

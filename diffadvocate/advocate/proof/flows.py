@@ -12,11 +12,11 @@ from functools import cached_property
 import jax
 import numpy as np
 
+from diffadvocate._util.arrays import Array, Locator, gathered, namespace
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.proof.costs import arc_cost, grid_cost, range_cost
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.tree import Tree
-from diffadvocate.arrays import Array, Locator, gathered, namespace
-from diffadvocate.pytrees import Pytree
 
 # From this many knots on, the compiled sum is quicker than NumPy's even in its first call.
 COMPILED_KNOTS = 2**17

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from diffadvocate._util.arrays import namespace
 from diffadvocate.advocate.proof.certificate import Certificate, Lemma, Support
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.space import product_range
@@ -19,10 +20,9 @@ from diffadvocate.advocate.proof.statement import (
 )
 from diffadvocate.advocate.proof.support import Expansion
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.arrays import namespace
-from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.reducer import Entry
-from diffadvocate.problem.sample import Sample
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.reducer import Entry
+from diffadvocate.events.sample import Sample
 
 
 class Claim(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from diffadvocate.advocate.proof.certificate import Certificate
 from diffadvocate.advocate.proof.ledger import proved_limit
 from diffadvocate.errors import InputError
+from diffadvocate.events.sample import Sample
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,12 +18,12 @@ import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import cdist
 
+from diffadvocate._util.arrays import namespace
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.tree import Tree
 from diffadvocate.advocate.proof.view import Pattern
-from diffadvocate.arrays import namespace
-from diffadvocate.problem.reducer import Entry, single
-from diffadvocate.pytrees import Pytree
+from diffadvocate.events.reducer import Entry, single
 
 
 @dataclass(frozen=True, eq=False)

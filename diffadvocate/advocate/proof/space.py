@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from diffadvocate.arrays import Array, namespace
-from diffadvocate.problem.mismodelling import Allowed
-from diffadvocate.problem.survey import Distribution
-from diffadvocate.pytrees import Pytree
+from diffadvocate._util.arrays import Array, namespace
+from diffadvocate._util.pytrees import Pytree
+from diffadvocate.events.survey import Distribution
+from diffadvocate.problem.mismodellings.protocol import Allowed
 
 
 @dataclass(frozen=True, eq=False)

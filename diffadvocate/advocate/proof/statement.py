@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from diffadvocate.problem.layout import addends
+from diffadvocate.events.layout import addends
+from diffadvocate.events.sample import Sample
 from diffadvocate.problem.lines import Lines
 from diffadvocate.problem.measurement import Curved
-from diffadvocate.problem.sample import Sample
 
 
 class Ratio(NamedTuple):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from diffadvocate._util.arrays import added
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.proof.certificate import Support
 from diffadvocate.advocate.proof.flows import Flow
 from diffadvocate.advocate.proof.levels import Term, highest
 from diffadvocate.advocate.proof.remainder import Anchors, Remainder
 from diffadvocate.advocate.proof.view import Pattern, View
-from diffadvocate.arrays import added
-from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.reducer import Entry, single
-from diffadvocate.pytrees import Pytree
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.reducer import Entry, single
 
 Tally = Mapping[Any, np.ndarray]
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffadvocate.arrays import gathered
-from diffadvocate.pytrees import Pytree
+from diffadvocate._util.arrays import gathered
+from diffadvocate._util.pytrees import Pytree
 
 
 @dataclass(frozen=True, eq=False)

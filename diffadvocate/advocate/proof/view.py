@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from diffadvocate._util.arrays import Array, gathered, namespace
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.proof.space import Space, joint_space, space_of
-from diffadvocate.arrays import Array, gathered, namespace
-from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.reducer import Entry
-from diffadvocate.problem.sample import Sample
-from diffadvocate.pytrees import Pytree
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.reducer import Entry
+from diffadvocate.events.sample import Sample
 
 Pattern = tuple[str, ...]
 """The maps whose product is a channel's w, each as often as it is applied, in a fixed order."""

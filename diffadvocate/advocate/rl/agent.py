@@ -14,15 +14,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
+from diffadvocate._util.keys import as_key, as_keys
+from diffadvocate._util.progress import Progress
+from diffadvocate.advocate.parametric.hypothesis import BestFit, Hypothesis
 from diffadvocate.advocate.rl.dqn import DQN, DQNState, Tally, act
 from diffadvocate.advocate.rl.environment import Environment, Episodes, Walk
 from diffadvocate.advocate.rl.settings import DQNSettings, require_count
 from diffadvocate.advocate.rl.values import Network
 from diffadvocate.errors import InputError
-from diffadvocate.keys import as_key, as_keys
 from diffadvocate.nn.training import train
-from diffadvocate.progress import Progress
 
 _PAPER_EPISODES = 3000
 _STEPS_PER_BLOCK = 4000

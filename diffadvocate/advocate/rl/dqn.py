@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.hypothesis import BestFit
+from diffadvocate.advocate.parametric.hypothesis import BestFit
 from diffadvocate.advocate.rl import values
 from diffadvocate.advocate.rl.environment import (
     LARGEST_STEP,

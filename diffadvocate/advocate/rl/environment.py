@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.hypothesis import BestFit, Hypothesis
+from diffadvocate.advocate.parametric.hypothesis import BestFit, Hypothesis
 from diffadvocate.advocate.rl.simulator import Simulator
 
 SOLVED = 0.1

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate.advocate.hypothesis import Hypothesis
+from diffadvocate.advocate.parametric.hypothesis import Hypothesis
 from diffadvocate.advocate.rl.environment import SMALLEST_STEP, Environment
 from diffadvocate.advocate.rl.simulator import simulator_of
 from diffadvocate.errors import InputError

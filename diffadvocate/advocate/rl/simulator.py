@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.experimental import io_callback
 
-from diffadvocate.advocate.hypothesis import Hypothesis
+from diffadvocate.advocate.parametric.hypothesis import Hypothesis
 
 
 class Simulator:

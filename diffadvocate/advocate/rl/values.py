@@ -13,9 +13,9 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from diffadvocate._util.precise import dot
 from diffadvocate.advocate.rl.environment import REWARD_CEILING, SUCCESS_REWARD
 from diffadvocate.advocate.rl.replay import Transitions
-from diffadvocate.precise import dot
 
 
 class Layer(NamedTuple):

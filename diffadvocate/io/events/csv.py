@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from diffadvocate.errors import InputError
+from diffadvocate.io.analysis.schema import CsvDialect
 from diffadvocate.io.events.arrow import flat_values
 from diffadvocate.io.events.csv_layout import MISSING, SPACES, find_layout, plain, single_spaced
 from diffadvocate.io.events.table import Batch, Table
 from diffadvocate.io.expressions.numbers import FLOATS_EXACT_BELOW, missing_where
 from diffadvocate.io.expressions.program import Column
-from diffadvocate.io.schema import CsvDialect
 
 BLOCK_CHARACTERS = 2**22
 _MOST_LINES_IN_A_CELL = 1000

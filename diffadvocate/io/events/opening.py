@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from diffadvocate.errors import InputError
+from diffadvocate.io.analysis.schema import CsvDialect
 from diffadvocate.io.events.table import Batch, Table
 from diffadvocate.io.expressions.program import Column
-from diffadvocate.io.schema import CsvDialect
 
 _FORMATS = {
     ".root": "ROOT",

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffadvocate.atomic import atomic_path
+from diffadvocate._util.atomic import atomic_path
+from diffadvocate._util.overwriting import require_replaceable
 from diffadvocate.errors import InputError
 from diffadvocate.io.events.table import BATCH_ROWS
-from diffadvocate.overwriting import require_replaceable
 
 TREE_NAME = "DecayTree"
 

@@ -9,7 +9,7 @@ from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.search.supports import sketch_of
 from diffadvocate.advocate.proof.search.trees import grow_tree
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.problem.split import below
+from diffadvocate.events.split import below
 
 # Up to this many points, each gets a node of its own. The program's time goes as their cube.
 MOST_OWN_NODES = 3200

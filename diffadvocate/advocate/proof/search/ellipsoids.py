@@ -4,9 +4,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 
+from diffadvocate._util.progress import heed
 from diffadvocate.advocate.proof.remainder import Ellipsoid, Remainder, covers
 from diffadvocate.advocate.proof.search.neighbours import nearest_arcs
-from diffadvocate.progress import heed
 
 # So many of the worst directions are followed, each weighted by this power of its eigenvalue.
 DIRECTIONS, SHARPNESS = 12, 3

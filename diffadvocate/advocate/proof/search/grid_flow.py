@@ -10,13 +10,13 @@ import scipy.linalg
 import scipy.ndimage
 from jax import Array
 
-from diffadvocate.advocate.interior_point import Lattice, solve_on_lattice
-from diffadvocate.advocate.knots import ruler_of
+from diffadvocate._util.progress import heed
+from diffadvocate.advocate.exact.knots import ruler_of
 from diffadvocate.advocate.proof.costs import outflow, padded
 from diffadvocate.advocate.proof.flows import GridFlow
 from diffadvocate.advocate.proof.space import Space
-from diffadvocate.problem.survey import MOST_CATEGORIES, Distribution
-from diffadvocate.progress import heed
+from diffadvocate.events.survey import MOST_CATEGORIES, Distribution
+from diffadvocate.solvers.interior_point.mehrotra import Lattice, solve_on_lattice
 
 MOST_KNOTS_ON_AN_AXIS = 2**16
 # Up to this many knots × bandwidth², or along one axis, the interior-point method is quick.

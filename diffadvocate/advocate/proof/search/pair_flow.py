@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from diffadvocate._util.parallel import threaded_map
+from diffadvocate._util.progress import heed
 from diffadvocate.advocate.proof.flows import TreeFlow
 from diffadvocate.advocate.proof.search.trees import grow_tree
 from diffadvocate.advocate.proof.tree import Tree
-from diffadvocate.parallel import threaded_map
-from diffadvocate.progress import heed
 from diffadvocate.solvers.network_simplex import network_simplex
 
 EXACT_NODES, COARSE_NODES = 5000, 3000

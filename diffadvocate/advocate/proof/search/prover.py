@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffadvocate.advocate.ascent import Summit, violations
-from diffadvocate.advocate.ladder import Ladder
+from diffadvocate._util.progress import announce
+from diffadvocate.advocate.exact.multigrid import Ladder
 from diffadvocate.advocate.proof.certificate import Case, Certificate, Step
 from diffadvocate.advocate.proof.ledger import Ledger
 from diffadvocate.advocate.proof.search.anchors import find_anchors, has_few_points
@@ -17,8 +17,8 @@ from diffadvocate.advocate.proof.search.multipliers import Guess
 from diffadvocate.advocate.proof.search.surrogate import OnNodes, Surrogate, on_grids
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.problem.sample import Sample
-from diffadvocate.progress import announce
+from diffadvocate.advocate.sequential_lp import Summit, violations
+from diffadvocate.events.sample import Sample
 
 # At an effort of 1, the checks' lines get proved ranges if they depend on no more ratios than this.
 MOST_RATIOS = 24

@@ -16,7 +16,7 @@ from diffadvocate.advocate.proof.search.trees import grow_tree
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.support import Expansion, Tally
 from diffadvocate.advocate.proof.view import Pattern, View
-from diffadvocate.problem.chunk import Chunk
+from diffadvocate.events.chunk import Chunk
 
 # At an effort of 1: a grid's knots for each point, and at most; the most nodes of a tree.
 KNOTS_FOR_EACH_POINT, MOST_KNOTS, MOST_NODES = 5, 2**20, 2**19

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from diffadvocate.advocate.interior_point import Lattice, Solution, solve_on_lattice
-from diffadvocate.advocate.ladder import Ladder
+from diffadvocate.advocate.exact.multigrid import Ladder
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.search.neighbours import distinct_arcs, nearest_arcs
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.problem.chunk import Chunk
-from diffadvocate.problem.reducer import Entry, single
-from diffadvocate.problem.sums import sum_slopes
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.reducer import Entry, single
+from diffadvocate.events.sums import sum_slopes
+from diffadvocate.solvers.interior_point.mehrotra import Lattice, Solution, solve_on_lattice
 
 # Arcs are added until the slopes that are still broken could be worth only this share of the
 # optimum, or for this many rounds: with a node for each event, and with fewer.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from diffadvocate._util.progress import heed
 from diffadvocate.advocate.proof.tree import Tree
-from diffadvocate.progress import heed
 
 
 def grow_tree(points: np.ndarray, masses: np.ndarray, span: float, most: int) -> Tree:

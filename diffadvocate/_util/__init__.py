@@ -1,0 +1,1 @@
+"""Helpers that every layer needs, and that know nothing of physics."""

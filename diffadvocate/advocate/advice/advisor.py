@@ -1,0 +1,168 @@
+"""Which cross-check to do next."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from diffadvocate._util.inputs import column_names
+from diffadvocate._util.parallel import in_parallel
+from diffadvocate._util.progress import Progress, watched_by
+from diffadvocate.advocate.advice.proposals import proposals
+from diffadvocate.advocate.advice.scenarios import Scenario, base_for, prepared, scenario
+from diffadvocate.advocate.bound import require_problem
+from diffadvocate.advocate.exact.settings import ExactSettings
+from diffadvocate.errors import InputError
+from diffadvocate.events.reducer import Reducer
+from diffadvocate.events.stream import Stream
+from diffadvocate.problem.measurement import Check
+from diffadvocate.problem.mismodellings.protocol import Mismodelling
+from diffadvocate.problem.problem import Problem
+
+
+@dataclass(frozen=True)
+class Advice:
+    current: Scenario
+    """With the checks already done."""
+    ranking: tuple[Scenario, ...]
+    """With each candidate added alone, the narrowest first."""
+    together: tuple[Scenario, ...] = ()
+    """The best few, picked one after another; each entry includes the checks before it."""
+    features: tuple[Scenario, ...] = ()
+    """With w let to depend on one further feature."""
+    notes: tuple[str, ...] = ()
+
+
+def advise(
+    problem: Problem,
+    candidates: Sequence[Check] | None = None,
+    *,
+    together: int = 1,
+    further_features: Sequence[str] | Mapping[str, float | None] = (),
+    bins: int = 8,
+    tolerance: float = 0.02,
+    settings: ExactSettings | None = None,
+    progress: Progress | None = None,
+) -> Advice:
+    """Rank checks not yet done by the limit that would remain if each passed.
+
+    Args:
+        candidates: by default the problem's own or, if it has none, the control channels' shapes
+            in each feature and in the features' sums, minima and maxima.
+        together: also pick this many candidates that work best as a set.
+        further_features: columns to let w depend on, one at a time, each with its `max_slope`.
+            Without one, w may change as much over its spread as over the present features'.
+        bins, tolerance: for the proposed shapes.
+        settings: for each proof. Unless an effort is given, it is less than that of `bound`.
+    """
+    require_problem(problem)
+    if together < 1:
+        raise InputError(f"together must be 1 or more, not {together}.")
+    own = problem.replace(candidates=candidates or problem.candidates).candidates
+    base = base_for(problem, settings)
+    options, chosen = list(own) or proposals(base.sample, bins, tolerance), base.settings
+    with watched_by(progress):
+        current = scenario("the checks already done", base)
+    notes: list[str] = []
+    if base.is_coarse:
+        notes.append("For speed these limits are proved with less effort, so they may be looser.")
+    if options and not own:
+        notes.append(
+            f"Each proposed shape has {bins} equally filled bins, or one for each value of a "
+            f"discrete feature, and is taken to agree within {100 * tolerance:g}% in each."
+        )
+    if not options:
+        notes.append(
+            "There is no control channel to propose a check in. Add one, or name candidates."
+        )
+
+    def ranked(done: Problem, before: Scenario, label: str) -> list[tuple[Scenario, Check]]:
+        def attempt(check: Check) -> Scenario | None:
+            try:
+                after = scenario(
+                    check.name, prepared(done.replace(checks=[*done.checks, check]), chosen)
+                )
+            except InputError as error:
+                if own and done is problem:
+                    raise
+                notes.append(f"{check.name!r} was left out: {error}")
+                return None
+            if before.kind != after.kind or after.kind == "found":
+                return after
+            # The earlier figure still holds, however loose the new proof is.
+            return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
+
+        scenarios = in_parallel(attempt, options, progress, label, Reducer(problem).side_by_side)
+        tried = zip(scenarios, options, strict=True)
+        return sorted(
+            ((s, check) for s, check in tried if s),
+            key=lambda pair: (pair[0].kind == "found", pair[0].width),
+        )
+
+    ranking = latest = ranked(problem, current, "Trying checks")
+    picked: list[Scenario] = []
+    grown = problem
+    while together > 1 and latest:
+        best, check = latest[0]
+        picked.append(best)
+        grown = grown.replace(checks=[*grown.checks, check])
+        options = [option for _, option in latest[1:]]
+        if len(picked) == together:
+            break
+        latest = ranked(grown, best, f"Picking check {len(picked) + 1}")
+    if not isinstance(further_features, Mapping):
+        names = [further_features] if isinstance(further_features, str) else further_features
+        further_features = dict.fromkeys(names)
+    widened = in_parallel(
+        lambda pair: _with_feature(problem, chosen, *pair),
+        list(further_features.items()),
+        progress,
+        "Trying features",
+        Reducer(problem).side_by_side,
+    )
+    return Advice(
+        current,
+        tuple(s for s, _ in ranking),
+        tuple(picked),
+        tuple(widened),
+        tuple(sorted(set(notes))),
+    )
+
+
+def _with_feature(
+    problem: Problem, settings: ExactSettings, column: str, slope: float | None
+) -> Scenario:
+    def is_open(name: str, assumed: Mismodelling) -> bool:
+        companion = assumed.companion(name, problem.channels)
+        lacks_it = companion and column not in (column_names(companion.channel.columns) or ())
+        return not (lacks_it or assumed.allowed.names)
+
+    def extended(assumed: Mismodelling, slope: float) -> Mismodelling:
+        if assumed not in open_maps.values():
+            return assumed
+        slopes = {**assumed.allowed.max_slope, column: slope}
+        return assumed.restated(features=[*assumed.allowed.features, column], max_slope=slopes)
+
+    if any(column in assumed.features for assumed in problem.allowed.values()):
+        raise InputError(f"{column!r} is a feature already.")
+    open_maps = {name: each for name, each in problem.maps.items() if is_open(name, each)}
+    if not open_maps:
+        raise InputError(
+            f"Nothing can depend on {column!r}: parameters take no features, and a template or a "
+            "generated sample needs that column too."
+        )
+    if slope is None:
+        sample = Stream(problem.with_maps(lambda assumed: extended(assumed, math.inf)))
+        swings, widths = [], []
+        for name, assumed in open_maps.items():
+            *present, new = (spread.width for spread in sample.features[name])
+            swings += [
+                s * w
+                for s, w in zip(assumed.allowed.slopes, present, strict=True)
+                if 0 < s < math.inf
+            ]
+            widths.append(new)
+        slope = float(f"{np.mean(swings) / np.mean(widths):.2g}") if swings else math.inf
+    variant = problem.with_maps(lambda assumed: extended(assumed, slope))
+    return scenario(f"{column}, with a max_slope of {slope:g}", prepared(variant, settings))

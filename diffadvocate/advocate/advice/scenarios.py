@@ -1,0 +1,252 @@
+"""The far end of the bracket for variants of a problem: other checks, slopes or tolerances."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from diffadvocate._util.parallel import in_parallel, single_threaded_blas
+from diffadvocate._util.progress import Progress, announce, watched_by
+from diffadvocate._util.wording import listed
+from diffadvocate.advocate.bound import bound, require_problem
+from diffadvocate.advocate.exact.far_ends import FarEnd, checks_left_out, far_ends
+from diffadvocate.advocate.exact.multigrid import (
+    CHEAP_OPERATIONS,
+    Ladder,
+    prepare,
+    unbounded_features,
+)
+from diffadvocate.advocate.exact.settings import ExactSettings
+from diffadvocate.advocate.result import Target
+from diffadvocate.errors import InfeasibleError, InputError
+from diffadvocate.events.reducer import Reducer
+from diffadvocate.events.sample import Sample, UnfixedScaleError
+from diffadvocate.problem.problem import Problem
+
+Kind = Literal["limit", "linearised", "found"]
+SLOPE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
+TOLERANCE_FACTORS = (1.0, 2.0, 3.0)
+# The search for a slope covers this factor either side of the stated slopes.
+WIDEST_FACTOR = 1024.0
+# Unless an effort is asked for, the many proofs of a scan get this much each: with
+# linear sums, and with products.
+SCAN_EFFORT, PRODUCT_SCAN_EFFORT = 1 / 4, 1 / 16
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """The largest shifts in one variant of a problem."""
+
+    name: str
+    down: float
+    up: float
+    kind: Kind
+    """It is "limit" if a proof keeps every check, else "linearised"; "found" is only a floor."""
+
+    @property
+    def width(self) -> float:
+        return self.up - self.down
+
+
+class Base(NamedTuple):
+    """A problem made ready for many variants."""
+
+    sample: Sample
+    ladder: Ladder | None
+    settings: ExactSettings
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether its limits may be looser than a result's. In one feature they are not."""
+        dimensions = self.ladder.grids.dimensions if self.ladder else math.inf
+        is_easy = dimensions <= 1 and self.sample.has_linear_sums
+        return not is_easy and (self.settings.effort or 1) < 1
+
+
+def base_for(problem: Problem, settings: ExactSettings | None) -> Base:
+    """On the default grids where many solves on them are quick, and else on coarser ones."""
+    require_problem(problem)
+    if not isinstance(settings, ExactSettings | None):
+        raise InputError(f"The settings must be ExactSettings, not {type(settings).__name__}.")
+    settings = settings or ExactSettings()
+    usual = SCAN_EFFORT if all(map(problem.is_linear, problem.channels)) else PRODUCT_SCAN_EFFORT
+    settings = replace(settings, effort=settings.effort or usual)
+    base = prepared(problem, settings)
+    grids = base.ladder and base.ladder.grids
+    if grids and grids.top > 2 and settings.level is None:
+        is_cheap = grids.operations(grids.top) <= CHEAP_OPERATIONS
+        if not (is_cheap and base.sample.is_fractional):
+            return prepared(problem, replace(settings, level=2))
+    return base
+
+
+def prepared(problem: Problem, settings: ExactSettings) -> Base:
+    return Base(*prepare(problem.replace(spectators=()), settings), settings)
+
+
+def scenario(name: str, base: Base) -> Scenario:
+    if figures := _figures(base, _far_ends(base, (-1, 1))):
+        (down, up), kind = figures
+        if kind == "limit" and down > up + 1e-9:
+            raise InfeasibleError(
+                "No w within the range and slopes passes the checks together. Widen an interval, "
+                "the range or the slopes."
+            )
+        return Scenario(name, down, up, kind)
+    lowest, highest = (side.found for side in bound(base.sample.problem).sides.values())
+    return Scenario(name, lowest, highest, "found")
+
+
+def _far_ends(base: Base, signs: Sequence[int], must_pass: bool = True) -> list[FarEnd]:
+    with single_threaded_blas():
+        return far_ends(base.sample, base.ladder, signs, base.settings, must_pass)
+
+
+def _figures(base: Base, ends: Sequence[FarEnd]) -> tuple[list[float], Kind] | None:
+    limits = [end.proved.limit for end in ends if end.proved]
+    optima = [end.optimum.summit.reach for end in ends if end.optimum]
+    # A limit does not feel the checks that it leaves out, so it could not rank them.
+    if len(limits) == len(ends) and not (optima and checks_left_out(base.sample)):
+        return limits, "limit"
+    return (optima, "linearised") if optima and not base.sample.is_fractional else None
+
+
+def _scaled(base: Base, slopes: float, tolerances: float) -> Base:
+    problem = base.sample.problem.with_maps(lambda assumed: assumed.steepened(slopes))
+    problem = problem.replace(checks=[check.widened(tolerances) for check in problem.checks])
+    ladder = base.ladder and base.ladder.restated(problem)
+    return Base(ladder.sample if ladder else base.sample.restated(problem), ladder, base.settings)
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The bracket's far end with all slopes, or all tolerances, multiplied by a factor.
+
+    A factor at which no w passes the checks, or none fixes its scale, is left out.
+    """
+
+    slope: Mapping[float, Scenario]
+    tolerance: Mapping[float, Scenario]
+    coarse: bool
+    """Whether these were proved with less than the usual effort, so that they may be looser."""
+
+
+def sensitivity(
+    problem: Problem, progress: Progress | None = None, *, settings: ExactSettings | None = None
+) -> Sensitivity:
+    """How the limit depends on the slopes and the tolerances that were assumed."""
+    base = base_for(problem, settings)
+
+    def solved(factors: tuple[float, float]) -> Scenario | None:
+        """None where no w passes the checks."""
+        name = "slopes × {:g}, tolerances × {:g}".format(*factors)
+        try:
+            return scenario(name, _scaled(base, *factors))
+        except (InfeasibleError, UnfixedScaleError):
+            return None
+
+    slopes = SLOPE_FACTORS if _has_slopes(problem) else ()
+    variants = list(
+        dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in TOLERANCE_FACTORS])
+    )
+    answers = in_parallel(solved, variants, progress, "Scanning", Reducer(problem).side_by_side)
+    by_factors = dict(zip(variants, answers, strict=True))
+    return Sensitivity(
+        {factor: each for factor in slopes if (each := by_factors[factor, 1.0])},
+        {factor: each for factor in TOLERANCE_FACTORS if (each := by_factors[1.0, factor])},
+        coarse=base.is_coarse,
+    )
+
+
+@dataclass(frozen=True)
+class Steepness:
+    """The gentlest slopes at which the limit reaches a given shift."""
+
+    shift: float
+    factor: float
+    """Times the stated slopes. It is 0 if the shift is never ruled out, and infinite if always."""
+    max_slope: Mapping[str, Mapping[str, float]]
+    """Those slopes, by map and feature."""
+    kind: Kind
+
+    def sentence(self, target: Target) -> str:
+        shift = f"A shift of {target.format(self.shift)}"
+        if self.factor == 0:
+            return f"{shift} is not ruled out at any slope, however gentle."
+        if self.factor == math.inf:
+            return f"{shift} is out of reach, even at {WIDEST_FACTOR:g} times the stated slopes."
+        several = len(self.max_slope) > 1
+        slopes = [
+            f"{slope:.3g} per unit of {feature}" + f" in {name}" * several
+            for name, table in self.max_slope.items()
+            for feature, slope in table.items()
+            if slope < math.inf
+        ]
+        hedge = "at least" if self.kind == "limit" else "about"
+        return f"{shift} needs {hedge} {self.factor:.3g} times the stated slopes: {listed(slopes)}."
+
+
+def required_slope(
+    problem: Problem,
+    shift: float,
+    *,
+    settings: ExactSettings | None = None,
+    progress: Progress | None = None,
+) -> Steepness:
+    """How steep must w be to explain an anomaly of this size, while every check passes?
+
+    All stated slopes are scaled together. Under the answer, no w of the stated kind explains it.
+    """
+    if not (math.isfinite(shift) and shift != 0):
+        raise InputError(f"The anomaly must be a shift of the target other than 0, not {shift}.")
+    base, sign = base_for(problem, settings), 1 if shift > 0 else -1
+    if reason := unbounded_features(base.sample) or (
+        not _has_slopes(problem) and "no slope is stated"
+    ):
+        raise InputError(f"The slope needed cannot be worked out, since {reason}.")
+    # For each number of doublings at which the shift is out of reach, what says so.
+    too_gentle: dict[float, Kind] = {}
+    kinds: list[Kind] = []
+
+    @cache
+    def surplus(octaves: float) -> float:
+        announce("Searching for the slope", len(kinds), len(kinds) + 1)
+        variant = _scaled(base, 2**octaves, 1.0)
+        (end,) = _far_ends(variant, [sign], must_pass=False)
+        passes = end.optimum is None or end.optimum.passes
+        (figure,), kind = _figures(variant, [end]) or ([sign * math.inf], "limit")
+        kinds.extend([kind] * passes)
+        beyond = sign * (figure - shift) if passes or kind == "limit" else -math.inf
+        if beyond <= 0:
+            too_gentle[octaves] = kind
+        return float(np.clip(beyond, -abs(shift), abs(shift)))
+
+    with watched_by(progress):
+        stride = -2.0 if surplus(0.0) > 0 else 2.0
+        for octaves in np.arange(stride, stride * (math.log2(WIDEST_FACTOR) / 2 + 1), stride):
+            if (surplus(octaves) > 0) == (stride > 0):
+                root = scipy.optimize.brentq(surplus, octaves - stride, octaves, xtol=0.005)
+                surplus(root - 0.005)
+                # The answer is a factor that was tried, and not a point between two.
+                factor = 2 ** max(too_gentle)
+                break
+        else:
+            factor = math.inf if stride > 0 else 0.0
+    if not kinds:
+        raise InfeasibleError(
+            "No w passes the checks at any slope. Widen an interval or the range."
+        )
+    slopes = {
+        name: {feature: factor * s if 0 < s < math.inf else s for feature, s in m.max_slope.items()}
+        for name, m in problem.allowed.items()
+    }
+    kind = too_gentle[max(too_gentle)] if too_gentle else kinds[-1]
+    return Steepness(shift, float(factor), slopes, kind)
+
+
+def _has_slopes(problem: Problem) -> bool:
+    return any(0 < slope < math.inf for each in problem.allowed.values() for slope in each.slopes)

@@ -1,0 +1,1 @@
+"""The exact advocate: linear programs over the values of w on nested grids."""

@@ -1,0 +1,147 @@
+"""The limit of one problem: whether there is one, and as tight a proof as the effort allows."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from diffadvocate._util.progress import announce
+from diffadvocate._util.wording import listed
+from diffadvocate.advocate.exact.multigrid import Ladder, unbounded_features
+from diffadvocate.advocate.exact.optimum import GridOptimum, conflict, grid_optimum
+from diffadvocate.advocate.exact.restarts import best_start
+from diffadvocate.advocate.exact.settings import LEAST_EFFORT, MOST_EFFORT, ExactSettings
+from diffadvocate.advocate.proof.search.prover import Proved, Prover
+from diffadvocate.advocate.proof.statement import (
+    held_channels,
+    held_measurements,
+    is_bounded_by_lines,
+)
+from diffadvocate.advocate.sequential_lp import Summit
+from diffadvocate.events.sample import Sample
+from diffadvocate.problem.measurement import Curved
+from diffadvocate.problem.weighting import Shapes
+
+# Under a time budget each round has this many times the effort of the last.
+GROWTH = 4
+# Products are also bounded as one map of all their features if there are no more than this many,
+# and the other factors typically change one factor's weight by more than this share.
+MOST_JOINT_FEATURES, WIDE = 8, 0.3
+
+
+class FarEnd(NamedTuple):
+    """All that is worked out from all the events, in one direction."""
+
+    proved: Proved | None
+    optimum: GridOptimum | None
+    start: Shapes | None
+    """Where other searches should start, if not at w = 1."""
+
+
+def far_ends(
+    sample: Sample,
+    ladder: Ladder | None,
+    signs: Sequence[int],
+    settings: ExactSettings,
+    must_pass: bool = True,
+) -> list[FarEnd]:
+    """With `must_pass`, checks that no map on the grid passes are an error."""
+
+    def searched(sign: int) -> FarEnd:
+        if ladder is None:
+            return FarEnd(None, None, None)
+        start = None if sample.is_fractional else best_start(ladder, sign)
+        optimum = grid_optimum(ladder, sign, start)
+        if must_pass and not optimum.passes:
+            raise conflict(ladder)
+        return FarEnd(None, optimum, start)
+
+    announce("Searching", 0, 1)
+    ends = list(sample.reducer.side_by_side(searched, signs))
+    if why_unprovable(sample):
+        return ends
+    summits = {s: end.optimum and end.optimum.summit for s, end in zip(signs, ends, strict=True)}
+    best: dict[int, Proved | None] = dict.fromkeys(signs)
+    for effort in _efforts(sample, settings):
+        for sign, proved in _proofs(sample, ladder, summits, effort).items():
+            best[sign] = _tighter(sign, best[sign], proved)
+    return [end._replace(proved=best[sign]) for sign, end in zip(signs, ends, strict=True)]
+
+
+def why_unprovable(sample: Sample) -> str | None:
+    """Why no certificate can be looked for, or None."""
+    if is_bounded_by_lines(sample, 0):
+        uses = map(sample.problem.applications, held_channels(sample))
+        return unbounded_features(sample, {use.map for each in uses for use in each})
+    if moved := list(map(repr, sample.problem.nonlinear)):
+        return f"the measurements are not linear in {listed(moved)}"
+    return "the target is a curved function of the sums, and gives no lines that bound it"
+
+
+def no_limit(reason: str) -> str:
+    return f"No limit is proved, since {reason}. What was found is only a floor: more may hide."
+
+
+def notes_on(sample: Sample, proved: Proved | None) -> tuple[str, ...]:
+    if proved is not None:
+        notes = [
+            f"The limit leaves out the nonlinear check {name!r}, which may widen it."
+            for name in checks_left_out(sample)
+        ]
+        if proved.certificate.joint and any(
+            m.range[0] == 0 for m in sample.problem.allowed.values()
+        ):
+            notes.append(
+                "A product of maps whose range starts at 0 can get a very loose limit. Start the "
+                "range just above 0."
+            )
+        return tuple(notes)
+    cure = getattr(sample.problem.target.function, "cure", Curved.cure)
+    reason = f"the checks may let the target's denominator fall to zero; {cure}"
+    return (no_limit(why_unprovable(sample) or reason),)
+
+
+def checks_left_out(sample: Sample) -> list[str]:
+    held = held_measurements(sample)
+    return [check.name for n, check in enumerate(sample.problem.checks, 1) if n not in held]
+
+
+def _efforts(sample: Sample, settings: ExactSettings) -> Iterator[float]:
+    if settings.seconds is None:
+        yield settings.effort or 1.0
+        return
+    most, effort = settings.effort or MOST_EFFORT, LEAST_EFFORT * GROWTH
+    deadline = time.monotonic() + settings.seconds
+    while True:
+        start = time.monotonic()
+        yield min(effort, most)
+        now = time.monotonic()
+        has_time = sample.reducer.agreed("timing", now + GROWTH * (now - start) < deadline)
+        if effort >= most or not has_time:
+            return
+        effort *= GROWTH
+
+
+def _proofs(
+    sample: Sample, ladder: Ladder | None, summits: Mapping[int, Summit | None], effort: float
+) -> dict[int, Proved | None]:
+    def by(prover: Prover, summits: Mapping[int, Summit | None]) -> dict[int, Proved | None]:
+        announce("Proving the limit", 0, 1)
+        # Passes over a large channel fill the cores by themselves, and two at once take memory.
+        spread = sample.reducer.side_by_side if all(map(sample.is_small, sample.channels)) else map
+        proofs = spread(lambda sign: prover.prove(sign, summits[sign]), summits)
+        return dict(zip(summits, proofs, strict=True))
+
+    prover = Prover(sample, ladder, effort, joint=False)
+    proofs, view = by(prover, summits), prover.view
+    if not view.products:
+        return proofs
+    features = max(sum(len(view.spaces[n].slopes) for n in each) for each in view.products)
+    is_wide = features <= MOST_JOINT_FEATURES and prover.swing > WIDE
+    if loose := dict.fromkeys(sign for sign in summits if is_wide or not proofs[sign]):
+        for sign, proved in by(Prover(sample, ladder, effort, joint=True), loose).items():
+            proofs[sign] = _tighter(sign, proofs[sign], proved)
+    return proofs
+
+
+def _tighter(sign: int, first: Proved | None, second: Proved | None) -> Proved | None:
+    return min(filter(None, (first, second)), key=lambda each: sign * each.limit, default=None)

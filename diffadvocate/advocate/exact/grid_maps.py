@@ -1,0 +1,57 @@
+"""All maps on given grids that keep to their ranges and slopes, as one convex family."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from diffadvocate.advocate.sequential_lp import Program
+from diffadvocate.problem.grid import Grid
+from diffadvocate.problem.mismodellings.protocol import Allowed
+from diffadvocate.problem.weighting import Shape, Shapes
+from diffadvocate.solvers.interior_point.mehrotra import Lattice, Solution, solve_on_lattice
+
+
+class GridMaps:
+    """The vector x holds each map's values at its knots, map after map.
+
+    A multilinear map is steepest along the edges of its cells, so bounding the difference across
+    each edge bounds its slopes everywhere.
+    """
+
+    def __init__(self, maps: Mapping[str, Allowed], grids: Mapping[str, Grid]) -> None:
+        self.along = grids
+        sizes = [grid.size for grid in grids.values()]
+        self._starts = np.cumsum([0, *sizes])
+        heads, tails, steps = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)]
+        for (name, grid), start in zip(grids.items(), self._starts, strict=False):
+            numbers = start + np.arange(grid.size).reshape(grid.shape)
+            low, high = maps[name].range
+            for axis, (slope, knots) in enumerate(zip(maps[name].slopes, grid.knots, strict=False)):
+                if slope < math.inf:
+                    lines = np.moveaxis(numbers, axis, -1).reshape(-1, len(knots))
+                    allowed = slope * np.diff(knots)
+                    binding = np.flatnonzero(allowed < high - low)
+                    heads.append(lines[:, binding + 1].ravel())
+                    tails.append(lines[:, binding].ravel())
+                    steps.append(np.tile(allowed[binding], len(lines)))
+        levels = [np.reshape([*maps[n].range, maps[n].unchanged], (3, -1)) for n in grids]
+        spread = [
+            np.broadcast_to(each, (3, size)) for each, size in zip(levels, sizes, strict=True)
+        ]
+        low, high, self.unchanged = np.concatenate(spread, axis=1, dtype=float)
+        self.lattice = Lattice(low, high, *map(np.concatenate, (heads, tails, steps)))
+
+    @property
+    def size(self) -> int:
+        return int(self._starts[-1])
+
+    def by_map(self, x: np.ndarray) -> list[np.ndarray]:
+        return np.split(x, self._starts[1:-1])
+
+    def shapes(self, x: np.ndarray) -> Shapes:
+        pairs = zip(self.along.items(), self.by_map(x), strict=True)
+        return {name: Shape(terms=((grid, values),)) for (name, grid), values in pairs}
+
+    def solve(self, program: Program) -> Solution:
+        return solve_on_lattice(self.lattice, program.cost, program.rows, program.bounds)

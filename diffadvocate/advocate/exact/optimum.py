@@ -1,0 +1,115 @@
+"""The worst case on a grid, with all the events. It starts a proof, and finds what conflicts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from diffadvocate._util.wording import listed
+from diffadvocate.advocate.exact.knots import MOST_OPERATIONS
+from diffadvocate.advocate.exact.multigrid import Ladder
+from diffadvocate.advocate.sequential_lp import (
+    RESOLUTION,
+    Point,
+    Summit,
+    Terrain,
+    clearly_fails,
+    linearised,
+)
+from diffadvocate.errors import InfeasibleError, InputError
+from diffadvocate.events.sample import Sample
+from diffadvocate.problem.weighting import Shapes
+
+PRECISION = 1e-3
+# A search is blocked if it has this share still to gain, and a measurement fails so far along.
+BLOCKED = 0.05
+
+
+class GridOptimum(NamedTuple):
+    """For a nonlinear problem it is a local one."""
+
+    summit: Summit
+    shapes: Shapes
+    knots: tuple[int, ...]
+    """The number of knots of each nested grid, coarsest first."""
+    optima: tuple[float, ...]
+    """The target's shift on each."""
+    passes: bool
+    """Whether the checks do."""
+
+
+def grid_optimum(ladder: Ladder, sign: int, first: Shapes | None = None) -> GridOptimum:
+    """`first` is where a nonlinear problem's ascent starts."""
+    sample, grids = ladder.sample, ladder.grids
+    # Before the checks are said to conflict, a finer grid is tried.
+    may_refine = grids.settings.level is None and grids.dimensions > 0
+    summits: list[Summit] = []
+    for level in range(grids.top + 1 + may_refine):
+        if level > grids.top and grids.operations(level) > MOST_OPERATIONS:
+            break
+        terrain = ladder.terrain("all", level)
+        start = ladder.start(level, summits[-1], level - 1) if level else ladder.outline(first, 0)
+        summits.append(summit := terrain.climb(sign, sample.intervals, start, PRECISION))
+        if level >= grids.top and (passes := not _breaks_checks(sample, summit, sample.intervals)):
+            break
+    if passes and not sample.is_fractional:
+        _require_open_way(terrain, sign, summit.point)
+    knots = tuple(ladder.family(each).size for each in range(len(summits)))
+    optima = tuple(each.reach for each in summits)
+    return GridOptimum(summit, terrain.family.shapes(summit.point.x), knots, optima, passes)
+
+
+def _require_open_way(terrain: Terrain, sign: int, point: Point) -> None:
+    """A search that a failing measurement has stopped would pass for a small bias."""
+    sample = terrain.sample
+    judged = zip(sample.measurements[: len(sample.fractional)], sample.rows, strict=False)
+    if not (frail := [(m, rows) for m, rows in judged if m.advice]):
+        return
+    program = linearised(sample, point, sign, sample.intervals)
+    onward, reached = terrain.family.solve(program).x - point.x, point.reading.shifts[0]
+    if -program.cost @ onward < BLOCKED * abs(reached):
+        return
+    shifts = terrain.at(point.x + BLOCKED * onward).reading.shifts
+    for measurement, rows in frail:
+        if not np.isfinite(shifts[rows]).all():
+            raise InputError(
+                f"{measurement.name!r} fails under a mismodelling that the problem allows, once "
+                f"the target has moved by {reached:.3g}, so the worst case cannot be reached."
+                + measurement.advice
+            )
+
+
+def _breaks_checks(sample: Sample, summit: Summit, intervals: np.ndarray) -> bool:
+    """Whether even the best solution of the last program breaks its rows."""
+    if not sample.is_fractional:
+        return clearly_fails(sample, summit.point, intervals)
+    beyond = summit.program.rows @ summit.optimum.x - summit.program.bounds
+    allowed = 1e-3 * sample.check_widths + RESOLUTION * sample.check_responses
+    return bool(np.any(beyond > allowed[np.nonzero(np.isfinite(intervals))[1]]))
+
+
+def conflict(ladder: Ladder) -> InfeasibleError:
+    """Drop each check in turn, and leave it out if the rest still cannot pass."""
+    sample, terrain = ladder.sample, ladder.terrain("all", ladder.grids.top)
+    start = terrain.family.unchanged
+    intervals, culprits = sample.intervals, []
+    for check, rows in zip(sample.problem.checks, sample.rows[1:], strict=False):
+        without = intervals.copy()
+        without[:, rows.start - 1 : rows.stop - 1] = [[-np.inf], [np.inf]]
+        if _breaks_checks(sample, terrain.climb(1, without, start, precision=1), without):
+            intervals = without
+        else:
+            culprits.append(repr(check.name))
+    what = (
+        f"the check {culprits[0]}"
+        if len(culprits) == 1
+        else f"the checks {listed(culprits)} together"
+    )
+    verdict = f"No w within the range and slopes passes {what}."
+    if not all(sample.fractional[1:]):
+        verdict = (
+            f"No w was found that passes {what}. With a nonlinear check the search is local, so "
+            "one may still exist."
+        )
+    return InfeasibleError(
+        f"{verdict} Widen an interval, the range or the slopes, or let w depend on another feature."
+    )

@@ -1,0 +1,1 @@
+"""The neural advocate: a network shapes w, and a linear program scales it."""

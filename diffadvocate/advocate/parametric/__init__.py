@@ -1,0 +1,1 @@
+"""The parametric advocate: a few parameters, fitted to what was measured."""

@@ -1,0 +1,1 @@
+"""Events that a mismodelling changes by more than a factor on their weights."""

@@ -1,0 +1,132 @@
+"""Chunks, the only form in which advocates see events."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+
+from diffadvocate._util.arrays import Array, namespace, run_compiled
+from diffadvocate.events.split import below
+from diffadvocate.events.terms import Terms
+from diffadvocate.problem.bases import Basis, Matrix, product
+from diffadvocate.problem.weighting import Shape, Shapes
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chunk(Terms):
+    """Some events of one channel, all for training or all held out.
+
+    Those of a large channel lie on the device, padded to one size with events of weight zero.
+    """
+
+    channel: str
+    held_out: bool
+    maps: tuple[str, ...]
+    """The map of each application."""
+    features: Sequence[Array]
+    """The (events, features) input of each application."""
+    keys: Array
+    chances: np.ndarray | float = 1.0
+    """With which a thinned chunk kept each event."""
+
+    leaves = (*Terms.leaves, "features", "keys")
+
+    def attributes(self) -> dict[str, Any]:
+        """Without its labels, so that all channels and both halves share their compiled code."""
+        return {n: v for n, v in super().attributes().items() if n not in ("channel", "held_out")}
+
+    @property
+    def is_on_device(self) -> bool:
+        return isinstance(self.weights, jax.Array)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A pure `function(chunk, *arguments)`, compiled if the chunk is on the device."""
+        if not self.is_on_device:
+            return function(self, *arguments)
+        return jax.device_get(run_compiled(function, self, *arguments))
+
+    def is_in(self, part: str) -> bool:
+        return part != ("training" if self.held_out else "held_out")
+
+    @property
+    def counted(self) -> Array:
+        """What each event adds to the channel's Σu."""
+        return self.weights
+
+    def taken(self, rows: np.ndarray) -> Self:
+        """Some of its events, on the host."""
+        arrays = {name: getattr(self, name) for name in Chunk.leaves}
+        return replace(self, **jax.tree.map(lambda each: np.asarray(each)[rows], arrays))
+
+    def lottery(self, typical: Array) -> tuple[Array, Array]:
+        """Each event's chance |u|/typical, and whether it is drawn with that."""
+        chances = namespace(self.weights).minimum(abs(self.weights) / typical, 1)
+        return chances, below(self.keys, chances)
+
+    def thinned(self, chances: np.ndarray, is_drawn: np.ndarray) -> Self:
+        """The winners of a `lottery`, weighted so that sums of u² stay unbiased."""
+        rows = np.flatnonzero(is_drawn)
+        kept = self.taken(rows)
+        return replace(kept, weights=kept.weights / np.sqrt(chances[rows]), chances=chances[rows])
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """With further chunks of the same channel and half."""
+        chunks = [self, *others]
+        arrays = [{name: getattr(each, name) for name in Chunk.leaves} for each in chunks]
+        chances = np.concatenate([np.broadcast_to(c.chances, c.weights.shape) for c in chunks])
+        return replace(self, chances=chances, **jax.tree.map(lambda *a: np.concatenate(a), *arrays))
+
+    def sizes(self) -> np.ndarray:
+        """Σ|u·f|, also if the chunk is thinned."""
+        absolute = replace(self, weights=abs(self.weights), amounts=abs(self.amounts))
+        return absolute.sums(1 / np.sqrt(self.chances))
+
+    def under(self, shapes: Shapes) -> "Chunk":
+        """The chunk with its events where these maps move them. It does not apply w."""
+        return self
+
+    def sums_under(self, shapes: Shapes) -> Array:
+        return self.under(shapes).sums(self.w(shapes))
+
+    def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[Array]:
+        return [self.shares(name, basis, at) for name, basis in pairs]
+
+    def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> Array:
+        """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
+        parts = [
+            self.sums(1.0 if at is None else self.w(at, without=index), self.matrix(basis, index))
+            for index, used in enumerate(self.maps)
+            if used == name
+        ]
+        return sum(parts[1:], parts[0]) if parts else np.zeros((self.sum_count, basis.size))
+
+    @cached_property
+    def _matrices(self) -> WeakKeyDictionary[Basis, dict[int, Matrix]]:
+        return WeakKeyDictionary()
+
+    def matrix(self, basis: Basis, application: int) -> Matrix:
+        """The basis on these events, kept for as long as the basis lives."""
+        matrices = self._matrices.setdefault(basis, {})
+        if application not in matrices:
+            matrices[application] = basis.matrix(self.inputs(application))
+        return matrices[application]
+
+    def inputs(self, application: int) -> Array:
+        return self.features[application]
+
+    def factor(self, shape: Shape, application: int) -> Array:
+        inputs = self.inputs(application)
+        start = namespace(inputs).full(len(inputs), shape.constant)
+        return sum((product(self.matrix(b, application), c) for b, c in shape.terms), start)
+
+    def w(self, shapes: Shapes, without: int | None = None) -> Array:
+        """The product over all applications, or over all but one."""
+        w = namespace(self.weights).ones(len(self.weights))
+        for application, name in enumerate(self.maps):
+            if application != without:
+                w *= self.factor(shapes[name], application)
+        return w

@@ -1,0 +1,99 @@
+"""From a slice of a channel to its chunks: on the host if it is small, and else compiled."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from diffadvocate._util.arrays import Array, namespace, run_compiled
+from diffadvocate._util.sizes import padded
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.split import hashed, untied
+from diffadvocate.events.terms import Terms, ingredients, terms_of
+from diffadvocate.problem.channel import Events, longest_slice
+from diffadvocate.problem.measurement import Sum
+
+Columns = Sequence[Sequence[Array]]
+"""For each application of a map, its features."""
+
+
+class Slice:
+    """All that the advocates need of some events, read once.
+
+    Args:
+        frames: an origin and a unit for each of the columns.
+    """
+
+    def __init__(
+        self,
+        events: Events,
+        columns: Columns,
+        frames: Sequence[Sequence[tuple[float, float]]],
+        starts: Mapping[Sum, int],
+        sum_count: int,
+        is_compiled: bool,
+    ) -> None:
+        self.events, self.frames, self.is_compiled = events, frames, is_compiled
+        self.passed = events.passed
+        read, weights, passed = ingredients(events, starts), events.weights, self.passed
+        if is_compiled:
+            # All slices get one length, and so one program.
+            def filled(column: np.ndarray) -> np.ndarray:
+                return padded(column, longest_slice())
+
+            columns, weights, passed = jax.tree.map(filled, (columns, weights, passed))
+            read = [each.with_columns(filled) for each in read]
+            with jax.enable_x64():
+                columns = jax.device_put(columns)
+        self.columns = columns
+        self.terms: Terms = self._run(terms_of, read, weights, passed, sum_count)
+
+    def keys(self) -> np.ndarray:
+        size, terms = self.events.size, self.terms
+        keys = np.array(self._run(_keys, self.columns, self.frames, terms.weights))[:size]
+        amounts, positions, weights = jax.device_get(
+            (terms.amounts, terms.positions, terms.weights)
+        )
+        return untied(keys, [*amounts[:size].T, *positions[:size].T, weights[:size]])
+
+    def chunks(
+        self, rows: np.ndarray, factors: Mapping[int, str], keys: np.ndarray | None, held_out: bool
+    ) -> Iterator[Chunk]:
+        """Of some rows. `factors` holds the applications that only reweight, and their maps."""
+        # Half of a slice, with room for its fluctuations.
+        length = longest_slice() * 17 // 32 if self.is_compiled else len(rows)
+        columns = [self.columns[index] for index in factors]
+        for start in range(0, len(rows), length or 1):
+            own = rows[start : start + length]
+            count, own = np.int32(len(own)), padded(own, length)
+            terms, features = self._run(_taken, self.terms, columns, own, count)
+            yield Chunk(
+                **vars(terms),
+                channel=self.events.name,
+                held_out=held_out,
+                maps=tuple(factors.values()),
+                features=features,
+                keys=np.zeros(length, np.uint64) if keys is None else keys.take(own),
+            )
+
+    def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return run_compiled(function, *arguments) if self.is_compiled else function(*arguments)
+
+
+def _keys(columns: Columns, frames: Any, like: Array) -> Array:
+    """Only what w sees decides the split, in a form that no change of units alters."""
+    unitless = (
+        (column - origin) / unit
+        for features, own in zip(columns, frames, strict=True)
+        for column, (origin, unit) in zip(features, own, strict=True)
+    )
+    return hashed(unitless, like)
+
+
+def _taken(terms: Terms, columns: Columns, rows: Array, count: Array) -> tuple[Terms, list[Array]]:
+    xp = namespace(terms, rows)
+    terms, columns = jax.tree.map(lambda each: each.take(rows, 0, mode="clip"), (terms, columns))
+    if xp is not np:
+        vars(terms)["weights"] = xp.where(xp.arange(len(rows)) < count, terms.weights, 0)
+    return terms, [xp.stack(features).T for features in columns]

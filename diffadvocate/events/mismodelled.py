@@ -1,0 +1,63 @@
+"""A channel's events as they would be in data, under a worst case of any kind."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from diffadvocate.errors import unknown_name
+from diffadvocate.events.changed.uses import Use, changed
+from diffadvocate.events.reducer import Reducer
+from diffadvocate.problem.channel import Channel
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.weighting import Weighting
+
+
+def mismodelled(
+    problem: Problem, w: Weighting, channel: str, columns: Sequence[str] | None = None
+) -> Channel:
+    """The selected events of a channel, moved, reweighted and joined by any hidden background.
+
+    Run your own analysis on its `columns` and `weights` to confirm a worst case. Of a problem that
+    is split over a cluster, they are this process's share.
+
+    Args:
+        w: a worst case of this problem, such as `result.up.w`.
+        columns: by default all that the channel shares with its backgrounds.
+    """
+    if channel not in problem.channels:
+        raise unknown_name("channel", channel, problem.channels)
+    problem.require_own(w)
+    names = [channel, *(name for name, host in problem.backgrounds.items() if host == channel)]
+    if columns is None:
+        owned = [problem.channels[name].names for name in names]
+        columns = [column for column in owned[0] if all(column in each for each in owned)]
+    parts = [_selected(problem, w, name, columns) for name in names]
+    own = np.array([total for *_, total in parts])
+    totals = Reducer(problem).total(f"mismodelling {channel!r}", [own])
+    return Channel(
+        {column: np.concatenate([part[0][column] for part in parts]) for column in columns},
+        np.concatenate(
+            [part[1] * totals[0] / total for part, total in zip(parts, totals, strict=True)]
+        ),
+    )
+
+
+def _selected(
+    problem: Problem, w: Weighting, name: str, columns: Sequence[str]
+) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
+    """The columns and weights under w, and Σu without it."""
+    tables, total = [np.empty((1 + len(columns), 0))], 0.0
+    for events in problem.channels[name].slices(name):
+        weights, changes = events.weights, []
+        total += weights @ events.passed
+        for use in problem.applications(name):
+            if use.map in problem.nonlinear:
+                move = Use(use, problem.maps[use.map], events, w.spellings.get(use.map, ()))
+                changes.append(move.change(w.shapes[use.map](move.inputs)))
+                weights = weights * changes[-1].factor
+            else:
+                weights = weights * w.value(use, events)
+        moved = changed(events, changes)
+        tables.append(np.stack([weights, *(moved[column] for column in columns)])[:, moved.passed])
+    weights, *values = np.concatenate(tables, axis=1)
+    return dict(zip(columns, values, strict=True)), weights, total

@@ -1,0 +1,1 @@
+"""Autoencoders, which score how unusual an event is."""

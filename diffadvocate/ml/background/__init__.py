@@ -1,0 +1,1 @@
+"""Estimates of a background from data."""

@@ -1,0 +1,219 @@
+"""A transfer factor for fakes, from three networks: T = (α − βγ) / (1 − γ).
+
+α = data in C / data in D, β = simulation in C / simulation in D and γ = simulation in D / data
+in D are ratios of densities. The simulation holds the backgrounds that are not fakes.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffadvocate._util.inputs import Names, column_names, event_weights
+from diffadvocate._util.keys import as_key
+from diffadvocate._util.sizes import row_by_row
+from diffadvocate.errors import InputError
+from diffadvocate.ml.background.transfer_likelihood import (
+    SAMPLES,
+    TransferObjective,
+    calibrated,
+    transfer_loss,
+)
+from diffadvocate.ml.training.features import effective_count, feature_array
+from diffadvocate.ml.training.fitting import FitSettings, History, fit
+from diffadvocate.ml.training.model import HIDDEN, Model
+from diffadvocate.nn.networks import MLP
+
+__all__ = ["Prediction", "TransferFactor", "train_transfer_factor", "transfer_loss"]
+
+# A smooth activation, since ratios of densities are smooth.
+NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
+
+
+class Prediction(NamedTuple):
+    """The fakes in region A, as weights for region B's events. Fill a histogram with both."""
+
+    data_weights: np.ndarray
+    simulation_weights: np.ndarray
+    """With the sign of the subtraction."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The data's, then the simulation's."""
+        return np.concatenate(self)
+
+    @property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    @property
+    def error(self) -> float:
+        """The total's statistical error from region B alone, without that of the factor."""
+        return float(np.linalg.norm(self.weights))
+
+
+@flax.struct.dataclass
+class TransferFactor:
+    """T(x): the fakes in C for each fake in D.
+
+    Attributes:
+        models: with `offsets` added, their logits are the three arguments of `transfer_loss`.
+            Without simulation there is only the first, and T = α.
+        ceiling: the largest log T of any data event in D. No event supports a larger one.
+    """
+
+    models: tuple[Model, ...]
+    offsets: Any
+    ceiling: float
+    history: History
+
+    def __call__(self, features: Any) -> Array:
+        return self._output(0, features, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
+
+    def alpha(self, features: Any) -> Array:
+        parts = self.beta(features), self.gamma(features), self(features)
+        return row_by_row(lambda beta, gamma, own: gamma * beta + (1 - gamma) * own, *parts)
+
+    def beta(self, features: Any) -> Array:
+        return self._output(1, features, jnp.exp)
+
+    def gamma(self, features: Any) -> Array:
+        return self._output(2, features, jax.nn.sigmoid)
+
+    def _output(self, index: int, features: Any, link: Callable[[Any], Array]) -> Array:
+        if index >= len(self.models):
+            return row_by_row(jnp.zeros_like, self(features))
+        logits = self.models[index].logits(features)
+        return row_by_row(lambda rows: link(jnp.add(rows, self.offsets[index])), logits)
+
+    def predict(self, data_b: Any, simulation_b: Any = None) -> Prediction:
+        """T·data − T·simulation of region B. Each is features, or a pair (features, weights)."""
+        if simulation_b is None and len(self.models) > 1:
+            raise InputError(
+                "This factor is for fakes alone, so the simulation of region B must be "
+                "subtracted. Pass simulation_b."
+            )
+        if simulation_b is not None and len(self.models) == 1:
+            raise InputError(
+                "This factor was trained without simulation and holds for all the data. "
+                "Leave simulation_b out, or train with simulation_c and simulation_d."
+            )
+
+        def moved(sample: Any, what: str) -> np.ndarray:
+            features, weights = _weighted(sample)
+            factor = np.asarray(self(features), np.float64)
+            return factor * event_weights(weights, len(factor), f"the weights of {what}")
+
+        subtracted = np.zeros(0) if simulation_b is None else -moved(simulation_b, "simulation_b")
+        return Prediction(moved(data_b, "data_b"), subtracted)
+
+
+def train_transfer_factor(
+    data_c: Any,
+    data_d: Any,
+    simulation_c: Any = None,
+    simulation_d: Any = None,
+    *,
+    key: Array,
+    network: nn.Module | None = None,
+    settings: FitSettings | None = None,
+) -> TransferFactor:
+    """Learn the factor that carries fakes from region D to C, to apply it from B to A.
+
+    Args:
+        data_c, data_d, simulation_c, simulation_d: each is features, or a pair (features,
+            weights). The simulation's weights are normalised to the data, and may be negative.
+        network: a flax linen module with one output, which is trained in three copies.
+    """
+    if (simulation_c is None) != (simulation_d is None):
+        raise InputError("Give the simulation of both regions, C and D, or of neither.")
+    given = [data_c, data_d] + ([] if simulation_c is None else [simulation_c, simulation_d])
+    names = column_names(_weighted(data_c)[0])
+    values, weights = zip(*map(_checked, given, [names] * 4, SAMPLES), strict=True)
+    shapes = {what: each.shape[1:] for what, each in zip(SAMPLES, values, strict=False)}
+    if len(set(shapes.values())) > 1:
+        raise InputError(f"The samples must have the same features, not the shapes {shapes}.")
+    totals = np.array([each.sum() for each in weights])
+    offsets = _inclusive_outputs(totals)
+    joined = np.concatenate(values)
+    features = joined if names is None else dict(zip(names, joined.T, strict=True))
+    keys = jax.random.split(as_key(key), len(offsets))
+    models = [_flat_model(features, network or NETWORK, each) for each in keys]
+
+    # Each sample counts as its effective events, so that a thin one's noise is not magnified.
+    factors = np.array([effective_count(each) for each in weights]) / totals
+    samples = np.repeat(np.arange(len(values)), [len(each) for each in values])
+    scaled = np.concatenate(weights) * factors[samples]
+    events = {"samples": samples, "weights": scaled / scaled.mean()}
+    priors = np.log(factors)
+    inputs = models[0].standardise(features)
+    fitted = fit(
+        TransferObjective(models[0].network),
+        tuple(model.parameters for model in models),
+        {"inputs": inputs, **events},
+        key=key,
+        settings=settings,
+        state=tuple(model.state for model in models),
+        hyper={"offsets": offsets, "priors": priors},
+        strata=samples,
+        average=True,
+    )
+    trained = tuple(map(Model.with_fit, models, fitted.parameters, fitted.state))
+    logits = np.stack([model.apply_in_blocks(inputs) for model in trained])
+    offsets = calibrated(offsets, logits, priors, events)
+    ceiling = logits[0, samples == SAMPLES.index("data_d")].max() + offsets[0]
+    return TransferFactor(trained, offsets, float(ceiling), fitted.history)
+
+
+def _weighted(sample: Any) -> tuple[Any, Any]:
+    # A list of two rows of numbers is features, but a table and its weights is a pair.
+    is_pair = isinstance(sample, tuple | list) and len(sample) == 2
+    if is_pair and (isinstance(sample, tuple) or column_names(sample[0]) or np.ndim(sample[0]) > 1):
+        return sample[0], sample[1]
+    return sample, None
+
+
+def _checked(sample: Any, names: Names, what: str) -> tuple[np.ndarray, np.ndarray]:
+    features, weights = _weighted(sample)
+    values = feature_array(features, names, what)
+    weights = event_weights(weights, len(values), f"the weights of {what}")
+    if not weights.sum() > 0:
+        raise InputError(
+            f"{what} has {len(values)} events whose weights sum to {weights.sum():g}. "
+            "It needs a positive sum: loosen the region's cuts, or give more events."
+        )
+    return values[weights != 0], weights[weights != 0]
+
+
+def _inclusive_outputs(totals: np.ndarray) -> np.ndarray:
+    """log T, log β and logit γ of the whole regions. The networks learn the departures."""
+    if len(totals) == 2:
+        return np.log([totals[0] / totals[1]])
+    data, simulation = totals.reshape(2, 2)
+    for region, observed, simulated in zip("CD", data, simulation, strict=True):
+        if simulated >= observed:
+            raise InputError(
+                f"Region {region} has {observed:g} events in data and {simulated:g} in "
+                "simulation, which leaves no fakes. Give the simulation as (features, weights), "
+                "normalised to the data's luminosity."
+            )
+    fakes = data - simulation
+    return np.log([fakes[0] / fakes[1], simulation[0] / simulation[1], simulation[1] / fakes[1]])
+
+
+def _flat_model(features: Any, network: nn.Module, key: Array) -> Model:
+    """An MLP starts at 0, so that samples too thin to teach it anything leave it near there."""
+    model = Model.create(features, network, key=key, squash_all=True)
+    if model.output_shape:
+        raise InputError(f"The network must give one output, not shape {model.output_shape}.")
+    if type(network) is not MLP:
+        return model
+    last = f"Dense_{len(network.widths) - 1}"
+    zeros = jax.tree.map(np.zeros_like, model.parameters[last])
+    return replace(model, parameters={**model.parameters, last: zeros})

@@ -1,0 +1,1 @@
+"""Classifiers, plain and decorrelated, and their figures of merit."""

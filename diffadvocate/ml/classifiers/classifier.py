@@ -1,0 +1,128 @@
+"""A weighted classifier."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from diffadvocate.errors import InputError
+from diffadvocate.ml.training.features import class_labels, class_weights
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.model import Model, default_network, run_network
+
+
+def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
+    """Each event's. Logits are (events,) or (events, 1) for two classes, or (events, classes)."""
+    logits, labels = jnp.asarray(logits, float), jnp.asarray(labels)
+    if logits.ndim not in (1, 2) or labels.shape != logits.shape[:1]:
+        raise InputError(
+            f"Give one row of logits and one label for each event, not shapes {logits.shape} "
+            f"and {labels.shape}."
+        )
+    if logits.shape[1:] in ((), (1,)):
+        return jax.nn.softplus(logits.ravel()) - labels * logits.ravel()
+    chosen = jnp.take_along_axis(logits, labels.astype(int)[:, None], axis=1, mode="fill")
+    return jax.nn.logsumexp(logits, axis=1) - chosen[:, 0]
+
+
+def classification_loss(
+    logits: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None
+) -> Array:
+    """The weighted mean of the cross-entropy, Σ w·ℓ / Σ w.
+
+    >>> round(float(classification_loss(jnp.zeros(2), jnp.array([0, 1]))), 3)
+    0.693
+    """
+    losses = cross_entropy(logits, labels)
+    if weights is None:
+        return losses.mean()
+    weights = jnp.asarray(weights, float)
+    if weights.shape != losses.shape:
+        raise InputError(f"Give {len(losses)} weights, one an event, not shape {weights.shape}.")
+    return (weights * losses).sum() / weights.sum()
+
+
+def batch_cross_entropy(logits: Array, batch: dict[str, Array]) -> Array:
+    """For weights whose mean over all events is 1.
+
+    Dividing by a batch's own sum would bias the gradient, and negative weights can make it 0.
+    """
+    return (batch["weights"] * cross_entropy(logits, batch["labels"])).mean()
+
+
+def require_logits_for(classes: int, model: Model) -> None:
+    outputs, shape = () if classes == 2 else (classes,), model.output_shape
+    if shape != outputs:
+        raise InputError(
+            f"For {classes} classes the network must give {max(outputs, default=1)} logit(s) "
+            f"for each event, not shape {shape or (1,)}."
+        )
+
+
+def labelled_events(
+    features: Any,
+    labels: Any,
+    weights: Any,
+    network: nn.Module | None,
+    key: Array,
+    balance: bool = True,
+) -> tuple[Model, dict[str, np.ndarray]]:
+    """An untrained classifier, and its `inputs`, `labels` and `weights` as `fit` takes them."""
+    labels = class_labels(labels, np.size(labels))
+    classes = int(labels.max()) + 1
+    outputs = () if classes == 2 else (classes,)
+    model = Model.create(features, network or default_network(*outputs), key=key)
+    inputs = model.standardise(features)
+    if len(inputs) != len(labels):
+        raise InputError(f"There are {len(inputs)} events in features but {len(labels)} labels.")
+    require_logits_for(classes, model)
+    weights = class_weights(weights, labels, balance).astype(np.float32)
+    return model, {"inputs": inputs, "labels": labels, "weights": weights}
+
+
+@dataclass(frozen=True)
+class _Classification:
+    network: nn.Module
+
+    def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
+        logits, state = run_network(
+            self.network, parameters, context.state, batch["inputs"], context
+        )
+        return Evaluation(batch_cross_entropy(logits, batch), state)
+
+
+def train_classifier(
+    features: Any,
+    labels: Any,
+    weights: Any = None,
+    *,
+    key: Array,
+    network: nn.Module | None = None,
+    balance: bool = True,
+    settings: FitSettings | None = None,
+) -> Model:
+    """Train a network to tell signal (label 1) from background (label 0), or more classes apart.
+
+    Args:
+        features: an array with one row for each event, a dict of columns, or a table.
+        weights: of any scale. Some may be negative.
+        network: a flax linen module that gives one logit, or one for each of three or more classes.
+        balance: give every class the same total weight, so that the odds of the score are the
+            likelihood ratio. Otherwise the score is the signal's share of the weight.
+    """
+    model, events = labelled_events(features, labels, weights, network, key, balance)
+    fitted = fit(
+        _Classification(model.network),
+        model.parameters,
+        events,
+        key=key,
+        settings=settings,
+        state=model.state,
+        strata=events["labels"],
+    )
+    return model.with_fit(fitted.parameters, fitted.state, fitted.history)

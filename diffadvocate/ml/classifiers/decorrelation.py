@@ -1,0 +1,281 @@
+"""Classifiers whose score on background is independent of a variable, or of each other's."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import flax.linen as nn
+import flax.struct
+import jax
+import numpy as np
+import scipy.special
+from jax import Array
+
+from diffadvocate._util.inputs import event_values
+from diffadvocate._util.keys import as_key
+from diffadvocate.errors import InputError
+from diffadvocate.ml.classifiers.classifier import labelled_events
+from diffadvocate.ml.classifiers.disco_losses import (
+    closure_loss,
+    double_disco_loss,
+    single_disco_loss,
+)
+from diffadvocate.ml.classifiers.disco_objective import (
+    FIRST_STRENGTH,
+    DiscoObjective,
+    DiscoState,
+    adjust_strength,
+)
+from diffadvocate.ml.training.epoch import Loss
+from diffadvocate.ml.training.features import effective_count
+from diffadvocate.ml.training.fitting import FitSettings, History, fit
+from diffadvocate.ml.training.model import Model
+
+__all__ = [
+    "Decorrelated",
+    "closure_loss",
+    "double_disco_loss",
+    "single_disco_loss",
+    "train_double_disco",
+    "train_single_disco",
+]
+
+# By default the target is what the validation events resolve, within these.
+DEFAULT_TARGETS = (2e-4, 2.5e-3)
+# On n independent events the unbiased dCor² stays below this over n about 49 times in 50.
+NOISE = 5.0
+FEWEST_VALIDATION_EVENTS = 10
+DEFAULT_CLOSURE = 50.0
+# The range of λ under a target. Above it the batches' noise swamps the cross-entropy. By default
+# the closure term does most of the work, and an unlucky validation sample must not drive λ far.
+_STRENGTHS = (0.0, 1000.0)
+_DEFAULT_STRENGTHS = (10.0, 100.0)
+
+
+@flax.struct.dataclass
+class Decorrelated:
+    """One or two classifiers, and how well they are decorrelated.
+
+    Attributes:
+        models: one for single DisCo and two for double.
+        strength: λ in the epoch that was kept.
+        disco: the unbiased dCor² on the validation background in that epoch.
+        target: the dCor² that was wanted, or None if λ was given.
+        resolution: the least dCor² that the validation events can tell from zero.
+        history: with the metrics `loss`, `cross_entropy`, `disco`, `strength` and `closure`.
+    """
+
+    models: tuple[Model, ...]
+    strength: float
+    disco: float
+    target: float | None
+    resolution: float
+    history: History
+
+    @property
+    def reached(self) -> bool | None:
+        """Whether the validation events show that the target is met. Too few cannot."""
+        if self.target is None:
+            return None
+        return self.disco <= self.target and self.resolution <= 2 * self.target
+
+    def __call__(self, features: Any) -> Any:
+        """The score or, for double DisCo, a pair of them."""
+        scores = tuple(model(features) for model in self.models)
+        return scores[0] if len(scores) == 1 else scores
+
+
+def train_single_disco(
+    features: Any,
+    labels: Any,
+    variable: Any,
+    weights: Any = None,
+    *,
+    key: Array,
+    strength: Any = None,
+    target: Any = None,
+    closure: float | None = None,
+    network: nn.Module | None = None,
+    settings: FitSettings | None = None,
+) -> Any:
+    """Train a classifier whose score on background is independent of `variable`.
+
+    Args:
+        features, labels, weights, network: as for `train_classifier`, with two classes.
+        variable: the other axis of an ABCD plane, or a mass. Only its order matters: it is
+            replaced by the normal quantiles of its ranks in the background.
+        strength: λ, the factor of dCor² in the loss.
+        target: in place of λ, the dCor² to reach on validation events. λ then adapts after each
+            epoch. With neither, it is what those events resolve, from 0.0002 to 0.0025.
+        closure: the factor of `closure_loss`, which guards the tails that dCor hardly sees. It is
+            50 if neither a strength nor a target is given, and otherwise 0.
+
+    Returns:
+        A `Decorrelated`. An array of strengths or targets trains in one `vmap` and gives a list.
+    """
+    model, events = labelled_events(features, labels, weights, network, key)
+    variable = event_values(variable, len(events["labels"]), "variable")
+    events["variable"] = _normal_scores(variable, events)
+    return _train((model,), events, key, strength, target, closure, settings)
+
+
+def train_double_disco(
+    features: Any,
+    labels: Any,
+    weights: Any = None,
+    *,
+    key: Array,
+    strength: Any = None,
+    target: Any = None,
+    closure: float | None = None,
+    network: nn.Module | tuple[nn.Module, nn.Module] | None = None,
+    settings: FitSettings | None = None,
+) -> Any:
+    """Train two classifiers whose scores on background are independent of each other.
+
+    The arguments and the result are those of `train_single_disco`. `network` may be a pair.
+    """
+    networks = network_pair(network)
+    first, events = labelled_events(features, labels, weights, networks[0], key)
+    other_key = jax.random.fold_in(as_key(key), 2)
+    second, _ = labelled_events(features, labels, weights, networks[1], other_key)
+    return _train((first, second), events, key, strength, target, closure, settings)
+
+
+def network_pair(network: Any) -> Sequence[Any]:
+    networks = network if isinstance(network, tuple | list) else (network, network)
+    if len(networks) != 2:
+        raise InputError(f"Give one network or two, not {len(networks)}.")
+    return networks
+
+
+def _train(
+    models: tuple[Model, ...],
+    events: dict[str, np.ndarray],
+    key: Array,
+    strength: Any,
+    target: Any,
+    closure: float | None,
+    settings: FitSettings | None,
+) -> Any:
+    if events["labels"].max() > 1:
+        raise InputError("DisCo training takes two classes: 0 for background and 1 for signal.")
+    closure = closure_factor(closure, strength, target, DEFAULT_CLOSURE)
+    # In eighths, so that like samples share their compiled code.
+    share = max(round(8 * np.mean(events["labels"] == 0)), 1) / 8
+    objective = DiscoObjective(tuple(model.network for model in models), closure > 0, share)
+    results = fit_decorrelated(objective, models, events, key, strength, target, closure, settings)
+    for result in results:
+        for doubt in doubts(result):
+            warnings.warn(doubt, stacklevel=3)
+        if result.history.best["cross_entropy"] > 0.99 * np.log(2) * len(models):
+            warnings.warn(
+                f"At λ = {result.strength:.3g} the classifier does no better than chance on the "
+                "validation events. Ask for less decorrelation, or give more events.",
+                stacklevel=3,
+            )
+    return results if np.ndim(strength) or np.ndim(target) else results[0]
+
+
+def closure_factor(closure: float | None, strength: Any, target: Any, default: float) -> float:
+    if closure is None:
+        return default if strength is None and target is None else 0.0
+    if not 0 <= closure < np.inf:
+        raise InputError(f"closure must be 0 or more, not {closure}.")
+    return closure
+
+
+def fit_decorrelated(
+    objective: Loss,
+    models: tuple[Model, ...],
+    events: dict[str, np.ndarray],
+    key: Array,
+    strength: Any,
+    target: Any,
+    closure: float,
+    settings: FitSettings | None,
+) -> list[Decorrelated]:
+    """A `penalised` objective's result for each strength or target. Unlabelled is background."""
+    settings = settings or FitSettings()
+    labels = events.get("labels")
+    background = events["weights"] if labels is None else events["weights"][labels == 0]
+    count = settings.validation * effective_count(background)
+    if count < FEWEST_VALIDATION_EVENTS:
+        raise InputError(
+            f"About {count:.0f} effective background events are held out, too few to measure "
+            "a correlation. Give more events, or raise `validation`."
+        )
+    goal = _goal(strength, target, count)
+    swept = goal["strength"].ndim > 0
+    fitted = fit(
+        objective,
+        tuple(model.parameters for model in models),
+        events,
+        key=key,
+        settings=settings,
+        state=DiscoState(tuple(model.state for model in models)),
+        adjust=adjust_strength,
+        hyper={"closure": np.float32(closure), **({} if swept else goal)},
+        sweep=goal if swept else None,
+        strata=labels,
+        average=True,
+    )
+    results = []
+    for lane, wanted in zip(fitted.lanes(), goal["target"].ravel().tolist(), strict=True):
+        best = lane.history.best
+        result = Decorrelated(
+            tuple(map(Model.with_fit, models, lane.parameters, lane.state.networks)),
+            float(best["strength"]),
+            float(best["disco"]),
+            wanted if strength is None else None,
+            NOISE / count,
+            lane.history,
+        )
+        results.append(result)
+    return results
+
+
+def doubts(result: Decorrelated) -> Iterator[str]:
+    if result.target is not None and result.disco > result.target:
+        yield (
+            f"dCor² on the validation background got down to {result.disco:.2g}, not to "
+            f"{result.target:.2g}. These events resolve about {result.resolution:.1g}. Raise the "
+            "target, or give more events or epochs."
+        )
+    elif result.reached is False:
+        yield (
+            f"The validation background resolves a dCor² of about {result.resolution:.1g}, so it "
+            f"cannot show that {result.target:.2g} is met. Closure may be far off. Add events."
+        )
+
+
+def _goal(strength: Any, target: Any, validation_events: float) -> dict[str, np.ndarray]:
+    """A fixed λ is an infinite target, so that both run the same compiled code."""
+    if strength is not None and target is not None:
+        raise InputError("Give a strength or a target, not both.")
+    limits = _DEFAULT_STRENGTHS if target is None else _STRENGTHS
+    if strength is not None:
+        target = np.inf
+        if not np.all(np.isfinite(strength) & (np.asarray(strength) >= 0)):
+            raise InputError(f"strength must be 0 or more, not {strength}.")
+    else:
+        strength = FIRST_STRENGTH
+        target = np.clip(NOISE / validation_events, *DEFAULT_TARGETS) if target is None else target
+        if not np.all((np.asarray(target) > 0) & (np.asarray(target) < 1)):
+            raise InputError(f"target is a dCor², above 0 and below 1, not {target}.")
+    strength, target = np.broadcast_arrays(np.asarray(strength, float), np.asarray(target, float))
+    if strength.ndim > 1:
+        raise InputError(f"Sweep over a flat list of values, not shape {strength.shape}.")
+    return {"strength": strength, "target": target, "limits": np.full((*target.shape, 2), limits)}
+
+
+def _normal_scores(variable: np.ndarray, events: dict[str, np.ndarray]) -> np.ndarray:
+    """So that neither a long tail nor a sentinel hides a dependence in the bulk from dCor."""
+    sizes = np.abs(events["weights"]) * (events["labels"] == 0)
+    _, value_of = np.unique(variable, return_inverse=True)
+    shares = np.bincount(value_of, sizes)
+    if np.count_nonzero(shares) < 2:
+        raise InputError("variable has the same value for all background events.")
+    ranks = (np.cumsum(shares) - shares / 2) / shares.sum()
+    edge = 0.5 / len(variable)
+    return scipy.special.ndtri(np.clip(ranks, edge, 1 - edge))[value_of].astype(np.float32)

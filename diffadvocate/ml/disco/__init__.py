@@ -1,0 +1,1 @@
+"""Distance correlation, and a test of independence that rests on it."""

@@ -1,0 +1,1 @@
+"""LundNet, a graph network on the Lund trees of jets."""

@@ -1,0 +1,166 @@
+"""Jet taggers that read the Lund tree."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffadvocate.errors import InputError
+from diffadvocate.jets.lund_tree import COORDINATES, LundTrees, lund_trees
+from diffadvocate.ml.classifiers.classifier import batch_cross_entropy, require_logits_for
+from diffadvocate.ml.lundnet.edge_conv import LundNet
+from diffadvocate.ml.lundnet.lund_graph import LundGraph, deal, joined, pack
+from diffadvocate.ml.training.features import class_labels, class_weights
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.model import Model, run_network
+
+LUNDNET_5 = COORDINATES
+LUNDNET_3 = ("ln_z", "ln_delta", "ln_kt")
+_EPOCHS, _BATCH = 30, 64
+# The jets of a pack share their batches in training. Fewer would leave more padding.
+_JETS_IN_PACK = 16
+# Scoring rounds its sizes up coarsely, so that few of them need compiling.
+_JETS_AT_ONCE, _NODE_MULTIPLE = 32, 256
+
+
+@flax.struct.dataclass
+class LundTagger(Model):
+    """A `Model` that takes jets' constituents, or their `LundTrees`, in place of features.
+
+    Attributes:
+        names: the Lund coordinates that it reads.
+        kt_cut: the cut that it applies to the trees.
+    """
+
+    kt_cut: float = flax.struct.field(pytree_node=False, default=0.0)
+
+    @property
+    def probe_inputs(self) -> LundGraph:
+        return _probe_graph(len(self.centre))
+
+    def packs(self, trees: LundTrees, members: np.ndarray, multiple: int) -> LundGraph:
+        columns = _columns(trees, self.names or ())
+        return pack(trees, self.standardise(columns), members, multiple)
+
+    def logits(self, features: Any) -> Array:
+        """The network's output for each jet: (jets,) if it has one, else (jets, outputs)."""
+        trees = lund_trees(features, self.kt_cut)
+        logits = np.zeros((len(trees) + 1, *self.output_shape), np.float32)
+        if len(trees):
+            members = deal(trees.counts, _JETS_AT_ONCE, np.random.default_rng(0))
+            packs = self.packs(trees, members, _NODE_MULTIPLE)
+            on_device = jax.device_put(self.with_fit(self.parameters, self.state))
+            parts = [on_device.apply(LundGraph(*each)) for each in zip(*packs, strict=True)]
+            # The jets that only fill a pack up land in the spare last row.
+            logits[members] = jax.device_get(parts)
+        return jnp.asarray(logits[:-1])
+
+
+def _columns(trees: LundTrees, names: Sequence[str]) -> dict[str, np.ndarray]:
+    return {name: trees.coordinate(name) for name in names}
+
+
+def _probe_graph(coordinates: int) -> LundGraph:
+    """Jets of one, two and four splittings."""
+    branches = np.array([[-1, -1], [2, -1], [-1, -1], [4, 5], [6, -1], [-1, -1], [-1, -1]])
+    features = 2 * np.sin(np.arange(7 * coordinates) ** 2).reshape(7, -1)
+    trees = LundTrees(features, branches, np.array([1, 2, 4]))
+    return LundGraph(*(each[0] for each in pack(trees, features, np.arange(3)[None], 8)))
+
+
+@dataclass(frozen=True)
+class _Tagging:
+    network: nn.Module
+
+    def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
+        graph = joined(batch["graph"])
+        logits, state = run_network(self.network, parameters, context.state, graph, context)
+        jets = {name: batch[name].ravel() for name in ("labels", "weights")}
+        return Evaluation(batch_cross_entropy(logits, jets), state)
+
+
+def train_lundnet(
+    constituents: Any,
+    labels: Any,
+    weights: Any = None,
+    *,
+    key: Array,
+    coordinates: Sequence[str] = LUNDNET_5,
+    kt_cut: float | None = None,
+    network: nn.Module | None = None,
+    balance: bool = True,
+    settings: FitSettings | None = None,
+) -> LundTagger:
+    """Train a tagger to tell signal jets (label 1) from background (label 0), or more classes.
+
+    Args:
+        constituents: in any form that `lund_trees` takes, or the trees themselves.
+        weights: one for each jet, of any scale. Some may be negative.
+        coordinates: those that the network sees, such as `LUNDNET_5` or `LUNDNET_3`.
+        kt_cut: see `LundTrees.cut`. By default none, or the one that the given trees have.
+        network: a flax linen module from a `LundGraph` to each jet's logits. By default the
+            published `LundNet`.
+        balance: give every class the same total weight.
+        settings: by default 30 epochs. Batch sizes count jets, and are 64 unless given.
+    """
+    if kt_cut is None:
+        kt_cut = constituents.kt_cut if isinstance(constituents, LundTrees) else 0.0
+    trees = lund_trees(constituents, kt_cut)
+    labels = class_labels(labels, len(trees))
+    weights = class_weights(weights, labels, balance)
+    tagger = _untrained(trees, coordinates, int(labels.max()) + 1, network, key)
+
+    settings = settings or FitSettings(epochs=_EPOCHS)
+    batch = settings.batch_size or _BATCH
+    # A small sample gets small packs, so that the split into training and validation is fine.
+    most = int(np.clip(len(trees) // 64, 1, _JETS_IN_PACK))
+    packs_in_batch = -(-batch // most)
+    per_pack = batch // packs_in_batch
+    members = deal(trees.counts, per_pack, np.random.default_rng(0))
+    weights = np.where(members < 0, 0, weights[members]) * members.size / len(trees)
+    events = {
+        "graph": tagger.packs(trees, members, 8),
+        "labels": labels[members],
+        "weights": weights.astype(np.float32),
+    }
+    settings = dataclasses.replace(
+        settings,
+        batch_size=packs_in_batch,
+        # By default pack by pack, which bounds the memory and leaves no remainder out.
+        validation_batch=max((settings.validation_batch or 0) // per_pack, 1),
+    )
+    fitted = fit(
+        _Tagging(tagger.network),
+        tagger.parameters,
+        events,
+        key=key,
+        settings=settings,
+        state=tagger.state,
+        strata=events["labels"].mean(axis=1),
+    )
+    return tagger.with_fit(fitted.parameters, fitted.state, fitted.history)
+
+
+def _untrained(
+    trees: LundTrees, names: Sequence[str], classes: int, network: nn.Module | None, key: Array
+) -> LundTagger:
+    if isinstance(names, str) or not len(names):
+        raise InputError(f"coordinates must be a list of names from {COORDINATES}, not {names!r}.")
+    if not trees.counts.any():
+        raise InputError("No jet has a splitting. Lower kt_cut, or check the constituents.")
+    columns = _columns(trees, names)
+    network = LundNet(outputs=1 if classes == 2 else classes) if network is None else network
+    probe = _probe_graph(len(columns))
+    tagger = LundTagger.create(columns, network, key=key, inputs=probe)
+    rows = jax.eval_shape(tagger.apply, probe).shape[:1]
+    if rows != probe.real_jets.shape:
+        raise InputError("The network must give one row for each jet. Pool with graph.mean(…).")
+    require_logits_for(classes, tagger)
+    return dataclasses.replace(tagger, kt_cut=trees.kt_cut)

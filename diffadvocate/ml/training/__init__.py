@@ -1,0 +1,1 @@
+"""What all models share: their inputs, their standardisation and `fit`."""

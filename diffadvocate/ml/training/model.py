@@ -1,0 +1,230 @@
+"""A flax network with its variables and the standardisation of its inputs."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffadvocate._util.inputs import Names, column_names, is_traced
+from diffadvocate._util.keys import as_key
+from diffadvocate._util.parallel import threaded_map
+from diffadvocate._util.sizes import row_by_row
+from diffadvocate.errors import InputError
+from diffadvocate.ml.training.features import feature_array
+from diffadvocate.ml.training.fitting import Context, History
+from diffadvocate.ml.training.scaling import Squash, scaling
+from diffadvocate.nn.networks import MLP
+
+HIDDEN = (32, 32, 32)
+# With blocks of so many inputs, the steps between stay in a CPU's cache.
+_NUMBERS_AT_ONCE = 2**16
+# The arguments by which flax networks learn that they are training, and the value that says so.
+_MODES = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+def default_network(outputs: int = 1) -> MLP:
+    return MLP((*HIDDEN, outputs), jax.nn.relu)
+
+
+@flax.struct.dataclass
+class Model:
+    """A network that takes features as users hold them. It is a pytree, and works under `jit`.
+
+    Attributes:
+        network: a flax linen module from standardised features to logits.
+        parameters: its `params` collection.
+        state: its other collections, such as `batch_stats`.
+        centre, scale: the network sees (features − centre) / scale. They have one event's shape.
+        names: the columns that it reads, or None if it was made from an array.
+        history: how its training went.
+        squash: which of those then pass through arcsinh, to tame a sentinel or a long tail.
+    """
+
+    network: nn.Module = flax.struct.field(pytree_node=False)
+    parameters: Any
+    state: Any
+    centre: Any
+    scale: Any
+    names: Names = flax.struct.field(pytree_node=False, default=None)
+    history: History | None = None
+    squash: Squash | None = None
+
+    @classmethod
+    def create(
+        cls,
+        features: Any,
+        network: nn.Module | None = None,
+        *,
+        key: Array,
+        squash_all: bool = False,
+        inputs: Any = None,
+    ) -> Self:
+        """An untrained model that brings `features` to about mean 0 and variance 1.
+
+        Args:
+            inputs: an example of what the network takes, if that is not rows of features.
+        """
+        network = default_network() if network is None else network
+        if not isinstance(network, nn.Module):
+            raise InputError(
+                f"network must be a flax.linen module, such as MLP((64, 1)), not {network!r}."
+            )
+        key = as_key(key)
+        names = column_names(features)
+        values = feature_array(features, names)
+        if not values.size:
+            raise InputError(f"features is empty: it has shape {values.shape}.")
+        centre, scale, squash = scaling(values.reshape(-1, values.shape[-1]), squash_all)
+        event = np.ones(values.shape[1:])
+        inputs = np.zeros((2, *event.shape), np.float32) if inputs is None else inputs
+        state = dict(initial_variables(network, key, inputs))
+        parameters = state.pop("params")
+        return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """As `network.apply` takes them."""
+        return {"params": self.parameters, **self.state}
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of one event's logits, which is () for a single one."""
+        return _predict.eval_shape(self.network, self.variables, self.probe_inputs).shape[1:]
+
+    @property
+    def probe_inputs(self) -> Any:
+        """A few fixed events, as the network takes them."""
+        shape = (8, *self.centre.shape)
+        return 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape).astype(np.float32)
+
+    def apply(self, inputs: Any) -> Array:
+        """The logits for inputs that are standardised already."""
+        return _predict(self.network, self.variables, inputs)
+
+    def apply_in_blocks(self, inputs: Any) -> Array:
+        """`apply` to any number of rows, with bounded memory and few compilations."""
+        numbers = _NUMBERS_AT_ONCE * (1 if jax.default_backend() == "cpu" else 64)
+        on_device = jax.device_put(self.variables)
+        predict = partial(_predict, self.network, on_device)
+        return row_by_row(predict, inputs, at_once=max(numbers // self.centre.size, 256))
+
+    def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> Self:
+        return dataclasses.replace(self, parameters=parameters, state=state, history=history)
+
+    def standardise(self, features: Any, what: str = "features") -> Any:
+        """What the network is given. Outside `jit`, large offsets are removed in float64."""
+        values = feature_array(features, self.names, what)
+        if values.shape[1:] != self.centre.shape:
+            raise InputError(
+                f"The model takes events of shape {self.centre.shape}, one in each row, "
+                f"but {what} has shape {values.shape}."
+            )
+        rows = max(_NUMBERS_AT_ONCE // self.centre.size, 1)
+        if len(values) <= rows or is_traced(values, self.centre, self.scale, self.squash):
+            return self._scaled(values).astype(np.float32)
+        inputs = np.empty(values.shape, np.float32)
+
+        def fill(start: int) -> None:
+            inputs[start : start + rows] = self._scaled(values[start : start + rows])
+
+        list(threaded_map(fill, range(0, len(values), rows)))
+        return inputs
+
+    def _scaled(self, values: Any) -> Any:
+        inputs = (values - self.centre) / self.scale
+        return inputs if self.squash is None else self.squash(inputs)
+
+    def logits(self, features: Any) -> Array:
+        """The network's output: (events,) if it has one, else (events, outputs)."""
+        return self.apply_in_blocks(self.standardise(features))
+
+    def __call__(self, features: Any) -> Array:
+        """The score from 0 to 1 or, with several outputs, each class's probability."""
+        return row_by_row(probabilities, self.logits(features))
+
+
+def probabilities(logits: Any) -> Array:
+    return jax.nn.sigmoid(logits) if logits.ndim == 1 else jax.nn.softmax(logits)
+
+
+def run_network(
+    network: nn.Module, parameters: Any, state: Any, inputs: Any, context: Context
+) -> tuple[Array, Any]:
+    """The logits and the new state, for a loss under `fit`. The inputs are standardised.
+
+    In training, dropout is on and batch statistics are updated.
+    """
+    variables = {"params": parameters, **state}
+    if type(network) is MLP and inputs.ndim == 2:
+        return _squeezed(network.on_columns(variables, inputs.T).T), state
+    if not context.training:
+        return _predict(network, variables, inputs), state
+    logits, changed = network.apply(
+        variables, inputs, **mode_arguments(network, True), rngs=context.key, mutable=list(state)
+    )
+    return _squeezed(logits), {**state, **changed}
+
+
+def run_networks(
+    networks: Sequence[nn.Module], parameters: Any, states: Any, inputs: Array, context: Context
+) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
+    """`run_network` for several networks on the same inputs, each with its own key."""
+    keys = jax.random.split(context.key, len(networks))
+    outputs = [
+        run_network(network, own, state, inputs, context._replace(key=key))
+        for network, own, state, key in zip(networks, parameters, states, keys, strict=True)
+    ]
+    logits, states = zip(*outputs, strict=True)
+    return logits, states
+
+
+@partial(jax.jit, static_argnums=0)
+def initial_variables(network: nn.Module, key: Array, inputs: Array) -> Any:
+    if type(network) is MLP:
+        return _initial_mlp(network, key, inputs.shape[-1])
+    return network.init(key, inputs, **mode_arguments(network, False))
+
+
+def _initial_mlp(network: MLP, key: Array, inputs: int) -> Any:
+    """With flax's variances, but from one draw, which compiles several times faster."""
+    shapes = list(zip((inputs, *network.widths), network.widths, strict=False))
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    draws = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1), ends[:-1])
+    layers = {
+        f"Dense_{depth}": {
+            "kernel": draw.reshape(shape) * (3 / shape[0]) ** 0.5,
+            "bias": jnp.zeros(shape[1], jnp.float32),
+        }
+        for depth, (shape, draw) in enumerate(zip(shapes, draws, strict=True))
+    }
+    return {"params": layers}
+
+
+@partial(jax.jit, static_argnums=0)
+def _predict(network: nn.Module, variables: Any, inputs: Array) -> Array:
+    return _squeezed(network.apply(variables, inputs, **mode_arguments(network, False)))
+
+
+def mode_arguments(network: nn.Module, training: bool) -> dict[str, Any]:
+    arguments = inspect.signature(network.__call__).parameters
+    return {name: value == training for name, value in _MODES.items() if name in arguments}
+
+
+def _squeezed(logits: Any) -> Array:
+    if not isinstance(logits, Array):
+        raise InputError(f"The network must return one array, not a {type(logits).__name__}.")
+    return logits[:, 0] if logits.shape[1:] == (1,) else logits

@@ -1,0 +1,1 @@
+"""The kinds of mismodelling. They are siblings, which follow `protocol`."""

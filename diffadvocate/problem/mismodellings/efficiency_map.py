@@ -1,0 +1,47 @@
+"""A mismodelled efficiency."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from diffadvocate.errors import InputError
+from diffadvocate.problem.channel import Events
+from diffadvocate.problem.mismodellings.protocol import Change
+from diffadvocate.problem.mismodellings.smooth import Smooth
+
+HIGHEST = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Smooth):
+    """All functions w(features), true over simulated efficiency, within a range and slopes.
+
+    Args:
+        features: the columns that w may depend on. Leaving one out is a slope of zero.
+        range: the lowest and the highest w.
+        max_slope: the largest |∂w/∂x| for each feature, in that feature's units.
+        resolution: for each feature, w is linear between whole multiples of this spacing.
+
+    A continuous feature with neither a slope nor a resolution leaves the bias without a limit.
+
+    >>> Map(["pt", "eta"], range=(0.5, 1.5), max_slope={"pt": 0.1, "eta": 0.2}).slopes
+    (0.1, 0.2)
+    """
+
+    kind = "w"
+    subject = "the efficiency"
+    label = "true / simulated"
+    unchanged = 1.0
+
+    def apply(self, values: Any, events: Events) -> Change:
+        return Change(values)
+
+    def _require_sound_range(self, low: float, high: float) -> None:
+        require_factor_range(low, high)
+
+
+def require_factor_range(low: float, high: float) -> None:
+    if not 0 <= low <= 1 <= high <= HIGHEST:
+        raise InputError(
+            f"The range {[low, high]} must lie within 0 and {HIGHEST:,}, and hold 1: "
+            "a map is true over simulated, so ±10% is [0.9, 1.1]."
+        )

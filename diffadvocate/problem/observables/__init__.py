@@ -1,0 +1,1 @@
+"""Measurements that are ready to use, each in a file of its own."""

@@ -1,0 +1,1 @@
+"""A small differentiable spectrometer, and its track fit."""

@@ -1,0 +1,1 @@
+"""Linear programs over a lattice, by Mehrotra's interior-point method."""

@@ -1,0 +1,55 @@
+"""What a result says of its conditions, and whether the manual's advice on them covers."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toys
+
+import diffadvocate as da
+
+PAGE = Path(__file__).parents[2] / "docs/assumptions.md"
+
+
+@pytest.fixture(scope="module")
+def example():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], names)
+    return names
+
+
+def test_the_advice_on_binned_corrections_covers_the_bias_that_remains(example):
+    signal, calibration = example["signal"], example["calibration"]
+    bins = np.digitize(calibration, example["edges"]) - 1
+    low, high = example["remaining"]
+
+    def remaining_bias(truth):
+        table = np.bincount(bins, truth(calibration)) / np.bincount(bins)
+        assert table == pytest.approx(example["table"], abs=0.0005)
+        return truth(signal).mean() / truth(calibration).mean() / example["correction"] - 1
+
+    # The ramp is as steep as is allowed, and lies beyond the limit with the table in the weights.
+    ramp = remaining_bias(lambda x: 1 + 0.04 * (x - 0.7))
+    bent = remaining_bias(lambda x: 1 + 0.04 * (np.maximum(x, -1.1) - 0.7))
+    assert low <= ramp < bent <= high
+    assert ramp < -0.003
+    assert high - low < 0.005
+
+
+def test_the_headline_says_when_the_simulation_fails_a_check(example):
+    result = example["result"]
+    assert result.failed_checks == ("calibration efficiency in bins of x",)
+    assert result.headline.startswith("The simulation as it is (w = 1) fails the check 'calibr")
+    assert "within n_sigma = 2 errors" in result.assumptions[-1]
+
+
+def test_a_passing_check_and_plain_weights_draw_no_comment():
+    channels = toys.gaussians(dimensions=1, events=500)
+    checks = [da.Check(da.efficiency("control"), observed=1.02, error=0.01, n_sigma=2.5)]
+    for name, is_doubted in (("answer", False), ("nsig_sw", True), ("sWeight", True)):
+        control = da.Channel({**channels["control"], name: np.ones(500)}, name)
+        result = da.bound(toys.problem(channels | {"control": control}, checks=checks), "auto")
+        assert result.headline.startswith("With every check passing")
+        assert "n_sigma = 2.5" in result.assumptions[-1]
+        assert any("If it holds data" in note for note in result.notes) == is_doubted

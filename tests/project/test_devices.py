@@ -1,0 +1,62 @@
+"""What the code assumes of JAX's backends and threads."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toys
+
+import diffadvocate as da
+from diffadvocate._util.parallel import threaded_map
+
+FIT = da.Fit(
+    "s",
+    da.Bins("m", np.linspace(-3, 3, 11)),
+    {"peak": lambda x, p: jnp.exp(-p["a"] * x**2)},
+    {"a": 1},
+)
+IN_FLOAT64 = {
+    "solve_lp": lambda x: da.solve_lp(x[:2], x[2:8].reshape(3, 2), x[7:]).value,
+    "Fit": lambda x: FIT(x).yields["peak"],
+    "distance_correlation": lambda x: da.distance_correlation(x, x**2),
+}
+
+
+@pytest.mark.parametrize("name", IN_FLOAT64)
+def test_programs_lowered_for_a_tpu_use_only_what_its_float64_can_do(name):
+    function = jax.jit(jax.value_and_grad(IN_FLOAT64[name]))
+    lowered = function.trace(jnp.ones(10)).lower(lowering_platforms=("tpu",))
+    lines = [line for line in lowered.as_text().splitlines() if "f64" in line]
+    assert lines
+    assert not [line for line in lines if "bitcast_convert" in line or "custom_call" in line]
+    # It is a pair of float32, so a floor beyond their range would be zero.
+    scalars = re.findall(r"dense<(-?\d[\d.]*[eE][-+]\d+)> : tensor<f64>", "\n".join(lines))
+    assert all(value == 0 or 1e-37 < abs(value) < 1e38 for value in map(float, scalars))
+
+
+def test_workers_have_the_callers_jax_settings():
+    def seen(_):
+        config = jax.config
+        return jnp.ones(1).dtype, config.jax_default_device, config.jax_default_matmul_precision
+
+    with jax.enable_x64(), jax.default_device(jax.devices()[-1]):
+        with jax.default_matmul_precision("highest"):
+            assert set(threaded_map(seen, range(9))) == {seen(0)}
+        assert seen(0)[:2] == (np.float64, jax.devices()[-1])
+    assert set(threaded_map(seen, range(9))) == {seen(0)}
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_users_function_sees_one_precision_on_every_thread(x64):
+    types = set()
+
+    def doubled(events):
+        types.add(jnp.asarray(events["x0"]).dtype)
+        return 2 * events["x0"]
+
+    channels = toys.gaussians(dimensions=1, events=500)
+    with jax.enable_x64(x64):
+        da.sweep([toys.problem(channels, target=da.mean("signal", doubled))] * 2, directions="up")
+    assert types == {np.dtype(np.float64 if x64 else np.float32)}
