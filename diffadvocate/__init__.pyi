@@ -54,15 +54,12 @@ from .nn.networks import MLP as MLP
 from .nn.training import train as train
 from .problem.channel import Apply as Apply
 from .problem.channel import Channel as Channel
+from .problem.check import Check as Check
+from .problem.fractions import Curved as Curved
 from .problem.lines import Lines as Lines
 from .problem.measurement import Bins as Bins
-from .problem.measurement import Check as Check
-from .problem.measurement import Curved as Curved
 from .problem.measurement import Measurement as Measurement
 from .problem.measurement import Sum as Sum
-from .problem.measurement import efficiency as efficiency
-from .problem.measurement import mean as mean
-from .problem.measurement import share as share
 from .problem.mismodellings.background import Background as Background
 from .problem.mismodellings.efficiency_map import Map as Map
 from .problem.mismodellings.parameters import Parameters as Parameters
@@ -76,6 +73,9 @@ from .problem.mismodellings.shifts import Widening as Widening
 from .problem.observables.angular import observable as observable
 from .problem.observables.fit import Fit as Fit
 from .problem.observables.fit import Templates as Templates
+from .problem.observables.ratios import efficiency as efficiency
+from .problem.observables.ratios import mean as mean
+from .problem.observables.ratios import share as share
 from .problem.problem import Problem as Problem
 from .simulation import Detector as Detector
 from .simulation import b_to_jpsi_k as b_to_jpsi_k

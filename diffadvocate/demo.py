@@ -4,8 +4,9 @@ import jax
 import numpy as np
 
 from diffadvocate.physics import pt
-from diffadvocate.problem.measurement import Check, efficiency
+from diffadvocate.problem.check import Check
 from diffadvocate.problem.mismodellings.efficiency_map import Map
+from diffadvocate.problem.observables.ratios import efficiency
 from diffadvocate.problem.problem import Problem
 from diffadvocate.simulation import b_to_jpsi_k, b_to_k_v, b_to_psi2s_k, simulate
 

@@ -15,10 +15,10 @@ from diffadvocate._util.parallel import in_parallel, single_threaded_blas
 from diffadvocate._util.progress import Progress
 from diffadvocate.advocate.assumptions import assumptions, subjects
 from diffadvocate.advocate.exact.far_ends import FarEnd, far_ends, no_limit
-from diffadvocate.advocate.exact.multigrid import Ladder, prepare, unbounded_features
+from diffadvocate.advocate.exact.multigrid import Multigrid, prepare, unbounded_features
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.exact.side import exact_side, with_limit
-from diffadvocate.advocate.input_notes import doubts
+from diffadvocate.advocate.input_notes import input_notes
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
 from diffadvocate.distributed.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     Settings = ExactSettings | NeuralSettings | PaperRecipe | None
 
 Method = Literal["auto", "exact", "neural", "paper"]
-_Prepared = tuple[Sample, Ladder | None]
+_Prepared = tuple[Sample, Multigrid | None]
 _METHOD_OF_SETTINGS = {"ExactSettings": "exact", "NeuralSettings": "neural", "PaperRecipe": "paper"}
 
 
@@ -130,13 +130,13 @@ def sweep_slopes(
         raise InputError(f"The factors must be numbers above 0, not {list(factors)}.")
     method, asked = _checked_method(method, settings), checked_directions(directions)
     with single_threaded_blas():
-        sample, ladder = _prepared(problem, method, settings)
+        sample, multigrid = _prepared(problem, method, settings)
 
     def steepened(factor: float) -> _Prepared:
         variant = problem.with_maps(lambda assumed: assumed.steepened(factor))
-        if ladder is None:
+        if multigrid is None:
             return sample.restated(variant), None
-        restated = ladder.restated(variant)
+        restated = multigrid.restated(variant)
         return restated.sample, restated
 
     preparations = [partial(steepened, factor) for factor in factors]
@@ -173,15 +173,15 @@ def _solved(
     may_prove = method in ("auto", "exact")
 
     def begin(index: int) -> None:
-        sample, ladder = preparations[index]()
+        sample, multigrid = preparations[index]()
         ends = None
-        if may_prove and (ladder or not unbounded_features(sample)):
-            ends = far_ends(sample, ladder, signs, settings or ExactSettings())
-        if ladder is None or ends is None:
+        if may_prove and (multigrid or not unbounded_features(sample)):
+            ends = far_ends(sample, multigrid, signs, settings or ExactSettings())
+        if multigrid is None or ends is None:
             for_networks[index] = sample, ends
             return
         jobs = zip(signs, ends, strict=True)
-        sides = list(reducer.side_by_side(lambda job: exact_side(ladder, *job), jobs))
+        sides = list(reducer.side_by_side(lambda job: exact_side(multigrid, *job), jobs))
         results[index] = _result(sample, "exact", asked, sides)
 
     label = "Solving" if may_prove else "Preparing"
@@ -256,7 +256,7 @@ def _checked_method(method: str, settings: Any) -> Any:
 def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
     target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
     notes = [note for side in sides for note in side.notes]
-    notes += doubts(sample)
+    notes += input_notes(sample)
     return Result(
         Target(target.name, float(sample.nominal[0][0]), target.relative),
         by_direction.get("down"),

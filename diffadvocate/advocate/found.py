@@ -9,14 +9,14 @@ import scipy.optimize
 import scipy.sparse
 
 from diffadvocate.advocate.result import Outcome, Side
-from diffadvocate.advocate.sequential_lp import Point, Program, Terrain, violations
-from diffadvocate.advocate.tangent_lp import terrain_of
+from diffadvocate.advocate.sequential_lp import Point, Program, SequentialLP, violations
+from diffadvocate.advocate.tangent_lp import sequential_lp
 from diffadvocate.errors import InfeasibleError
 from diffadvocate.events.sample import Sample
 from diffadvocate.events.stream import Part
 from diffadvocate.events.sums import shift_covariance
+from diffadvocate.problem.check import Condition
 from diffadvocate.problem.grid import Grid
-from diffadvocate.problem.measurement import Condition
 from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.problem.weighting import Shape, Shapes, mixture
 
@@ -84,7 +84,7 @@ def settle(
         limit: the worst case of all the events. More on half of them is noise, and is given up.
     """
     part: Part = "held_out"
-    terrain, best, prices = _best_mixture(sample, part, sign, candidates)
+    slp, best, prices = _best_mixture(sample, part, sign, candidates)
     notes: tuple[str, ...] = ()
     if limit is not None and sign * (best.reading.shifts[0] - limit) > 0:
         least = _best_mixture(sample, part, -sign, candidates)[1]
@@ -92,13 +92,13 @@ def settle(
         def is_within(point: Point) -> bool:
             return _passes(sample, point) and sign * (point.reading.shifts[0] - limit) <= 0
 
-        if within := terrain.last_passing(best.x, is_within, least.x, HALVINGS):
+        if within := slp.last_passing(best.x, is_within, least.x, HALVINGS):
             best = within
         else:
             part = "all"
-            terrain, best, prices = _best_mixture(sample, part, sign, candidates)
+            slp, best, prices = _best_mixture(sample, part, sign, candidates)
             notes = ("The held-out events are too few to judge w, so found is measured on all.",)
-    shapes, shifts = terrain.family.shapes(best.x), best.reading.shifts
+    shapes, shifts = slp.family.shapes(best.x), best.reading.shifts
     covariance = shift_covariance(sample, part, shapes)
     outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(covariance), 0)))
     checks = len(sample.problem.checks)
@@ -125,7 +125,7 @@ def attained_shift(sample: Sample, sign: int, candidates: Sequence[Shapes]) -> f
 
 def _best_mixture(
     sample: Sample, part: Part, sign: int, candidates: Sequence[Shapes]
-) -> tuple[Terrain, Point, np.ndarray]:
+) -> tuple[SequentialLP, Point, np.ndarray]:
     """And the checks' prices among the mixtures."""
     problem, passes = sample.problem, partial(_passes, sample)
     family = Mixtures(
@@ -134,16 +134,16 @@ def _best_mixture(
             for name, each in problem.allowed.items()
         }
     )
-    terrain = terrain_of(sample, part, family)
+    slp = sequential_lp(sample, part, family)
     corners = np.tile(np.eye(3 + len(candidates)), len(problem.allowed))
-    unchanged = terrain.at(corners[0])
+    unchanged = slp.at(corners[0])
     starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
-    points, prices = zip(*(_adjusted(terrain, sign, start) for start in starts), strict=True)
+    points, prices = zip(*(_adjusted(slp, sign, start) for start in starts), strict=True)
     passing = list(filter(passes, (*points, unchanged)))
     if not sample.is_fractional and not passes(points[0]):
         # A check that curves can defeat every tangent, but not a bisection.
         ends = (*(point.x for point in points), corners[-1], *corners[1:3])
-        passing += filter(None, (terrain.last_passing(x, passes) for x in ends))
+        passing += filter(None, (slp.last_passing(x, passes) for x in ends))
     if not passing:
         broken = violations(sample, points[0].reading.shifts, sample.intervals).max(axis=0) > 0
         raise InfeasibleError(
@@ -151,7 +151,7 @@ def _best_mixture(
             f"failing: {', '.join(map(repr, sample.checks_of(broken)))}. Widen the intervals, "
             "the range or the slopes, or simulate more events."
         )
-    return terrain, max(passing, key=lambda point: sign * point.reading.shifts[0]), prices[0]
+    return slp, max(passing, key=lambda point: sign * point.reading.shifts[0]), prices[0]
 
 
 def _passes(sample: Sample, point: Point) -> bool:
@@ -167,16 +167,16 @@ def _constants(assumed: Allowed) -> list[Shape]:
     return [Shape(terms=((numbers, values),)) for values in np.array(levels)]
 
 
-def _adjusted(terrain: Terrain, sign: int, start: np.ndarray) -> tuple[Point, np.ndarray]:
+def _adjusted(slp: SequentialLP, sign: int, start: np.ndarray) -> tuple[Point, np.ndarray]:
     """The top, and its multipliers. It aims inside, so that rounding and curvature do no harm."""
-    sample = terrain.sample
+    sample = slp.sample
     for inset in (1e-8,) if sample.is_fractional else INSETS:
-        summit = terrain.climb(sign, sample.tightened(inset), start, precision=1e-4)
-        point = terrain.at(summit.point.x) if sample.migrates else summit.point
+        maximum = slp.maximise(sign, sample.tightened(inset), start, precision=1e-4)
+        point = slp.at(maximum.point.x) if sample.migrates else maximum.point
         if not violations(sample, point.reading.shifts, sample.intervals).any():
             break
         start = point.x
-    return point, summit.multipliers
+    return point, maximum.multipliers
 
 
 def lagrangian(sample: Sample, sign: int, multipliers: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from diffadvocate.events.sample import Sample
 _SWEIGHT = re.compile(r"(?<![a-z])(s_?weights?|splot|sw)(?![a-z])", re.IGNORECASE)
 
 
-def doubts(sample: Sample) -> list[str]:
+def input_notes(sample: Sample) -> list[str]:
     kinds = (_data_as_channels, _unfilled_columns, _unmoved_measurements, _unmoved_cuts)
     return [*sample.notes, *(note for kind in kinds for note in kind(sample))]
 

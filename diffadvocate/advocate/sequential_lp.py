@@ -81,8 +81,8 @@ class Point(NamedTuple):
         return all(np.isfinite(field).all() for field in self.reading)
 
 
-class Summit(NamedTuple):
-    """Where an ascent ends."""
+class Maximum(NamedTuple):
+    """Where a sequence of linear programs ends."""
 
     point: Point
     multipliers: np.ndarray
@@ -141,8 +141,8 @@ def _slopes(sample: Sample, part: Part, family: Family, at: Shapes | None) -> np
     return by_map[0] if len(by_map) == 1 else np.concatenate(by_map, axis=1)
 
 
-class Terrain:
-    """A family of maps on one part of a sample."""
+class SequentialLP:
+    """Sequential linear programming over a family of maps, on one part of a sample."""
 
     def __init__(self, sample: Sample, part: Part, family: Family) -> None:
         self.sample, self.part, self.family = sample, part, family
@@ -164,9 +164,9 @@ class Terrain:
         slopes = self.first_slopes if is_flat else self.slopes_at(x)
         return Point(x, sample.read_shifts(part, sums), slopes)
 
-    def climb(
+    def maximise(
         self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float
-    ) -> Summit:
+    ) -> Maximum:
         """Move the target as far as possible in the direction `sign`, to a relative precision."""
         sample, point = self.sample, self.at(start)
         for kept in (0.9, 0.5, 0.0):
@@ -175,34 +175,38 @@ class Terrain:
         trust = 1.0
         for _ in range(MOST_STEPS):
             program = linearised(sample, point, sign, intervals)
-            summit = self._step(point, program, sign, intervals, trust)
-            gain = abs(summit.reach - summit.pivot)
-            settled = gain <= precision * abs(summit.reach) + 1e-12
+            maximum = self._step(point, program, sign, intervals, trust)
+            gain = abs(maximum.reach - maximum.pivot)
+            settled = gain <= precision * abs(maximum.reach) + 1e-12
             if self.is_exact:
                 if settled or not point.reading.denominator_slope[0].any():
                     break
-                if not summit.point.reading.denominator[0] > SMALLEST_DENOMINATOR:
-                    return summit._replace(point=self._short_of(point, summit.point))
-                point = summit.point
+                if not maximum.point.reading.denominator[0] > SMALLEST_DENOMINATOR:
+                    return maximum._replace(point=self._short_of(point, maximum.point))
+                point = maximum.point
                 continue
-            prices = 2 * summit.multipliers + 1e-3 * abs(summit.reach) / sample.check_widths
-            before, after = (self.merit(p, sign, intervals, prices) for p in (point, summit.point))
-            broken = violations(sample, summit.point.reading.shifts, intervals)
-            if settled and summit.point.is_defined and np.all(broken <= 1e-4 * sample.check_widths):
+            prices = 2 * maximum.multipliers + 1e-3 * abs(maximum.reach) / sample.check_widths
+            before, after = (self.merit(p, sign, intervals, prices) for p in (point, maximum.point))
+            broken = violations(sample, maximum.point.reading.shifts, intervals)
+            if (
+                settled
+                and maximum.point.is_defined
+                and np.all(broken <= 1e-4 * sample.check_widths)
+            ):
                 break
-            promised = sign * summit.reach - before
+            promised = sign * maximum.reach - before
             if after > before:
-                point = summit.point
+                point = maximum.point
             if not after - before > 0.25 * promised:
                 trust /= 2
-            summit = summit._replace(point=point)
+            maximum = maximum._replace(point=point)
             if trust < SMALLEST_TRUST:
                 break
-        return summit
+        return maximum
 
     def _step(
         self, point: Point, program: Program, sign: int, intervals: np.ndarray, trust: float
-    ) -> Summit:
+    ) -> Maximum:
         """The best of the family after shrinking it towards the point by the factor `trust`."""
         here = program.rows @ point.x
         optimum = self.family.solve(program._replace(bounds=here + (program.bounds - here) / trust))
@@ -215,7 +219,7 @@ class Terrain:
         multipliers[np.isfinite(intervals)] = optimum.multipliers
         multipliers *= denominators[self.sample.check_rows] / denominators[0]
         reach = pivot - sign * (program.cost @ x + program.constant) / denominators[0]
-        return Summit(new, multipliers, float(reach), pivot, program, optimum)
+        return Maximum(new, multipliers, float(reach), pivot, program, optimum)
 
     def last_passing(
         self,

@@ -1,12 +1,12 @@
-"""The ascent where events cross cuts and bin edges, so that the sums change in small steps.
+"""Sequential linear programming where events cross edges, so that the sums change in steps.
 
 A trust region would stall on those steps. So the sums are replaced by their tangent, which is
-climbed to its top, and the events are then moved there to see how far off it was.
+maximised, and the events are then moved there to see how far off it was.
 """
 
 import numpy as np
 
-from diffadvocate.advocate.sequential_lp import Family, Point, Summit, Terrain, clearly_fails
+from diffadvocate.advocate.sequential_lp import Family, Maximum, Point, SequentialLP, clearly_fails
 from diffadvocate.events.sample import Sample
 from diffadvocate.events.stream import Part
 from diffadvocate.events.sums import weighted_sums
@@ -16,16 +16,16 @@ MOST_TANGENTS = 8
 GOOD_ENOUGH = 0.01
 
 
-def terrain_of(sample: Sample, part: Part, family: Family) -> Terrain:
+def sequential_lp(sample: Sample, part: Part, family: Family) -> SequentialLP:
     is_stepped = sample.migrates and not sample.is_fractional
-    return (SteppedTerrain if is_stepped else Terrain)(sample, part, family)
+    return (TangentLP if is_stepped else SequentialLP)(sample, part, family)
 
 
-class _Tangent(Terrain):
+class _Tangent(SequentialLP):
     """Sums that are linear in x, through those of one point. It needs no pass over the events."""
 
-    def __init__(self, terrain: Terrain, point: Point, sums: np.ndarray) -> None:
-        super().__init__(terrain.sample, terrain.part, terrain.family)
+    def __init__(self, slp: SequentialLP, point: Point, sums: np.ndarray) -> None:
+        super().__init__(slp.sample, slp.part, slp.family)
         self.origin, self.sums = point, sums
         self.is_exact = all(
             map(self.sample.readout.is_fractional, range(len(self.sample.fractional)))
@@ -36,15 +36,15 @@ class _Tangent(Terrain):
         return Point(x, self.sample.read_shifts(self.part, sums), self.origin.slopes)
 
 
-class SteppedTerrain(Terrain):
+class TangentLP(SequentialLP):
     """Its points have the true sums, and the slopes of the simulation as it is."""
 
     def at(self, x: np.ndarray) -> Point:
         return self._tangent(x).origin
 
-    def climb(
+    def maximise(
         self, sign: int, intervals: np.ndarray, start: np.ndarray, precision: float
-    ) -> Summit:
+    ) -> Maximum:
         """Its `reach` is the top of the last tangent, corrected for what that missed."""
         tangent, stride = self._tangent(start), 1.0
         if not tangent.origin.is_defined:
@@ -52,24 +52,24 @@ class SteppedTerrain(Terrain):
         visited = [tangent.origin.x]
         for _ in range(MOST_TANGENTS):
             here = tangent.origin
-            summit = tangent.climb(sign, intervals, here.x, precision)
-            enough = GOOD_ENOUGH * abs(summit.reach)
-            gain = sign * (summit.reach - here.reading.shifts[0])
+            maximum = tangent.maximise(sign, intervals, here.x, precision)
+            enough = GOOD_ENOUGH * abs(maximum.reach)
+            gain = sign * (maximum.reach - here.reading.shifts[0])
             if abs(gain) <= enough and not clearly_fails(self.sample, here, intervals):
-                return summit._replace(point=here)
-            trial = self._tangent(here.x + stride * (summit.point.x - here.x))
+                return maximum._replace(point=here)
+            trial = self._tangent(here.x + stride * (maximum.point.x - here.x))
             visited.append(trial.origin.x)
-            misses = trial.origin.reading.shifts - summit.point.reading.shifts
-            prices = summit.multipliers[0] - summit.multipliers[1]
+            misses = trial.origin.reading.shifts - maximum.point.reading.shifts
+            prices = maximum.multipliers[0] - maximum.multipliers[1]
             on_checks = prices * misses[self.sample.check_rows]
             # A check that had no price in the tangent adds nothing to the miss, however it fails.
-            is_free = summit.multipliers <= 1e-3 * abs(summit.reach) / self.sample.check_widths
+            is_free = maximum.multipliers <= 1e-3 * abs(maximum.reach) / self.sample.check_widths
             unpriced = np.where(is_free, intervals, [[-np.inf], [np.inf]])
             is_close = abs(misses[0]) + abs(on_checks.sum()) <= enough
             if stride == 1 and is_close and not clearly_fails(self.sample, trial.origin, unpriced):
-                reach = summit.reach + misses[0] + sign * on_checks.sum()
-                return self._ended(summit._replace(reach=float(reach)), trial.origin, intervals)
-            prices = 2 * summit.multipliers + 1e-3 * abs(summit.reach) / self.sample.check_widths
+                reach = maximum.reach + misses[0] + sign * on_checks.sum()
+                return self._ended(maximum._replace(reach=float(reach)), trial.origin, intervals)
+            prices = 2 * maximum.multipliers + 1e-3 * abs(maximum.reach) / self.sample.check_widths
             before, after = (self.merit(p, sign, intervals, prices) for p in (here, trial.origin))
             if after > before:
                 tangent, stride = self._refreshed(trial), min(2 * stride, 1.0)
@@ -84,15 +84,15 @@ class SteppedTerrain(Terrain):
 
         places = (visited[0], visited[1], tangent.origin.x)
         if not (inside := [p for x in places if (p := self.last_passing(x, passes))]):
-            return self._ended(summit, tangent.origin, intervals)
+            return self._ended(maximum, tangent.origin, intervals)
         best = max(inside, key=lambda point: sign * point.reading.shifts[0])
         last = self._refreshed(self._tangent(best.x))
-        return last.climb(sign, intervals, best.x, precision)._replace(point=last.origin)
+        return last.maximise(sign, intervals, best.x, precision)._replace(point=last.origin)
 
-    def _ended(self, summit: Summit, true: Point, intervals: np.ndarray) -> Summit:
+    def _ended(self, maximum: Maximum, true: Point, intervals: np.ndarray) -> Maximum:
         """The tangent's own top stands in where the steps alone break a check."""
         return (
-            summit if clearly_fails(self.sample, true, intervals) else summit._replace(point=true)
+            maximum if clearly_fails(self.sample, true, intervals) else maximum._replace(point=true)
         )
 
     def _refreshed(self, tangent: _Tangent) -> _Tangent:

@@ -14,7 +14,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from diffadvocate.errors import InputError
 from diffadvocate.events.layout import addends
-from diffadvocate.problem.measurement import Fraction, Measurement, Quotient, Solved, Sum
+from diffadvocate.problem.fractions import Fraction, Quotient, Solved
+from diffadvocate.problem.measurement import Measurement, Sum
 
 # With more sums than this, a measurement's derivative is first tried bin by bin.
 FEW_SUMS = 100

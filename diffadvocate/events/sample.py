@@ -11,7 +11,7 @@ import numpy as np
 import scipy.optimize
 
 from diffadvocate.errors import InputError
-from diffadvocate.events.changed.secants import probe_moves
+from diffadvocate.events.changed.secants import probe_changes
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.emphasis import Emphasis
 from diffadvocate.events.layout import addends
@@ -19,7 +19,8 @@ from diffadvocate.events.readout import Reading, Readout, nominal_values
 from diffadvocate.events.reducer import add
 from diffadvocate.events.stream import HALVES, Part, Stream
 from diffadvocate.problem.bases import Basis
-from diffadvocate.problem.measurement import Check, Measurement
+from diffadvocate.problem.check import Check
+from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.protocol import Count
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shapes, Weighting
@@ -60,7 +61,7 @@ class Sample(Stream):
         self._lay_out_rows()
         self._set_intervals()
         self.reducer.require_same(f"the intervals {np.float32(self.intervals).tolist()}")
-        self.migrates, self.unmoved = probe_moves(self, self.sketch)
+        self.migrates, self.unmoved = probe_changes(self, self.sketch)
         """Whether events cross cuts or bin edges, so that the sums change in steps; and each map
         that moves events, with the measurements of its channels that it never moves."""
 

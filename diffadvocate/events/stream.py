@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from diffadvocate._util.parallel import threaded_map
-from diffadvocate.events.changed.chunk import MovingChunk
+from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use, some_rows
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.cutting import Slice
@@ -248,11 +248,11 @@ class Stream:
                     yield chunk
                     continue
                 own = some_rows(events, rows)
-                yield MovingChunk(
+                yield ChangedChunk(
                     **vars(chunk),
                     events=own,
                     starts=self.starts,
-                    moves=[Use(u, problem.maps[u.map], own, self.spellings[u.map]) for u in others],
+                    uses=[Use(u, problem.maps[u.map], own, self.spellings[u.map]) for u in others],
                     strides=self.strides[name],
                     differentiable=self.differentiable[name],
                 )

@@ -9,7 +9,8 @@ from diffadvocate._util.pytrees import Pytree
 from diffadvocate.distributed.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Apply, Channel
-from diffadvocate.problem.measurement import Check, Condition, Measurement
+from diffadvocate.problem.check import Check, Condition
+from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.efficiency_map import Map
 from diffadvocate.problem.mismodellings.protocol import Allowed, Mismodelling
 from diffadvocate.problem.weighting import Weighting

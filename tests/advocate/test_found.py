@@ -55,10 +55,12 @@ def rare_corner(seed=0, size=20_000):
 
 
 def grid_optimum(problem):
-    sample, ladder = prepare(problem)
-    top = ladder.grids.top
-    summit = ladder.terrain("all", top).climb(1, sample.intervals, ladder.outline(None, top), 1e-4)
-    return summit.reach
+    sample, multigrid = prepare(problem)
+    top = multigrid.grids.top
+    maximum = multigrid.slp("all", top).maximise(
+        1, sample.intervals, multigrid.outline(None, top), 1e-4
+    )
+    return maximum.reach
 
 
 @pytest.mark.parametrize("method", ["exact", "neural"])

@@ -39,9 +39,9 @@ def binned_problem(bins, of="x", features=("x", "y"), events=20_000, **interval)
 
 
 def program_of(problem, level):
-    sample, ladder = prepare(problem)
-    point = ladder.terrain("all", level).at(ladder.family(level).unchanged)
-    return ladder.family(level).lattice, linearised(sample, point, -1, sample.intervals)
+    sample, multigrid = prepare(problem)
+    point = multigrid.slp("all", level).at(multigrid.family(level).unchanged)
+    return multigrid.family(level).lattice, linearised(sample, point, -1, sample.intervals)
 
 
 def duality_gap(lattice, program, solution):
@@ -132,8 +132,8 @@ def test_the_slopes_are_those_of_autodiff(function):
 def test_the_covariance_is_that_of_each_events_influence(monkeypatch):
     monkeypatch.setattr("diffadvocate.events.influence.MOST_ENTRIES", 5000)
     problem = binned_problem(50, events=5000)
-    sample, ladder = prepare(problem)
-    grid = ladder.grids.at(0)["w"]
+    sample, multigrid = prepare(problem)
+    grid = multigrid.grids.at(0)["w"]
     w = Shape(terms=((grid, np.random.default_rng(0).uniform(0.5, 1.5, grid.size)),))
     columns = problem.channels["c"].columns
     weights = w(np.c_[columns["x"], columns["y"]])

@@ -24,10 +24,12 @@ def problem(signal, control, slope=None, target=None, check=CHECK):
     return da.Problem(channels, target or da.efficiency("s"), [check], assumed)
 
 
-def summit(problem):
-    sample, ladder = prepare(problem)
-    top = ladder.grids.top
-    return ladder.terrain("all", top).climb(1, sample.intervals, ladder.outline(None, top), 1e-4)
+def maximum(problem):
+    sample, multigrid = prepare(problem)
+    top = multigrid.grids.top
+    return multigrid.slp("all", top).maximise(
+        1, sample.intervals, multigrid.outline(None, top), 1e-4
+    )
 
 
 def dealt(values):
@@ -85,7 +87,7 @@ def test_distinct_values_stay_apart(signal, control):
 @pytest.mark.parametrize("slope", [0, 1e-14, 1e-10, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4])
 def test_a_tiny_slope_adds_only_what_it_can(slope):
     ramp = 0.03 + slope * (SIGNAL.mean() - CONTROL.mean())
-    assert summit(problem(SIGNAL, CONTROL, slope)).reach == pytest.approx(ramp, abs=2e-6)
+    assert maximum(problem(SIGNAL, CONTROL, slope)).reach == pytest.approx(ramp, abs=2e-6)
 
 
 def events_program(seed):
@@ -139,16 +141,16 @@ def test_the_error_of_a_mean_ignores_an_offset(bins):
 def test_a_tolerance_below_rounding_is_no_failure(tolerance):
     check = da.Check(da.efficiency("c", bins=da.Bins("x", count=8)), tolerance)
     tight = problem(SIGNAL, CONTROL, 0.1, check=check)
-    sample, top = Sample(tight), summit(tight)
+    sample, top = Sample(tight), maximum(tight)
     assert not clearly_fails(sample, top.point, sample.intervals)
     looser = tight.replace(checks=[da.Check(check.measurement, 1e-7)])
-    assert top.reach == pytest.approx(summit(looser).reach, abs=2e-6)
+    assert top.reach == pytest.approx(maximum(looser).reach, abs=2e-6)
 
 
 def test_an_offset_hides_no_failure():
     check = da.Check(da.mean("c", "far"), interval=(0.1, 0.2))
-    sample, ladder = prepare(problem(SIGNAL, CONTROL, 0.1, check=check))
-    point = ladder.terrain("all", 0).at(ladder.family(0).unchanged)
+    sample, multigrid = prepare(problem(SIGNAL, CONTROL, 0.1, check=check))
+    point = multigrid.slp("all", 0).at(multigrid.family(0).unchanged)
     assert clearly_fails(sample, point, sample.intervals)
 
 

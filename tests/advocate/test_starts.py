@@ -1,4 +1,4 @@
-"""Nonlinear problems have several summits, and w = 1 may be a saddle between them."""
+"""Nonlinear problems have several maxima, and w = 1 may be a saddle between them."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,9 +44,9 @@ def by_ramps(problem, signs=(1, 1)):
 
 
 def summit_from_best_start(problem, sign):
-    sample, ladder = prepare(problem)
-    start = ladder.outline(best_start(ladder, sign), 2)
-    return ladder.terrain("all", 2).climb(sign, sample.intervals, start, 1e-3).reach
+    sample, multigrid = prepare(problem)
+    start = multigrid.outline(best_start(multigrid, sign), 2)
+    return multigrid.slp("all", 2).maximise(sign, sample.intervals, start, 1e-3).reach
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -95,8 +95,8 @@ def test_plain_maps_keep_to_the_range_and_the_slopes():
         "b": da.Map(["flat"], (0.5, 1), {"flat": 4}),
     }
     channel = da.Channel(events, apply=[da.Apply("a"), da.Apply("b")])
-    _, ladder = prepare(da.Problem({"s": channel}, da.efficiency("s"), [], maps))
-    lattice, places = ladder.family(0).lattice, np.array(list(plain_maps(ladder, 0)))
+    _, multigrid = prepare(da.Problem({"s": channel}, da.efficiency("s"), [], maps))
+    lattice, places = multigrid.family(0).lattice, np.array(list(plain_maps(multigrid, 0)))
     assert np.all((lattice.low <= places) & (places <= lattice.high))
     assert np.all(np.abs(places @ lattice.differences.T) <= lattice.steps + 1e-12)
 

@@ -16,7 +16,7 @@ from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.errors import InputError
 from diffadvocate.events.reducer import Reducer
 from diffadvocate.events.stream import Stream
-from diffadvocate.problem.measurement import Check
+from diffadvocate.problem.check import Check
 from diffadvocate.problem.mismodellings.protocol import Mismodelling
 from diffadvocate.problem.problem import Problem
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from diffadvocate.events.sample import Sample
 from diffadvocate.problem.channel import quantity_name
-from diffadvocate.problem.measurement import Bins, Check, efficiency
+from diffadvocate.problem.check import Check
+from diffadvocate.problem.measurement import Bins
+from diffadvocate.problem.observables.ratios import efficiency
 
 _COMBINERS: dict[str, Any] = {"sum": np.sum, "min": np.min, "max": np.max}
 

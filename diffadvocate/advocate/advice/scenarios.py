@@ -16,7 +16,7 @@ from diffadvocate.advocate.bound import bound, require_problem
 from diffadvocate.advocate.exact.far_ends import FarEnd, checks_left_out, far_ends
 from diffadvocate.advocate.exact.multigrid import (
     CHEAP_OPERATIONS,
-    Ladder,
+    Multigrid,
     prepare,
     unbounded_features,
 )
@@ -56,13 +56,13 @@ class Base(NamedTuple):
     """A problem made ready for many variants."""
 
     sample: Sample
-    ladder: Ladder | None
+    multigrid: Multigrid | None
     settings: ExactSettings
 
     @property
     def is_coarse(self) -> bool:
         """Whether its limits may be looser than a result's. In one feature they are not."""
-        dimensions = self.ladder.grids.dimensions if self.ladder else math.inf
+        dimensions = self.multigrid.grids.dimensions if self.multigrid else math.inf
         is_easy = dimensions <= 1 and self.sample.has_linear_sums
         return not is_easy and (self.settings.effort or 1) < 1
 
@@ -76,7 +76,7 @@ def base_for(problem: Problem, settings: ExactSettings | None) -> Base:
     usual = SCAN_EFFORT if all(map(problem.is_linear, problem.channels)) else PRODUCT_SCAN_EFFORT
     settings = replace(settings, effort=settings.effort or usual)
     base = prepared(problem, settings)
-    grids = base.ladder and base.ladder.grids
+    grids = base.multigrid and base.multigrid.grids
     if grids and grids.top > 2 and settings.level is None:
         is_cheap = grids.operations(grids.top) <= CHEAP_OPERATIONS
         if not (is_cheap and base.sample.is_fractional):
@@ -103,12 +103,12 @@ def scenario(name: str, base: Base) -> Scenario:
 
 def _far_ends(base: Base, signs: Sequence[int], must_pass: bool = True) -> list[FarEnd]:
     with single_threaded_blas():
-        return far_ends(base.sample, base.ladder, signs, base.settings, must_pass)
+        return far_ends(base.sample, base.multigrid, signs, base.settings, must_pass)
 
 
 def _figures(base: Base, ends: Sequence[FarEnd]) -> tuple[list[float], Kind] | None:
     limits = [end.proved.limit for end in ends if end.proved]
-    optima = [end.optimum.summit.reach for end in ends if end.optimum]
+    optima = [end.optimum.maximum.reach for end in ends if end.optimum]
     # A limit does not feel the checks that it leaves out, so it could not rank them.
     if len(limits) == len(ends) and not (optima and checks_left_out(base.sample)):
         return limits, "limit"
@@ -118,8 +118,10 @@ def _figures(base: Base, ends: Sequence[FarEnd]) -> tuple[list[float], Kind] | N
 def _scaled(base: Base, slopes: float, tolerances: float) -> Base:
     problem = base.sample.problem.with_maps(lambda assumed: assumed.steepened(slopes))
     problem = problem.replace(checks=[check.widened(tolerances) for check in problem.checks])
-    ladder = base.ladder and base.ladder.restated(problem)
-    return Base(ladder.sample if ladder else base.sample.restated(problem), ladder, base.settings)
+    multigrid = base.multigrid and base.multigrid.restated(problem)
+    return Base(
+        multigrid.sample if multigrid else base.sample.restated(problem), multigrid, base.settings
+    )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from diffadvocate._util.progress import announce
 from diffadvocate._util.wording import listed
-from diffadvocate.advocate.exact.multigrid import Ladder, unbounded_features
+from diffadvocate.advocate.exact.multigrid import Multigrid, unbounded_features
 from diffadvocate.advocate.exact.optimum import GridOptimum, conflict, grid_optimum
 from diffadvocate.advocate.exact.restarts import best_start
 from diffadvocate.advocate.exact.settings import LEAST_EFFORT, MOST_EFFORT, ExactSettings
@@ -16,9 +16,9 @@ from diffadvocate.advocate.proof.statement import (
     held_measurements,
     is_bounded_by_lines,
 )
-from diffadvocate.advocate.sequential_lp import Summit
+from diffadvocate.advocate.sequential_lp import Maximum
 from diffadvocate.events.sample import Sample
-from diffadvocate.problem.measurement import Curved
+from diffadvocate.problem.fractions import Curved
 from diffadvocate.problem.weighting import Shapes
 
 # Under a time budget each round has this many times the effort of the last.
@@ -39,7 +39,7 @@ class FarEnd(NamedTuple):
 
 def far_ends(
     sample: Sample,
-    ladder: Ladder | None,
+    multigrid: Multigrid | None,
     signs: Sequence[int],
     settings: ExactSettings,
     must_pass: bool = True,
@@ -47,22 +47,22 @@ def far_ends(
     """With `must_pass`, checks that no map on the grid passes are an error."""
 
     def searched(sign: int) -> FarEnd:
-        if ladder is None:
+        if multigrid is None:
             return FarEnd(None, None, None)
-        start = None if sample.is_fractional else best_start(ladder, sign)
-        optimum = grid_optimum(ladder, sign, start)
+        start = None if sample.is_fractional else best_start(multigrid, sign)
+        optimum = grid_optimum(multigrid, sign, start)
         if must_pass and not optimum.passes:
-            raise conflict(ladder)
+            raise conflict(multigrid)
         return FarEnd(None, optimum, start)
 
     announce("Searching", 0, 1)
     ends = list(sample.reducer.side_by_side(searched, signs))
     if why_unprovable(sample):
         return ends
-    summits = {s: end.optimum and end.optimum.summit for s, end in zip(signs, ends, strict=True)}
+    maxima = {s: end.optimum and end.optimum.maximum for s, end in zip(signs, ends, strict=True)}
     best: dict[int, Proved | None] = dict.fromkeys(signs)
     for effort in _efforts(sample, settings):
-        for sign, proved in _proofs(sample, ladder, summits, effort).items():
+        for sign, proved in _proofs(sample, multigrid, maxima, effort).items():
             best[sign] = _tighter(sign, best[sign], proved)
     return [end._replace(proved=best[sign]) for sign, end in zip(signs, ends, strict=True)]
 
@@ -122,23 +122,23 @@ def _efforts(sample: Sample, settings: ExactSettings) -> Iterator[float]:
 
 
 def _proofs(
-    sample: Sample, ladder: Ladder | None, summits: Mapping[int, Summit | None], effort: float
+    sample: Sample, multigrid: Multigrid | None, maxima: Mapping[int, Maximum | None], effort: float
 ) -> dict[int, Proved | None]:
-    def by(prover: Prover, summits: Mapping[int, Summit | None]) -> dict[int, Proved | None]:
+    def by(prover: Prover, maxima: Mapping[int, Maximum | None]) -> dict[int, Proved | None]:
         announce("Proving the limit", 0, 1)
         # Passes over a large channel fill the cores by themselves, and two at once take memory.
         spread = sample.reducer.side_by_side if all(map(sample.is_small, sample.channels)) else map
-        proofs = spread(lambda sign: prover.prove(sign, summits[sign]), summits)
-        return dict(zip(summits, proofs, strict=True))
+        proofs = spread(lambda sign: prover.prove(sign, maxima[sign]), maxima)
+        return dict(zip(maxima, proofs, strict=True))
 
-    prover = Prover(sample, ladder, effort, joint=False)
-    proofs, view = by(prover, summits), prover.view
+    prover = Prover(sample, multigrid, effort, joint=False)
+    proofs, view = by(prover, maxima), prover.view
     if not view.products:
         return proofs
     features = max(sum(len(view.spaces[n].slopes) for n in each) for each in view.products)
     is_wide = features <= MOST_JOINT_FEATURES and prover.swing > WIDE
-    if loose := dict.fromkeys(sign for sign in summits if is_wide or not proofs[sign]):
-        for sign, proved in by(Prover(sample, ladder, effort, joint=True), loose).items():
+    if loose := dict.fromkeys(sign for sign in maxima if is_wide or not proofs[sign]):
+        for sign, proved in by(Prover(sample, multigrid, effort, joint=True), loose).items():
             proofs[sign] = _tighter(sign, proofs[sign], proved)
     return proofs
 

@@ -8,8 +8,8 @@ import scipy.sparse
 from diffadvocate.advocate.exact import knots
 from diffadvocate.advocate.exact.grid_maps import GridMaps
 from diffadvocate.advocate.exact.settings import ExactSettings
-from diffadvocate.advocate.sequential_lp import Summit, Terrain
-from diffadvocate.advocate.tangent_lp import terrain_of
+from diffadvocate.advocate.sequential_lp import Maximum, SequentialLP
+from diffadvocate.advocate.tangent_lp import sequential_lp
 from diffadvocate.errors import InputError
 from diffadvocate.events.sample import Bases, Sample
 from diffadvocate.events.stream import Part, Stream
@@ -112,26 +112,26 @@ class Grids:
         return self._refinements[coarse, fine]
 
 
-class Ladder:
+class Multigrid:
     """A sample on its nested grids."""
 
     def __init__(self, sample: Sample, grids: Grids) -> None:
         self.sample, self.grids = sample, grids
         self._families: dict[int, GridMaps] = {}
 
-    def restated(self, problem: Problem) -> "Ladder":
+    def restated(self, problem: Problem) -> "Multigrid":
         """For the problem with all slopes scaled alike, or other intervals; it needs no pass."""
-        return Ladder(self.sample.restated(problem), self.grids)
+        return Multigrid(self.sample.restated(problem), self.grids)
 
     def family(self, level: int) -> GridMaps:
         if level not in self._families:
             self._families[level] = GridMaps(self.sample.problem.allowed, self.grids.at(level))
         return self._families[level]
 
-    def terrain(self, part: Part, level: int) -> Terrain:
-        return terrain_of(self.sample, part, self.family(level))
+    def slp(self, part: Part, level: int) -> SequentialLP:
+        return sequential_lp(self.sample, part, self.family(level))
 
-    def start(self, level: int, below: Summit, below_level: int) -> np.ndarray:
+    def start(self, level: int, below: Maximum, below_level: int) -> np.ndarray:
         """A coarser level's worst case, on this level's knots."""
         return self._refined(below.point.x, below_level, level)
 
@@ -151,8 +151,8 @@ class Ladder:
 
 def prepare(
     problem: Problem, settings: ExactSettings | None = None, *, forced: bool = False
-) -> tuple[Sample, Ladder | None]:
-    """The sample and, where grids can stand for the maps, its ladder; in two passes.
+) -> tuple[Sample, Multigrid | None]:
+    """The sample and, where grids can stand for the maps, its multigrid; in two passes.
 
     With `forced`, features without a slope get a grid too.
     """
@@ -180,4 +180,4 @@ def prepare(
         pairs = zip(grids.at(level).values(), grids.at(level + 1).values(), strict=True)
         for (coarse, fine), matrix in zip(pairs, grids.refinements(level, level + 1), strict=True):
             sample.shares[coarse] = {part: s @ matrix for part, s in sample.shares[fine].items()}
-    return sample, Ladder(sample, grids)
+    return sample, Multigrid(sample, grids)

@@ -6,12 +6,12 @@ import numpy as np
 
 from diffadvocate._util.wording import listed
 from diffadvocate.advocate.exact.knots import MOST_OPERATIONS
-from diffadvocate.advocate.exact.multigrid import Ladder
+from diffadvocate.advocate.exact.multigrid import Multigrid
 from diffadvocate.advocate.sequential_lp import (
     RESOLUTION,
+    Maximum,
     Point,
-    Summit,
-    Terrain,
+    SequentialLP,
     clearly_fails,
     linearised,
 )
@@ -27,7 +27,7 @@ BLOCKED = 0.05
 class GridOptimum(NamedTuple):
     """For a nonlinear problem it is a local one."""
 
-    summit: Summit
+    maximum: Maximum
     shapes: Shapes
     knots: tuple[int, ...]
     """The number of knots of each nested grid, coarsest first."""
@@ -37,38 +37,40 @@ class GridOptimum(NamedTuple):
     """Whether the checks do."""
 
 
-def grid_optimum(ladder: Ladder, sign: int, first: Shapes | None = None) -> GridOptimum:
-    """`first` is where a nonlinear problem's ascent starts."""
-    sample, grids = ladder.sample, ladder.grids
+def grid_optimum(multigrid: Multigrid, sign: int, first: Shapes | None = None) -> GridOptimum:
+    """`first` is where a nonlinear problem's search starts."""
+    sample, grids = multigrid.sample, multigrid.grids
     # Before the checks are said to conflict, a finer grid is tried.
     may_refine = grids.settings.level is None and grids.dimensions > 0
-    summits: list[Summit] = []
+    maxima: list[Maximum] = []
     for level in range(grids.top + 1 + may_refine):
         if level > grids.top and grids.operations(level) > MOST_OPERATIONS:
             break
-        terrain = ladder.terrain("all", level)
-        start = ladder.start(level, summits[-1], level - 1) if level else ladder.outline(first, 0)
-        summits.append(summit := terrain.climb(sign, sample.intervals, start, PRECISION))
-        if level >= grids.top and (passes := not _breaks_checks(sample, summit, sample.intervals)):
+        slp = multigrid.slp("all", level)
+        start = (
+            multigrid.start(level, maxima[-1], level - 1) if level else multigrid.outline(first, 0)
+        )
+        maxima.append(maximum := slp.maximise(sign, sample.intervals, start, PRECISION))
+        if level >= grids.top and (passes := not _breaks_checks(sample, maximum, sample.intervals)):
             break
     if passes and not sample.is_fractional:
-        _require_open_way(terrain, sign, summit.point)
-    knots = tuple(ladder.family(each).size for each in range(len(summits)))
-    optima = tuple(each.reach for each in summits)
-    return GridOptimum(summit, terrain.family.shapes(summit.point.x), knots, optima, passes)
+        _require_open_way(slp, sign, maximum.point)
+    knots = tuple(multigrid.family(each).size for each in range(len(maxima)))
+    optima = tuple(each.reach for each in maxima)
+    return GridOptimum(maximum, slp.family.shapes(maximum.point.x), knots, optima, passes)
 
 
-def _require_open_way(terrain: Terrain, sign: int, point: Point) -> None:
+def _require_open_way(slp: SequentialLP, sign: int, point: Point) -> None:
     """A search that a failing measurement has stopped would pass for a small bias."""
-    sample = terrain.sample
+    sample = slp.sample
     judged = zip(sample.measurements[: len(sample.fractional)], sample.rows, strict=False)
     if not (frail := [(m, rows) for m, rows in judged if m.advice]):
         return
     program = linearised(sample, point, sign, sample.intervals)
-    onward, reached = terrain.family.solve(program).x - point.x, point.reading.shifts[0]
+    onward, reached = slp.family.solve(program).x - point.x, point.reading.shifts[0]
     if -program.cost @ onward < BLOCKED * abs(reached):
         return
-    shifts = terrain.at(point.x + BLOCKED * onward).reading.shifts
+    shifts = slp.at(point.x + BLOCKED * onward).reading.shifts
     for measurement, rows in frail:
         if not np.isfinite(shifts[rows]).all():
             raise InputError(
@@ -78,24 +80,24 @@ def _require_open_way(terrain: Terrain, sign: int, point: Point) -> None:
             )
 
 
-def _breaks_checks(sample: Sample, summit: Summit, intervals: np.ndarray) -> bool:
+def _breaks_checks(sample: Sample, maximum: Maximum, intervals: np.ndarray) -> bool:
     """Whether even the best solution of the last program breaks its rows."""
     if not sample.is_fractional:
-        return clearly_fails(sample, summit.point, intervals)
-    beyond = summit.program.rows @ summit.optimum.x - summit.program.bounds
+        return clearly_fails(sample, maximum.point, intervals)
+    beyond = maximum.program.rows @ maximum.optimum.x - maximum.program.bounds
     allowed = 1e-3 * sample.check_widths + RESOLUTION * sample.check_responses
     return bool(np.any(beyond > allowed[np.nonzero(np.isfinite(intervals))[1]]))
 
 
-def conflict(ladder: Ladder) -> InfeasibleError:
+def conflict(multigrid: Multigrid) -> InfeasibleError:
     """Drop each check in turn, and leave it out if the rest still cannot pass."""
-    sample, terrain = ladder.sample, ladder.terrain("all", ladder.grids.top)
-    start = terrain.family.unchanged
+    sample, slp = multigrid.sample, multigrid.slp("all", multigrid.grids.top)
+    start = slp.family.unchanged
     intervals, culprits = sample.intervals, []
     for check, rows in zip(sample.problem.checks, sample.rows[1:], strict=False):
         without = intervals.copy()
         without[:, rows.start - 1 : rows.stop - 1] = [[-np.inf], [np.inf]]
-        if _breaks_checks(sample, terrain.climb(1, without, start, precision=1), without):
+        if _breaks_checks(sample, slp.maximise(1, without, start, precision=1), without):
             intervals = without
         else:
             culprits.append(repr(check.name))

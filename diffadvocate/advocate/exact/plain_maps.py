@@ -1,10 +1,10 @@
-"""The maps that a physicist would try first: ramps, tents and constants, on a ladder's grid."""
+"""The maps that a physicist would try first: ramps, tents and constants, on a grid."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from diffadvocate.advocate.exact.multigrid import Ladder
+from diffadvocate.advocate.exact.multigrid import Multigrid
 from diffadvocate.events.survey import Distribution
 from diffadvocate.problem.grid import Grid
 from diffadvocate.problem.mismodellings.protocol import Allowed
@@ -13,12 +13,12 @@ _LEVELS = np.linspace(0.025, 0.975, 20)
 _MIDDLE = slice(5, 15)
 
 
-def plain_maps(ladder: Ladder, level: int) -> Iterator[np.ndarray]:
+def plain_maps(multigrid: Multigrid, level: int) -> Iterator[np.ndarray]:
     """Each map alone and then all together, as values at the knots. The rest stay unchanged."""
-    family, maps = ladder.family(level), ladder.sample.problem.allowed
+    family, maps = multigrid.family(level), multigrid.sample.problem.allowed
     lattice, entries = family.lattice, family.by_map(np.arange(family.size))
     profiles = [
-        _profiles(assumed, family.along[name], ladder.sample.emphasised[name])
+        _profiles(assumed, family.along[name], multigrid.sample.emphasised[name])
         for name, assumed in maps.items()
     ]
     groups = [

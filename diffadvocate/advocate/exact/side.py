@@ -6,7 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from diffadvocate.advocate.exact.far_ends import FarEnd, notes_on
-from diffadvocate.advocate.exact.multigrid import EVENTS_FOR_THE_FINEST, Ladder, unbounded_features
+from diffadvocate.advocate.exact.multigrid import (
+    EVENTS_FOR_THE_FINEST,
+    Multigrid,
+    unbounded_features,
+)
 from diffadvocate.advocate.exact.optimum import PRECISION
 from diffadvocate.advocate.found import (
     attained_shift,
@@ -17,7 +21,7 @@ from diffadvocate.advocate.found import (
 )
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.advocate.result import Side
-from diffadvocate.advocate.sequential_lp import Summit, clearly_fails
+from diffadvocate.advocate.sequential_lp import Maximum, clearly_fails
 from diffadvocate.events.sample import Sample
 from diffadvocate.events.sums import shift_covariance
 from diffadvocate.problem.weighting import Shapes
@@ -31,27 +35,27 @@ NOISE = 3
 MUCH_SLACK = 1 / 3
 
 
-def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> list[Shapes]:
+def _candidates(multigrid: Multigrid, sign: int, first: Shapes | None) -> list[Shapes]:
     """Solve on the training events, moving the intervals by what the held-out ones last read."""
-    sample = ladder.sample
-    top = ladder.grids.top
+    sample = multigrid.sample
+    top = multigrid.grids.top
     events = sum(sample.surveys[name].effective_size for name in sample.channels)
-    finer = top if events > EVENTS_FOR_THE_FINEST * ladder.family(top).size else min(top, 2)
+    finer = top if events > EVENTS_FOR_THE_FINEST * multigrid.family(top).size else min(top, 2)
     rounds = dict(zip((max(finer - 1, 0), finer), ROUNDS, strict=True))
     candidates, previous = [], 0
-    summits: list[Summit] = []
+    maxima: list[Maximum] = []
     offsets, belief = np.zeros(sample.intervals.shape[1]), 1.0
     for level, insets in rounds.items():
-        training, held_out = ladder.terrain("training", level), ladder.terrain("held_out", level)
+        training, held_out = multigrid.slp("training", level), multigrid.slp("held_out", level)
         for inset in insets:
             start = (
-                ladder.start(level, summits[-1], previous)
-                if summits
-                else ladder.outline(first, level)
+                multigrid.start(level, maxima[-1], previous)
+                if maxima
+                else multigrid.outline(first, level)
             )
             intervals = sample.tightened(inset) - belief * offsets
-            summits.append(training.climb(sign, intervals, start, 10 * PRECISION))
-            point, previous = summits[-1].point, level
+            maxima.append(training.maximise(sign, intervals, start, 10 * PRECISION))
+            point, previous = maxima[-1].point, level
             candidates.append(training.family.shapes(point.x))
             if clearly_fails(sample, point, intervals):
                 belief /= 2  # No map follows this much noise.
@@ -60,15 +64,15 @@ def _candidates(ladder: Ladder, sign: int, first: Shapes | None) -> list[Shapes]
     return candidates
 
 
-def exact_side(ladder: Ladder, sign: int, end: FarEnd) -> Side:
-    sample, optimum = ladder.sample, end.optimum
+def exact_side(multigrid: Multigrid, sign: int, end: FarEnd) -> Side:
+    sample, optimum = multigrid.sample, end.optimum
     assert optimum is not None
-    multipliers = optimum.summit.multipliers
+    multipliers = optimum.maximum.multipliers
     limit = end.proved.limit if end.proved else None
-    candidates = _candidates(ladder, sign, end.start)
+    candidates = _candidates(multigrid, sign, end.start)
     side = settle(sample, sign, candidates, multipliers, limit)
     is_linearised = not (sample.is_fractional or unbounded_features(sample))
-    reach = sign * min(sign * optimum.summit.reach, math.inf if limit is None else sign * limit)
+    reach = sign * min(sign * optimum.maximum.reach, math.inf if limit is None else sign * limit)
     # Where events migrate, the optimum is itself too rough to hold found back.
     is_noise = 0 < sign * (side.found - reach) <= NOISE * side.found_error and not sample.migrates
     if is_linearised and is_noise:

@@ -219,12 +219,12 @@ def _train_together(
         shapes = list(map(trainee.shapes, candidates))
         side = settle(trainee.sample, sign, shapes, multipliers)
         history = trained.history[:, lane]
-        notes = _doubts(trainee.sample, sign, side, shapes[-1], history)
+        notes = _signs_of_failure(trainee.sample, sign, side, shapes[-1], history)
         sides.append(replace(side, history=history, notes=notes))
     return sides
 
 
-def _doubts(
+def _signs_of_failure(
     sample: Sample, sign: int, side: Side, last: Shapes, history: np.ndarray
 ) -> tuple[str, ...]:
     """A failed search looks like a safe analysis, so each sign of one becomes a note."""

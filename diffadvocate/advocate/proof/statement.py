@@ -13,8 +13,8 @@ import scipy.sparse
 
 from diffadvocate.events.layout import addends
 from diffadvocate.events.sample import Sample
+from diffadvocate.problem.fractions import Curved
 from diffadvocate.problem.lines import Lines
-from diffadvocate.problem.measurement import Curved
 
 
 class Ratio(NamedTuple):

@@ -36,12 +36,12 @@ class Response(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MovingChunk(Chunk):
+class ChangedChunk(Chunk):
     """It keeps the events that fail the channel's cut, since they may come to pass it."""
 
     events: Events
     starts: Mapping[Sum, int]
-    moves: Sequence[Use]
+    uses: Sequence[Use]
     strides: dict[tuple[int, int], float]
     """For each move and number, half the span of its secant. The whole channel shares them."""
     differentiable: set[tuple[int, int]]
@@ -59,24 +59,23 @@ class MovingChunk(Chunk):
         return super().joined(others)._on(end_to_end([each.events for each in (self, *others)]))
 
     def _on(self, events: Events) -> Self:
-        return replace(self, events=events, moves=[replace(m, events=events) for m in self.moves])
+        return replace(self, events=events, uses=[replace(m, events=events) for m in self.uses])
 
     def values(self, shapes: Shapes | None) -> list[np.ndarray]:
         """Of each move, at its inputs."""
         if shapes is None:
             return [
-                np.full(len(move.inputs), move.mismodelling.allowed.unchanged)
-                for move in self.moves
+                np.full(len(move.inputs), move.mismodelling.allowed.unchanged) for move in self.uses
             ]
         maps = len(self.maps)
         return [
-            self.factor(shapes[m.applied.map], maps + index) for index, m in enumerate(self.moves)
+            self.factor(shapes[m.applied.map], maps + index) for index, m in enumerate(self.uses)
         ]
 
     def inputs(self, application: int) -> np.ndarray:
         """The moves are numbered after the maps."""
         index = application - len(self.maps)
-        return self.moves[index].inputs if index >= 0 else super().inputs(application)
+        return self.uses[index].inputs if index >= 0 else super().inputs(application)
 
     def after(self, changes: Sequence[Change]) -> Chunk:
         positions, amounts = self.positions, self.amounts
@@ -92,13 +91,13 @@ class MovingChunk(Chunk):
         return chunk
 
     def under(self, shapes: Shapes) -> Chunk:
-        return self.after(list(map(Use.change, self.moves, self.values(shapes))))
+        return self.after(list(map(Use.change, self.uses, self.values(shapes))))
 
     def ends(
         self, move: int, number: int, values: np.ndarray, stride: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Those of a secant about these values. It leaves the range only if it is wider."""
-        assumed = self.moves[move].mismodelling
+        assumed = self.uses[move].mismodelling
         low, high = assumed.allowed.range
         stepped = stride * (
             np.arange(len(values)) == number if not assumed.allowed.features else 1.0
@@ -112,8 +111,8 @@ class MovingChunk(Chunk):
     def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[np.ndarray]:
         values = self.values(at)
         # One move alone needs no change at the point itself: its secant has its own two.
-        is_needed = at is not None and len(self.moves) + len(self.maps) > 1
-        changes = list(map(Use.change, self.moves, values)) if is_needed else []
+        is_needed = at is not None and len(self.uses) + len(self.maps) > 1
+        changes = list(map(Use.change, self.uses, values)) if is_needed else []
         here = self.after(changes) if self.maps else self
         responses = self._outset if at is None else []
         if not responses:
@@ -122,12 +121,12 @@ class MovingChunk(Chunk):
         for name, basis in pairs:
             total = here.shares(name, basis, at)
             for index, number, slopes in responses:
-                if self.moves[index].applied.map != name:
+                if self.uses[index].applied.map != name:
                     continue
                 if isinstance(slopes, Chunk):
                     total += slopes.shares(name, basis)
                 else:
-                    picked = np.eye(len(self.moves[index].inputs))[number]
+                    picked = np.eye(len(self.uses[index].inputs))[number]
                     total += np.outer(slopes, picked @ self.matrix(basis, len(self.maps) + index))
             totals.append(total)
         return totals
@@ -137,7 +136,7 @@ class MovingChunk(Chunk):
     ) -> Iterator[Response]:
         """By secants, since an event's derivative does not see the cuts that it crosses."""
         for (index, number), stride in self.strides.items():
-            move = self.moves[index]
+            move = self.uses[index]
             others = [change for i, change in enumerate(changes) if i != index]
             at_ends, span = self._secant(index, number, values[index], stride)
             lower, upper = (self.after([*others, change]) for change in at_ends)
@@ -162,7 +161,7 @@ class MovingChunk(Chunk):
         self, move: int, number: int, values: np.ndarray, stride: float
     ) -> tuple[list[Change], np.ndarray]:
         """The changes at its two ends, and how far apart their values are."""
-        use = self.moves[move]
+        use = self.uses[move]
         if (move, number) in self.differentiable:
             along = 1.0 * (np.arange(len(values)) == number)
             if (slope := use.tangent(values, along)) is not None:

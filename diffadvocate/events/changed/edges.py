@@ -3,7 +3,7 @@
 import numpy as np
 
 from diffadvocate.errors import InputError
-from diffadvocate.events.changed.chunk import MovingChunk
+from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use
 from diffadvocate.problem.channel import Apply
 from diffadvocate.problem.mismodellings.protocol import Change, Mismodelling
@@ -17,7 +17,7 @@ HALVINGS = 16
 AMPLE, FEWEST = 100, 20
 
 
-def flows(chunk: MovingChunk, move: Use) -> np.ndarray:
+def flows(chunk: ChangedChunk, move: Use) -> np.ndarray:
     """For ever shorter steps: the events that leave each `Sum`, and that the opposite step adds.
 
     Its axes are the halvings, leaving or entering, the steps' directions, and the sums.
@@ -64,7 +64,7 @@ def _cure(use: Apply) -> str:
     )
 
 
-def reaches(chunk: MovingChunk, move: Use) -> np.ndarray:
+def reaches(chunk: ChangedChunk, move: Use) -> np.ndarray:
     """For each moved column: its values, how far they can move, and which events are measured."""
     measured = (chunk.amounts != 0).any(axis=1)
     assumed = move.mismodelling

@@ -9,7 +9,7 @@ import numpy as np
 
 from diffadvocate.errors import InputError
 from diffadvocate.events.changed import edges
-from diffadvocate.events.changed.chunk import MovingChunk
+from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.reducer import Reducer
@@ -28,7 +28,7 @@ MOST_HALVINGS, MOST_DOUBLINGS = 12, 5
 AGREEMENT = 0.02
 
 
-def probe_moves(stream: Stream, sketch: Sequence[Chunk]) -> tuple[bool, dict[str, list[str]]]:
+def probe_changes(stream: Stream, sketch: Sequence[Chunk]) -> tuple[bool, dict[str, list[str]]]:
     """Fill in each channel's strides.
 
     Returns:
@@ -39,7 +39,7 @@ def probe_moves(stream: Stream, sketch: Sequence[Chunk]) -> tuple[bool, dict[str
     moved: dict[str, set[int]] = defaultdict(set)
     for channel in stream.channels:
         uses = [use for use in problem.applications(channel) if use.map in problem.nonlinear]
-        own = [c for c in sketch if c.channel == channel and isinstance(c, MovingChunk)]
+        own = [c for c in sketch if c.channel == channel and isinstance(c, ChangedChunk)]
         for index, use in enumerate(uses):
             probe = _Probe(stream.reducer, [c for c in own if not c.held_out], index)
             assumed = problem.maps[use.map]
@@ -74,14 +74,14 @@ class _Probe(NamedTuple):
     """One move of one channel, tried on the training events of every process's sketch."""
 
     reducer: Reducer
-    chunks: Sequence[MovingChunk]
+    chunks: Sequence[ChangedChunk]
     move: int
 
     def over_chunks(
-        self, what: str, look: Callable[[MovingChunk, Use], Any], merge: Callable[[list], Any]
+        self, what: str, look: Callable[[ChangedChunk, Use], Any], merge: Callable[[list], Any]
     ) -> Any:
         return self.reducer.merged(
-            what, (look(chunk, chunk.moves[self.move]) for chunk in self.chunks), merge
+            what, (look(chunk, chunk.uses[self.move]) for chunk in self.chunks), merge
         )
 
     def require_sound(self, channel: str, use: Apply, assumed: Mismodelling) -> None:
@@ -97,7 +97,7 @@ class _Probe(NamedTuple):
     def crossings(self, number: int, stride: float) -> tuple[int, float]:
         """How many events cross an edge within the secant, and their largest share in any `Sum`."""
 
-        def count(chunk: MovingChunk, move: Use) -> np.ndarray:
+        def count(chunk: ChangedChunk, move: Use) -> np.ndarray:
             ends = chunk.ends(self.move, number, chunk.values(None)[self.move], stride)
             return _crossed(*(chunk.after([Change(1.0, move.change(end).steps)]) for end in ends))
 
@@ -112,7 +112,7 @@ class _Probe(NamedTuple):
         return set(self.over_chunks("trying the ends", _moved_sums, np.concatenate).tolist())
 
 
-def _moved_sums(chunk: MovingChunk, move: Use) -> np.ndarray:
+def _moved_sums(chunk: ChangedChunk, move: Use) -> np.ndarray:
     starts = np.array([at for term, at in chunk.starts.items() if term.channel == chunk.channel])
     same = np.ones(len(starts), bool)
     for there in move.mismodelling.allowed.far_ends:

@@ -16,9 +16,11 @@ from diffadvocate.io.context import located
 from diffadvocate.io.expressions.program import Definitions
 from diffadvocate.io.expressions.syntax import Name, parse
 from diffadvocate.problem.channel import Apply, Channel
-from diffadvocate.problem.measurement import Bins, Check, Measurement, efficiency, mean
+from diffadvocate.problem.check import Check
+from diffadvocate.problem.measurement import Bins, Measurement
 from diffadvocate.problem.mismodellings.efficiency_map import Map
 from diffadvocate.problem.observables.angular import observable
+from diffadvocate.problem.observables.ratios import efficiency, mean
 from diffadvocate.problem.problem import SINGLE_MAP, Problem
 
 T = TypeVar("T")

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffadvocate.errors import InputError
-from diffadvocate.problem.measurement import (
-    Bins,
-    Measurement,
-    Quantity,
-    Quotient,
-    Sum,
-    quantity_name,
-)
+from diffadvocate.problem.fractions import Quotient
+from diffadvocate.problem.measurement import Bins, Measurement, Quantity, Sum, quantity_name
 
 _EVERYTHING = (-math.inf, math.inf)
 

@@ -11,9 +11,10 @@ from diffadvocate._util.inputs import column_names
 from diffadvocate._util.wording import listed
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Channel, Events
-from diffadvocate.problem.measurement import Condition, share
+from diffadvocate.problem.check import Condition
 from diffadvocate.problem.mismodellings.protocol import Change, Companion
 from diffadvocate.problem.mismodellings.smooth import Smooth
+from diffadvocate.problem.observables.ratios import share
 
 FLAT_EVENTS_LOG2 = 18
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Channel, Events
-from diffadvocate.problem.measurement import Condition, efficiency
+from diffadvocate.problem.check import Condition
 from diffadvocate.problem.mismodellings.efficiency_map import require_factor_range
 from diffadvocate.problem.mismodellings.protocol import Change, Companion, Count
 from diffadvocate.problem.mismodellings.smooth import Smooth
+from diffadvocate.problem.observables.ratios import efficiency
 
 # The total rate may change by this share of the range. That errs towards a larger bias.
 SLACK = 1e-4

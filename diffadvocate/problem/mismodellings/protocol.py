@@ -12,7 +12,7 @@ from diffadvocate._util.inputs import is_traced
 from diffadvocate._util.pytrees import Pytree
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Channel, Events
-from diffadvocate.problem.measurement import Condition
+from diffadvocate.problem.check import Condition
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ import numpy as np
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry, estimator
 from diffadvocate.physics.moments import definition
+from diffadvocate.problem.fractions import Curved, Quotient
 from diffadvocate.problem.lines import Lines, root_line
-from diffadvocate.problem.measurement import Binning, Curved, Measurement, Quotient, Sum, in_bins
+from diffadvocate.problem.measurement import Binning, Measurement, Sum, in_bins
 
 
 @dataclass(frozen=True)

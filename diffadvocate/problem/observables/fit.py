@@ -14,7 +14,8 @@ from jax.typing import ArrayLike
 
 from diffadvocate._util.float64 import with_float64
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.problem.measurement import Bins, Measurement, Solved, Sum, every_event
+from diffadvocate.problem.fractions import Solved
+from diffadvocate.problem.measurement import Bins, Measurement, Sum, every_event
 from diffadvocate.problem.observables.likelihood import most_likely
 
 # A density is integrated over each bin at this many Gauss–Legendre points.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffadvocate._util.progress import announce
-from diffadvocate.advocate.exact.multigrid import Ladder
+from diffadvocate.advocate.exact.multigrid import Multigrid
 from diffadvocate.advocate.proof.certificate import Case, Certificate, Step
 from diffadvocate.advocate.proof.ledger import Ledger
 from diffadvocate.advocate.proof.search.anchors import find_anchors, has_few_points
@@ -17,7 +17,7 @@ from diffadvocate.advocate.proof.search.multipliers import Guess
 from diffadvocate.advocate.proof.search.surrogate import OnNodes, Surrogate, on_grids
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.advocate.sequential_lp import Summit, violations
+from diffadvocate.advocate.sequential_lp import Maximum, violations
 from diffadvocate.events.sample import Sample
 
 # At an effort of 1, the checks' lines get proved ranges if they depend on no more ratios than this.
@@ -38,8 +38,10 @@ class Proved(NamedTuple):
 class Prover:
     """It proves at once what both directions need. They can then be proved side by side."""
 
-    def __init__(self, sample: Sample, ladder: Ladder | None, effort: float, joint: bool) -> None:
-        self.sample, self.ladder, self.effort = sample, ladder, effort
+    def __init__(
+        self, sample: Sample, multigrid: Multigrid | None, effort: float, joint: bool
+    ) -> None:
+        self.sample, self.multigrid, self.effort = sample, multigrid, effort
         self.view = view = View(sample, held_channels(sample), joint)
         self._anchors = find_anchors(view, effort) if view.factors else None
         self.ledger = Ledger(view, {name: (self._anchors or {})[name] for name in view.factors})
@@ -51,16 +53,16 @@ class Prover:
         if self.is_possible and view.spaces:
             self._narrow_all()
 
-    def prove(self, sign: int, summit: Summit | None = None) -> Proved | None:
-        """`summit` is the optimum on a grid of all the events, if that is known."""
+    def prove(self, sign: int, maximum: Maximum | None = None) -> Proved | None:
+        """`maximum` is the optimum on a grid of all the events, if that is known."""
         if not self.is_possible or self.ledger.may_turn_negative():
             return None
         if not self.view.spaces:
             return self._unmoved(sign)
         proved = None
-        if summit is not None and self.sample.is_fractional:
-            proved = self._from_summit(sign, summit)
-            is_close = proved and abs(proved.limit - summit.reach) <= CLOSE * abs(summit.reach)
+        if maximum is not None and self.sample.is_fractional:
+            proved = self._from_maximum(sign, maximum)
+            is_close = proved and abs(proved.limit - maximum.reach) <= CLOSE * abs(maximum.reach)
             if is_close or not has_few_points(self.view, self.effort):
                 return proved
         other = self._by_cases(sign)
@@ -83,17 +85,17 @@ class Prover:
 
     @cached_property
     def _surrogate(self) -> Surrogate:
-        view, ladder = self.view, self.ladder
+        view, multigrid = self.view, self.multigrid
         if (
-            ladder is None
+            multigrid is None
             or view.joint
             or self.sample.problem.nonlinear
             or has_few_points(view, self.effort)
         ):
             return OnNodes(view, self._anchors or find_anchors(view, self.effort))
-        top = ladder.grids.top
-        level = min(top, 2) if ladder.grids.dimensions > 1 and self.effort <= 1 else top
-        return on_grids(view, ladder, level, self.ledger.anchors)
+        top = multigrid.grids.top
+        level = min(top, 2) if multigrid.grids.dimensions > 1 and self.effort <= 1 else top
+        return on_grids(view, multigrid, level, self.ledger.anchors)
 
     def _search(self) -> LemmaSearch:
         return LemmaSearch(self.ledger, cache(lambda: self._surrogate.forked()), self.effort)
@@ -133,16 +135,16 @@ class Prover:
         bounds = [each.implied(self.ledger.bound(each.claim, None)) for each in lines]
         return self._proved(sign, min(bounds), None, [], (Case(int(np.argmin(bounds)), None),))
 
-    def _from_summit(self, sign: int, summit: Summit) -> Proved | None:
+    def _from_maximum(self, sign: int, maximum: Maximum) -> Proved | None:
         (line,) = self.ledger.target_lines(sign, None, np.empty(0))
-        denominators = summit.point.reading.denominator.clip(min=1e-3)
-        # A summit's multipliers are prices of shifts, and a claim's rows are their numerators.
-        by_end = summit.multipliers * denominators[0] / denominators[self.sample.check_rows]
+        denominators = maximum.point.reading.denominator.clip(min=1e-3)
+        # A maximum's multipliers are prices of shifts, and a claim's rows are their numerators.
+        by_end = maximum.multipliers * denominators[0] / denominators[self.sample.check_rows]
         blocks = [by_end[:, rows.start - 1 : rows.stop - 1] for rows in self.sample.rows[1:]]
         multipliers = np.concatenate([np.empty(0), *map(np.ravel, blocks)])
         is_ratio = line.claim.ratio.denominator[:-1].any()
-        pivot, nothing = sign * (summit.pivot if is_ratio else summit.reach), np.empty(0)
-        guess = Guess(pivot, multipliers, nothing, nothing, float(denominators[0]), summit.point.x)
+        pivot, nothing = sign * (maximum.pivot if is_ratio else maximum.reach), np.empty(0)
+        guess = Guess(pivot, multipliers, nothing, nothing, float(denominators[0]), maximum.point.x)
         guess = Guess(*self.sample.reducer.agreed("choosing multipliers", guess))
         bound, lemma = self._search().bounded(line.claim, guess)
         return self._proved(sign, bound, None, [], (Case(0, lemma),))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from diffadvocate.advocate.exact.multigrid import Ladder
+from diffadvocate.advocate.exact.multigrid import Multigrid
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.search.neighbours import distinct_arcs, nearest_arcs
 from diffadvocate.advocate.proof.view import View
@@ -83,8 +83,10 @@ class Surrogate:
         return copy.copy(self)
 
 
-def on_grids(view: View, ladder: Ladder, level: int, anchors: Mapping[str, Anchors]) -> Surrogate:
-    family = ladder.family(level)
+def on_grids(
+    view: View, multigrid: Multigrid, level: int, anchors: Mapping[str, Anchors]
+) -> Surrogate:
+    family = multigrid.family(level)
     shares = np.zeros((len(view.factors), family.size))
     blocks = dict(zip(family.along, family.by_map(np.arange(family.size)), strict=True))
     for row, name in zip(shares, view.factors, strict=True):
