@@ -15,8 +15,8 @@ import uproot
 
 from diffadvocate.errors import InputError
 from diffadvocate.io.analysis import read_map_inputs
-from diffadvocate.io.analysis.schema import CsvDialect
 from diffadvocate.io.events import csv, root
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.selection import Pass, Source
 
 OBJECTS = Path(__file__).parents[1] / "data" / "root" / "objects.root"

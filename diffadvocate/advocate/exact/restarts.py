@@ -51,7 +51,7 @@ def best_start(multigrid: Multigrid, sign: int) -> Shapes:
     allowed = [i for i in order if not violations(sample, readings[i], sample.intervals).any()]
     worthy = [i for i in dict.fromkeys([*order[:RESTARTS], *allowed[:1]]) if promises[i] > bar]
     if any(assumed.features for assumed in sample.problem.allowed.values()):
-        # No plain map has the shape of a maximum, so even a lesser promise may lead to a higher one.
+        # No plain map has the shape of a maximum, so even a lesser promise may lead higher.
         worthy = list(dict.fromkeys([order[0], *worthy]))
     others = (slp.maximise(sign, sample.intervals, places[i], PRECISION) for i in worthy)
     return family.shapes(max([first, *others], key=standing).point.x)

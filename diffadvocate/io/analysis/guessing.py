@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis.schema import CsvDialect
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.opening import format_of, open_table, read_batches
 from diffadvocate.io.events.table import SeveralTreesError, Table
 from diffadvocate.io.expressions.jagged import Jagged

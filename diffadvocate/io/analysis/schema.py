@@ -3,13 +3,15 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.errors import InputError
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.expressions.syntax import parse
+from diffadvocate.io.section import Section
 
 
 def _number_as_text(value: Any) -> Any:
@@ -36,30 +38,6 @@ OptionalExpression = Annotated[Expression | None, BeforeValidator(lambda v: None
 Number = Annotated[float, AfterValidator(_not_nan)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 PerBin = Annotated[list[Number], BeforeValidator(_listed), Field(min_length=1)]
-
-
-class Section(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(strict=True, frozen=True, defer_build=True)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        if isinstance(table, dict) and cls.model_config.get("extra") != "allow":
-            for key in table:
-                if key not in cls.model_fields:
-                    raise unknown_name("key", key, cls.model_fields)
-        return table
-
-
-class CsvDialect(Section):
-    """What the CSV reader is told, and so does not have to find out."""
-
-    separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
-    decimal: Literal[".", ","] = "."
-    skip_rows: Annotated[int, Field(ge=0, le=10**9)] | None = None
-    comment: Annotated[str, Field(max_length=1)] = ""
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
-    names: Annotated[list[str], Field(min_length=1)] | None = None
 
 
 class ApplySection(Section):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis.schema import CsvDialect
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.opening import open_table, read_batches
 from diffadvocate.io.expressions.program import Count
 

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis.schema import CsvDialect
 from diffadvocate.io.events.arrow import flat_values
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.csv_layout import MISSING, SPACES, find_layout, plain, single_spaced
 from diffadvocate.io.events.table import Batch, Table
 from diffadvocate.io.expressions.numbers import FLOATS_EXACT_BELOW, missing_where

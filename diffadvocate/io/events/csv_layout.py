@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis.schema import CsvDialect
+from diffadvocate.io.events.csv_dialect import CsvDialect
 
 MOST_TITLE_LINES = 8
 MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL", "None")

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis.schema import CsvDialect
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.table import Batch, Table
 from diffadvocate.io.expressions.program import Column
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
-from diffadvocate.io.analysis.schema import CsvDialect
 from diffadvocate.io.context import located
 from diffadvocate.io.events.chain import Chain
+from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.opening import open_table, read_batches
 from diffadvocate.io.events.paths import file_size
 from diffadvocate.io.events.table import Batch, Table
