@@ -21,10 +21,10 @@ CASES = [(1, 0), (2, 0), (2, 20), (2, 200), (2, 2000), (3, 0)]
 EVENTS = 100_000
 
 
-def gamma_problem(dimensions: int, bins: int) -> da.Problem:
+def gamma_problem(dimensions: int, bins: int, events: int = EVENTS) -> da.Problem:
     rng, names = np.random.default_rng(0), [f"x{axis}" for axis in range(dimensions)]
     channels = {
-        channel: {name: rng.gamma(shape, 1, EVENTS) for name in names}
+        channel: {name: rng.gamma(shape, 1, events) for name in names}
         for channel, shape in {"signal": 2.0, "a": 3.0, "b": 3.3}.items()
     }
     checks = [da.Check(da.efficiency("a"), 0.03), da.Check(da.efficiency("b", "a"), 0.01)]

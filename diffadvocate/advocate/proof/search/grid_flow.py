@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.ndimage
 from jax import Array
 
+from diffadvocate._util.arrays import run_compiled
 from diffadvocate._util.progress import heed
 from diffadvocate.advocate.exact.knots import ruler_of
 from diffadvocate.advocate.proof.costs import outflow, padded
@@ -228,31 +229,42 @@ def _balanced(
     space: Space,
 ) -> list[np.ndarray]:
     """With the weight that unfinished steps leave over carried off, as a current would be."""
-    left = net - outflow(flows)
-    near = 1e-4 * min(np.ptp(w), space.span)
-    left[((w > space.high - near) & (left > 0)) | ((w < space.low + near) & (left < 0))] = 0
     gaps = list(map(np.diff, knots))
     usual = min(np.median(gap) for gap in gaps if gap.size)
     conductances = [np.where(gap < space.span, 1 / (gap / usual).clip(min=1), 0) for gap in gaps]
-    potential = _potential(left, conductances)
-    pairs = enumerate(zip(flows, np.ix_(*conductances), strict=True))
-    return [flow - c * np.diff(potential, axis=axis) for axis, (flow, c) in pairs]
-
-
-def _potential(sources: np.ndarray, conductances: Sequence[np.ndarray]) -> np.ndarray:
-    """Poisson's equation: tridiagonal along the longest axis, in the others' eigenvectors."""
-    longest = int(np.argmax(sources.shape))
+    longest = int(np.argmax(net.shape))
     others = [each for axis, each in enumerate(conductances) if axis != longest]
     modes = [scipy.linalg.eigh_tridiagonal(np.r_[0, c] + np.r_[c, 0], -c) for c in others]
-    values, along = np.moveaxis(sources, longest, -1), conductances[longest]
+    arguments = net, w, flows, space.low, space.high, conductances, modes, longest
+    return jax.device_get(run_compiled(_with_currents, *arguments))
+
+
+def _with_currents(
+    net: Array,
+    w: Array,
+    flows: list[Array],
+    low: Array,
+    high: Array,
+    conductances: Sequence[Array],
+    modes: Sequence[tuple[Array, Array]],
+    longest: int,
+) -> list[Array]:
+    """Poisson's equation is tridiagonal along the longest axis, in the other axes' `modes`."""
+    left, near = net - outflow(flows), 1e-4 * jnp.minimum(jnp.ptp(w), high - low)
+    is_at_an_end = ((w > high - near) & (left > 0)) | ((w < low + near) & (left < 0))
+    values, along = (
+        jnp.moveaxis(jnp.where(is_at_an_end, 0, left), longest, -1),
+        conductances[longest],
+    )
     for axis, (_, vectors) in enumerate(modes):
-        values = np.moveaxis(np.tensordot(vectors, values, (0, axis)), 0, axis)
+        values = jnp.moveaxis(jnp.tensordot(vectors, values, (0, axis)), 0, axis)
     # A slight leak takes what no flow can: the net weight of a part that no edge leaves.
-    rates = np.ravel(sum(np.ix_(*(rate for rate, _ in modes)))).clip(min=0) + 1e-11
-    diagonal = np.add.outer(rates, np.r_[0, along] + np.r_[along, 0]).ravel()
-    band = np.stack([diagonal, np.tile(np.r_[-along, 0], len(rates))])
-    solved = scipy.linalg.solveh_banded(band, values.ravel(), lower=True, check_finite=False)
-    values = solved.reshape(values.shape)
+    rates = jnp.asarray(sum(jnp.ix_(*(rate for rate, _ in modes)))).clip(min=0) + 1e-11
+    below, above = padded(along, 0, 1, 0), padded(along, 0, 0, 1)
+    lower, middle, upper = jnp.broadcast_arrays(-below, rates[..., None] + below + above, -above)
+    values = jax.lax.linalg.tridiagonal_solve(lower, middle, upper, values[..., None])[..., 0]
     for axis, (_, vectors) in enumerate(modes):
-        values = np.moveaxis(np.tensordot(vectors, values, (1, axis)), 0, axis)
-    return np.moveaxis(values, -1, longest)
+        values = jnp.moveaxis(jnp.tensordot(vectors, values, (1, axis)), 0, axis)
+    potential = jnp.moveaxis(values, -1, longest)
+    pairs = enumerate(zip(flows, jnp.ix_(*conductances), strict=True))
+    return [flow - c * jnp.diff(potential, axis=axis) for axis, (flow, c) in pairs]
