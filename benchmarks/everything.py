@@ -16,7 +16,7 @@ from harness import benchmark_parser, process
 
 FOLDER = Path(__file__).resolve().parent
 SCRIPTS = [
-    *("study", "surface", "preset", "simulation", "lp", "exact", "flows", "size"),
+    *("study", "surface", "preset", "simulation", "lp", "exact", "compiled", "flows", "size"),
     "mismodellings",
     *("parametric", "rl", "tracker", "disco", "training", "decorrelated", "nae", "lundnet"),
 ]

@@ -1,7 +1,7 @@
 """Chunks, the only form in which advocates see events."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -44,10 +44,23 @@ class Chunk(Terms):
         return isinstance(self.weights, jax.Array)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A pure `function(chunk, *arguments)`, compiled if the chunk is on the device."""
+        """`function(chunk, *arguments)`, with the answer on the host."""
         if not self.is_on_device:
             return function(self, *arguments)
-        return jax.device_get(run_compiled(function, self, *arguments))
+        with jax.enable_x64():
+            # A copy, since the bases' values on so many events must not be kept.
+            return jax.device_get(function(replace(self), *arguments))
+
+    def compiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A pure `function(*arguments)`, under `jit` if the chunk is on the device.
+
+        Bases, factors and sums are compiled apart, since a search meets them in many combinations.
+        """
+        return run_compiled(function, *arguments) if self.is_on_device else function(*arguments)
+
+    def sums(self, w: Array = 1.0, functions: Matrix | None = None) -> Array:
+        terms = Terms(**{each.name: getattr(self, each.name) for each in fields(Terms)})
+        return self.compiled(Terms.sums, terms, w, functions)
 
     def is_in(self, part: str) -> bool:
         return part != ("training" if self.held_out else "held_out")
@@ -62,9 +75,12 @@ class Chunk(Terms):
         arrays = {name: getattr(self, name) for name in Chunk.leaves}
         return replace(self, **jax.tree.map(lambda each: np.asarray(each)[rows], arrays))
 
-    def lottery(self, typical: Array) -> tuple[Array, Array]:
-        """Each event's chance |u|/typical, and whether it is drawn with that."""
-        chances = namespace(self.weights).minimum(abs(self.weights) / typical, 1)
+    def lottery(
+        self, typical: Array, emphasis: Callable[[Array, Array], Array]
+    ) -> tuple[Array, Array]:
+        """Each event's chance |u|·emphasis/typical, and whether it is drawn with that."""
+        due = abs(self.weights) / (typical / emphasis(self.positions, self.amounts))
+        chances = namespace(due).minimum(due, 1)
         return chances, below(self.keys, chances)
 
     def thinned(self, chances: np.ndarray, is_drawn: np.ndarray) -> Self:
@@ -112,7 +128,9 @@ class Chunk(Terms):
         """The basis on these events, kept for as long as the basis lives."""
         matrices = self._matrices.setdefault(basis, {})
         if application not in matrices:
-            matrices[application] = basis.matrix(self.inputs(application))
+            matrices[application] = self.compiled(
+                type(basis).matrix, basis, self.inputs(application)
+            )
         return matrices[application]
 
     def inputs(self, application: int) -> Array:
@@ -121,7 +139,8 @@ class Chunk(Terms):
     def factor(self, shape: Shape, application: int) -> Array:
         inputs = self.inputs(application)
         start = namespace(inputs).full(len(inputs), shape.constant)
-        return sum((product(self.matrix(b, application), c) for b, c in shape.terms), start)
+        parts = (self.compiled(product, self.matrix(b, application), c) for b, c in shape.terms)
+        return sum(parts, start)
 
     def w(self, shapes: Shapes, without: int | None = None) -> Array:
         """The product over all applications, or over all but one."""

@@ -38,7 +38,7 @@ class UnfixedScaleError(InputError):
 def _totals(chunk: Chunk, bases: Bases, emphasis: Emphasis | None, typical: float) -> tuple:
     """Σu, the sums at w = 1, the shares of the bases and, with an emphasis, a lottery."""
     shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
-    lottery = emphasis and chunk.lottery(typical / emphasis(chunk.positions, chunk.amounts))
+    lottery = emphasis and chunk.compiled(Chunk.lottery, chunk, typical, emphasis)
     return chunk.counted.sum(), chunk.sums(), shares, lottery
 
 

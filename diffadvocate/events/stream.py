@@ -84,6 +84,11 @@ class Stream:
         """Whether one process would hold all of it in memory."""
         return fits_in_memory(self.surveys[channel].rows)
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether no pass needs to read any events again."""
+        return self.reducer.processes == 1 and all(name in self._kept for name in self.channels)
+
     def emphasis(self, channel: str) -> Emphasis:
         """How much each event bears on the target and the checks, beside its |u|; 1 on average."""
         return self._emphases.get(channel, EVEN)

@@ -15,7 +15,7 @@ from diffadvocate._util.pytrees import Pytree
 
 
 @dataclass(frozen=True, eq=False)
-class Corners:
+class Corners(Pytree):
     """A sparse (events, functions) matrix with equally many entries for each event."""
 
     indices: Sequence[Array]
@@ -23,6 +23,7 @@ class Corners:
     shares: Sequence[Array]
     size: int
 
+    leaves = ("indices", "shares")
     # NumPy then leaves `vector @ corners` to this class.
     __array_priority__ = 1.0
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from diffadvocate._util.arrays import Array, namespace
@@ -48,14 +49,16 @@ def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> 
     """
 
     emphasis = sample.emphasis(channel)
-    sums = sample.map_chunks("training", lambda c: c.run(_weight_sums, emphasis), [channel])
+    sums = sample.map_chunks(
+        "training", lambda c: jax.device_get(c.compiled(_weight_sums, c, emphasis)), [channel]
+    )
     absolute, weight = map(float, sample.reducer.total(f"weighing {channel!r}", sums))
     # Rounding at random could miss all of a very few draws.
     due = max(count, FEWEST_DRAWS) / absolute
     offset = rng.integers(2**64, dtype=np.uint64)
 
     def drawn(chunk: Chunk) -> list[np.ndarray]:
-        copies, weights = chunk.run(_copies, emphasis, due, offset)
+        copies, weights = jax.device_get(chunk.compiled(_copies, chunk, emphasis, due, offset))
         own = chunk.taken(rows := np.flatnonzero(copies))
         columns = own.positions, own.amounts, weights[rows], *own.features
         return [own.keys + offset, copies[rows], *columns]
