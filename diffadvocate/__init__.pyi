@@ -22,6 +22,7 @@ from .advocate.neural.training import NeuralSettings as NeuralSettings
 from .advocate.paper import PaperRecipe as PaperRecipe
 from .advocate.paper import sweep_paper as sweep_paper
 from .advocate.paper import train_paper as train_paper
+from .advocate.parametric.from_problem import as_hypothesis as as_hypothesis
 from .advocate.parametric.hypothesis import BestFit as BestFit
 from .advocate.parametric.hypothesis import Hypothesis as Hypothesis
 from .advocate.parametric.linear_muons import linear_muon_weights as linear_muon_weights

@@ -63,6 +63,15 @@ HOMES = {
     "TransferFactor": "ml.background.transfer.TransferFactor",
     "MLP": "nn.networks.MLP",
     "Training": "nn.training.Training",
+    # In trained advocates.
+    "Agent": "advocate.rl.agent.Agent",
+    "BestFit": "advocate.parametric.hypothesis.BestFit",
+    "DQNSettings": "advocate.rl.settings.DQNSettings",
+    "Episodes": "advocate.rl.environment.Episodes",
+    "QLayer": "advocate.rl.values.Layer",
+    "PaperSolution": "advocate.paper.PaperSolution",
+    "PaperHistory": "advocate.paper.History",
+    "PaperIterate": "advocate.paper.Iterate",
     # These only travel between the processes of a job.
     "Distribution": "events.survey.Distribution",
     "Scenario": "advocate.advice.scenarios.Scenario",

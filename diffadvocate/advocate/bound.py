@@ -56,7 +56,10 @@ def bound(
         key: a JAX key, or a seed. Only the networks use it.
         settings: the method's `ExactSettings`, `NeuralSettings` or `PaperRecipe`.
         progress: called as `progress(label, done, total)`, from one thread at a time.
-        checkpoint: a folder from which the neural advocate resumes after an interruption.
+        checkpoint: a folder from which a network's training resumes after an interruption.
+
+    Returns:
+        A `Result`, whose `down` and `up` hold the figures and the worst case in each direction.
 
     >>> import numpy as np, diffadvocate as da
     >>> x = np.random.default_rng(0).normal(size=(2, 50_000))
@@ -93,6 +96,9 @@ def sweep(
     Args:
         problems: each a `Problem`, or a function that makes one.
         cluster: each of its processes makes and bounds a share of them. All get all the results.
+
+    Returns:
+        A `Result` for each problem, in order. The other arguments are those of `bound`.
     """
     require_cluster(cluster)
     method, asked = _checked_method(method, settings), checked_directions(directions)
@@ -106,8 +112,6 @@ def sweep(
         split = max(map(Reducer, own), key=lambda each: each.processes, default=Reducer())
         if split.processes > 1 and not cluster.is_alone:
             raise InputError("Split by point or by event: give the cluster to sweep or to Problem.")
-        if split.processes > 1 and checkpoint is not None:
-            raise InputError("A problem that is split over a cluster takes no checkpoint.")
         preparations = [partial(_prepared, problem, method, settings) for problem in own]
         return _solved(preparations, method, key, asked, settings, progress, checkpoint, split)
 
@@ -123,8 +127,13 @@ def sweep_slopes(
     directions: Direction | Sequence[Direction] = DIRECTIONS,
     settings: "Settings" = None,
     progress: Progress | None = None,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> list[Result]:
-    """`bound` with every stated slope times each factor. They share the passes over the events."""
+    """Run `bound` with every stated slope times each factor, sharing the passes over events.
+
+    Returns:
+        A `Result` for each factor, in order. The other arguments are those of `bound`.
+    """
     require_problem(problem)
     if not all(0 < factor < np.inf for factor in factors):
         raise InputError(f"The factors must be numbers above 0, not {list(factors)}.")
@@ -140,7 +149,7 @@ def sweep_slopes(
         return restated.sample, restated
 
     preparations = [partial(steepened, factor) for factor in factors]
-    return _solved(preparations, method, key, asked, settings, progress, None, sample.reducer)
+    return _solved(preparations, method, key, asked, settings, progress, checkpoint, sample.reducer)
 
 
 def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
@@ -166,6 +175,8 @@ def _solved(
     checkpoint: str | PathLike[str] | None,
     reducer: Reducer,
 ) -> list[Result]:
+    if reducer.processes > 1 and checkpoint is not None:
+        raise InputError("A problem that is split over a cluster takes no checkpoint.")
     key = as_key(key)
     signs = [SIGNS[direction] for direction in asked]
     results: dict[int, Result] = {}
@@ -217,7 +228,12 @@ def _train(
         from diffadvocate.advocate.paper.preset import paper_side
 
         recipe = settings or PaperRecipe()
-        return [[paper_side(s, sign, key, recipe, progress) for sign in signs] for s in samples]
+
+        def side(index: int, sign: int) -> Side:
+            own = None if checkpoint is None else Path(checkpoint, f"paper-{index}{sign:+}")
+            return paper_side(samples[index], sign, key, recipe, progress, own)
+
+        return [[side(index, sign) for sign in signs] for index in range(len(samples))]
     from diffadvocate.advocate.neural.training import NeuralSettings, neural_sides
 
     seed = np.asarray(jax.random.key_data(key))

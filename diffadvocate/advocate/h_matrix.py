@@ -18,12 +18,18 @@ __all__ = ["efficiency_weights", "h_matrix", "weighted_efficiency"]
 def h_matrix(
     scores: Sequence[ArrayLike] | Array, weights: Sequence[ArrayLike | None] | Array | None = None
 ) -> Array:
-    """H_ij = Σ u·h_j / Σ u over the events of channel i (Eq. 9), so that e = Hα.
+    """Average a network's scores h over each channel, so that the efficiencies are e = Hα.
+
+    α holds the coefficients of the mismodelling w = Σ_j α_j h_j.
 
     Args:
         scores: h(x), as one (events, outputs) array for each channel, or as one array of shape
             (channels, events, outputs).
-        weights: u, as one (events,) array or None for each channel. They may be negative.
+        weights: the simulation weights u, as one (events,) array or None for each channel. They
+            may be negative.
+
+    Returns:
+        H, of shape (channels, outputs): H_ij = Σ u·h_j / Σ u over the events of channel i (Eq. 9).
 
     >>> signal, control = jnp.array([[1.0, 0.0], [0.5, 0.5]]), jnp.array([[0.25, 0.75]])
     >>> h_matrix([signal, control]).tolist()
@@ -49,7 +55,14 @@ def h_matrix(
 
 
 def efficiency_weights(scores: ArrayLike, alpha: ArrayLike) -> Array:
-    """w(x) = Σ_j α_j h_j(x) (Eq. 6), from scores of shape (..., outputs).
+    """Combine a network's scores into a mismodelling w, the true over the simulated efficiency.
+
+    Args:
+        scores: the network's outputs h(x) for events x, of shape (..., outputs).
+        alpha: the coefficients α, one for each output.
+
+    Returns:
+        w(x) = Σ_j α_j h_j(x) for each event (Eq. 6).
 
     >>> efficiency_weights(jnp.array([[1.0, 0.0], [0.5, 0.5]]), jnp.array([0.0, 2.0])).tolist()
     [0.0, 1.0]
@@ -64,7 +77,14 @@ def efficiency_weights(scores: ArrayLike, alpha: ArrayLike) -> Array:
 
 
 def weighted_efficiency(w: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """A channel's true over simulated efficiency, Σ u·w / Σ u (Eq. 3).
+    """Work out how much a mismodelling changes a whole channel's efficiency.
+
+    Args:
+        w: each event's true over simulated efficiency, of shape (events,).
+        weights: the simulation weights u, which may be negative; by default 1.
+
+    Returns:
+        The channel's true over simulated efficiency, Σ u·w / Σ u (Eq. 3).
 
     >>> float(weighted_efficiency(jnp.array([0.0, 1.0]), weights=jnp.array([1.0, 3.0])))
     0.75

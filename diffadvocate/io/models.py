@@ -94,7 +94,8 @@ def _field_names(kind: type[Any]) -> Sequence[str]:
     if not dataclasses.is_dataclass(kind):
         return kind._fields
     skipped = "parent" if issubclass(kind, nn.Module) else None
-    return [each.name for each in dataclasses.fields(kind) if each.init and each.name != skipped]
+    stored = (each for each in dataclasses.fields(kind) if each.metadata.get("stored", True))
+    return [each.name for each in stored if each.init and each.name != skipped]
 
 
 def _plain(node: Any, own: list[nn.Module]) -> Any:

@@ -86,15 +86,19 @@ class Weighting(Pytree):
 
     @property
     def parameters(self) -> dict[str, float]:
-        """The value of every parameter and, under its name, of every shift without features."""
-        values: dict[str, float] = {}
+        """The value of every parameter and, under its name, of every shift without features.
+
+        A name that several mismodellings use is written as "mismodelling.name".
+        """
+        rows: list[tuple[str, str, float]] = []
         for name, labels in self.moving.items():
             if not self.features[name]:
                 indices = np.arange(len(labels) or 1)[:, None]
                 numbers = self.shapes[name](indices)
                 numbers = numbers if is_traced(numbers) else numbers.tolist()
-                values |= zip(labels or [name], numbers, strict=True)
-        return values
+                rows += [(name, *pair) for pair in zip(labels or [name], numbers, strict=True)]
+        plain = [label for _, label, _ in rows]
+        return {own if plain.count(own) == 1 else f"{name}.{own}": x for name, own, x in rows}
 
     def __call__(self, events: Any, like: str | Sequence[Apply] | None = None) -> Any:
         """w of each event.

@@ -12,6 +12,7 @@ from diffadvocate.advocate.lp import LPStatus
 from diffadvocate.advocate.paper import PaperRecipe, evaluate, make_task, sweep_paper, train_paper
 from diffadvocate.advocate.paper import passes as paper_passes
 from diffadvocate.errors import InfeasibleError, InputError
+from diffadvocate.io.models import load_model, save_model
 from diffadvocate.nn.networks import MLP, softplus
 
 KEY = jax.random.key(0)
@@ -52,6 +53,23 @@ def numpy_penalty(params, features, onset):
 
 def train(cost=COST, rows=ROWS, bounds=BOUNDS, channels=CHANNELS, weights=WEIGHTS):
     return train_paper(KEY, channels, weights, cost, rows, bounds, RECIPE)
+
+
+def test_a_seeded_training_resumes_and_is_saved(tmp_path):
+    def interrupt(label, done, total):
+        if (label, done) == ("advocate", 20):
+            raise KeyboardInterrupt
+
+    arguments, reports = (0, CHANNELS, WEIGHTS, COST, ROWS, BOUNDS, RECIPE), []
+    with pytest.raises(KeyboardInterrupt):
+        train_paper(*arguments, progress=interrupt, checkpoint=tmp_path)
+    resumed = train_paper(*arguments, lambda *call: reports.append(call[1]), checkpoint=tmp_path)
+    assert reports == [30, 40]
+    save_model(resumed, tmp_path / "solution")
+    loaded = load_model(tmp_path / "solution")
+    jax.tree.map(np.testing.assert_array_equal, loaded, train())
+    np.testing.assert_array_equal(loaded.w(CHANNELS[1]), resumed.w(CHANNELS[1]))
+    assert len(repr(loaded)) < 100
 
 
 @pytest.fixture(scope="module")

@@ -212,6 +212,19 @@ def test_a_vector_of_keys_trains_what_each_key_would():
         np.testing.assert_allclose(*learnt, atol=0.05)
 
 
+def test_an_agent_is_a_pytree_with_action_values():
+    agent = train_agent(planted(), 0, episodes=600)
+    points = TRUTH + np.array([[-1.5, 0], [1.5, 0], [0, -1.5], [0, 1.5], [0.1, 0]])
+    worth = jax.jit(lambda agent: agent.logits(points))(agent)
+    assert worth[:4].argmax(axis=1).tolist() == [0, 2, 1, 3]
+    assert worth[4].max() > max(worth[:4].max(), 30)
+    np.testing.assert_allclose(jax.vmap(agent.logits)(points), worth, rtol=1e-4)
+    seen, (model,) = np.random.default_rng(0).normal(size=(9, 5)), agent.models
+    shortfalls = values.log_shortfalls(agent.network, seen)
+    np.testing.assert_allclose(model.logits(seen), -shortfalls.T, atol=1e-4)
+    assert agent.history.success.size == 600
+
+
 def test_an_interrupted_training_resumes(tmp_path):
     def interrupt(_, done, total):
         if done > total / 2:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
 
 from diffadvocate._util.inputs import column_names
+from diffadvocate._util.keys import as_key
 from diffadvocate._util.parallel import in_parallel
 from diffadvocate._util.progress import Progress, watched_by
 from diffadvocate.advocate.advice.proposals import proposals
@@ -23,14 +25,20 @@ from diffadvocate.problem.problem import Problem
 
 @dataclass(frozen=True)
 class Advice:
+    """What each further check would gain, as the limits that would remain if it passed.
+
+    Attributes:
+        current: the limits with the checks already done.
+        ranking: those with each candidate added alone, the narrowest first.
+        together: the best few, picked one after another. Each entry includes the checks before it.
+        features: the limits if w may depend on one further feature.
+        notes: what to know in reading these.
+    """
+
     current: Scenario
-    """With the checks already done."""
     ranking: tuple[Scenario, ...]
-    """With each candidate added alone, the narrowest first."""
     together: tuple[Scenario, ...] = ()
-    """The best few, picked one after another; each entry includes the checks before it."""
     features: tuple[Scenario, ...] = ()
-    """With w let to depend on one further feature."""
     notes: tuple[str, ...] = ()
 
 
@@ -42,6 +50,7 @@ def advise(
     further_features: Sequence[str] | Mapping[str, float | None] = (),
     bins: int = 8,
     tolerance: float = 0.02,
+    key: jax.Array | int | None = None,
     settings: ExactSettings | None = None,
     progress: Progress | None = None,
 ) -> Advice:
@@ -55,15 +64,19 @@ def advise(
             Without one, w may change as much over its spread as over the present features'.
         bins, tolerance: for the proposed shapes.
         settings: for each proof. Unless an effort is given, it is less than that of `bound`.
+        key, progress: as for `bound`.
+
+    Returns:
+        An `Advice`, whose `ranking` begins with the most useful check.
     """
     require_problem(problem)
     if together < 1:
         raise InputError(f"together must be 1 or more, not {together}.")
     own = problem.replace(candidates=candidates or problem.candidates).candidates
-    base = base_for(problem, settings)
+    seed, base = as_key(key), base_for(problem, settings)
     options, chosen = list(own) or proposals(base.sample, bins, tolerance), base.settings
     with watched_by(progress):
-        current = scenario("the checks already done", base)
+        current = scenario("the checks already done", base, seed)
     notes: list[str] = []
     if base.is_coarse:
         notes.append("For speed these limits are proved with less effort, so they may be looser.")
@@ -81,7 +94,7 @@ def advise(
         def attempt(check: Check) -> Scenario | None:
             try:
                 after = scenario(
-                    check.name, prepared(done.replace(checks=[*done.checks, check]), chosen)
+                    check.name, prepared(done.replace(checks=[*done.checks, check]), chosen), seed
                 )
             except InputError as error:
                 if own and done is problem:
@@ -115,7 +128,7 @@ def advise(
         names = [further_features] if isinstance(further_features, str) else further_features
         further_features = dict.fromkeys(names)
     widened = in_parallel(
-        lambda pair: _with_feature(problem, chosen, *pair),
+        lambda pair: _with_feature(problem, chosen, seed, *pair),
         list(further_features.items()),
         progress,
         "Trying features",
@@ -131,7 +144,7 @@ def advise(
 
 
 def _with_feature(
-    problem: Problem, settings: ExactSettings, column: str, slope: float | None
+    problem: Problem, settings: ExactSettings, key: jax.Array, column: str, slope: float | None
 ) -> Scenario:
     def is_open(name: str, assumed: Mismodelling) -> bool:
         companion = assumed.companion(name, problem.channels)
@@ -165,4 +178,4 @@ def _with_feature(
             widths.append(new)
         slope = float(f"{np.mean(swings) / np.mean(widths):.2g}") if swings else math.inf
     variant = problem.with_maps(lambda assumed: extended(assumed, slope))
-    return scenario(f"{column}, with a max_slope of {slope:g}", prepared(variant, settings))
+    return scenario(f"{column}, with a max_slope of {slope:g}", prepared(variant, settings), key)

@@ -35,7 +35,7 @@ class Combination:
 
 
 def proposals(sample: Sample, bins: int, tolerance: float) -> list[Check]:
-    """Each feature and the features' sums, minima and maxima, binned in each control channel."""
+    """Return checks of each control's shape in each feature, and in their sums and extremes."""
     problem = sample.problem
     checked = {term.channel for check in problem.checks for term in check.measurement.sums}
     # The target's other channels, such as a normalisation, are controls only if already checked.

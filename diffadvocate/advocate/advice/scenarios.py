@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
+import jax
 import numpy as np
 import scipy.optimize
 
+from diffadvocate._util.keys import as_key
 from diffadvocate._util.parallel import in_parallel, single_threaded_blas
 from diffadvocate._util.progress import Progress, announce, watched_by
 from diffadvocate._util.wording import listed
@@ -39,16 +41,22 @@ SCAN_EFFORT, PRODUCT_SCAN_EFFORT = 1 / 4, 1 / 16
 
 @dataclass(frozen=True)
 class Scenario:
-    """The largest shifts in one variant of a problem."""
+    """The largest shifts of the target in one variant of a problem.
+
+    Attributes:
+        name: what sets the variant apart.
+        down, up: the lowest and the highest shift.
+        kind: "limit" if a proof keeps every check, and else "linearised". "found" is only a floor.
+    """
 
     name: str
     down: float
     up: float
     kind: Kind
-    """It is "limit" if a proof keeps every check, else "linearised"; "found" is only a floor."""
 
     @property
     def width(self) -> float:
+        """The distance from the lowest shift to the highest."""
         return self.up - self.down
 
 
@@ -88,7 +96,8 @@ def prepared(problem: Problem, settings: ExactSettings) -> Base:
     return Base(*prepare(problem.replace(spectators=()), settings), settings)
 
 
-def scenario(name: str, base: Base) -> Scenario:
+def scenario(name: str, base: Base, key: jax.Array | None = None) -> Scenario:
+    """Return the limits in both directions or, where there are none, what a network finds."""
     if figures := _figures(base, _far_ends(base, (-1, 1))):
         (down, up), kind = figures
         if kind == "limit" and down > up + 1e-9:
@@ -97,7 +106,7 @@ def scenario(name: str, base: Base) -> Scenario:
                 "the range or the slopes."
             )
         return Scenario(name, down, up, kind)
-    lowest, highest = (side.found for side in bound(base.sample.problem).sides.values())
+    lowest, highest = (side.found for side in bound(base.sample.problem, key=key).sides.values())
     return Scenario(name, lowest, highest, "found")
 
 
@@ -129,25 +138,41 @@ class Sensitivity:
     """The bracket's far end with all slopes, or all tolerances, multiplied by a factor.
 
     A factor at which no w passes the checks, or none fixes its scale, is left out.
+
+    Attributes:
+        slope: the `Scenario` for each factor on the slopes.
+        tolerance: the `Scenario` for each factor on the checks' tolerances.
+        coarse: whether these were proved with less than the usual effort, and so may be looser.
     """
 
     slope: Mapping[float, Scenario]
     tolerance: Mapping[float, Scenario]
     coarse: bool
-    """Whether these were proved with less than the usual effort, so that they may be looser."""
 
 
 def sensitivity(
-    problem: Problem, progress: Progress | None = None, *, settings: ExactSettings | None = None
+    problem: Problem,
+    progress: Progress | None = None,
+    *,
+    key: jax.Array | int | None = None,
+    settings: ExactSettings | None = None,
 ) -> Sensitivity:
-    """How the limit depends on the slopes and the tolerances that were assumed."""
-    base = base_for(problem, settings)
+    """Show how the limit depends on the slopes and the tolerances that were assumed.
+
+    Args:
+        progress, key: as for `bound`.
+        settings: for each proof. Unless an effort is given, it is less than that of `bound`.
+
+    Returns:
+        A `Sensitivity`, with the limits at ¼ to 4 times the slopes and 1 to 3 times the tolerances.
+    """
+    seed, base = as_key(key), base_for(problem, settings)
 
     def solved(factors: tuple[float, float]) -> Scenario | None:
         """None where no w passes the checks."""
         name = "slopes × {:g}, tolerances × {:g}".format(*factors)
         try:
-            return scenario(name, _scaled(base, *factors))
+            return scenario(name, _scaled(base, *factors), seed)
         except (InfeasibleError, UnfixedScaleError):
             return None
 
@@ -166,16 +191,22 @@ def sensitivity(
 
 @dataclass(frozen=True)
 class Steepness:
-    """The gentlest slopes at which the limit reaches a given shift."""
+    """The gentlest slopes at which the limit reaches a given shift.
+
+    Attributes:
+        shift: of the target, as it was asked for.
+        factor: on the stated slopes. It is 0 if the shift is never ruled out, and inf if always.
+        max_slope: the slopes times that factor, by map and feature.
+        kind: "limit" if gentler slopes are proved not to reach the shift, and else "linearised".
+    """
 
     shift: float
     factor: float
-    """Times the stated slopes. It is 0 if the shift is never ruled out, and infinite if always."""
     max_slope: Mapping[str, Mapping[str, float]]
-    """Those slopes, by map and feature."""
     kind: Kind
 
     def sentence(self, target: Target) -> str:
+        """Return the answer in words, with the shift written as that result's target is."""
         shift = f"A shift of {target.format(self.shift)}"
         if self.factor == 0:
             return f"{shift} is not ruled out at any slope, however gentle."
@@ -202,6 +233,13 @@ def required_slope(
     """How steep must w be to explain an anomaly of this size, while every check passes?
 
     All stated slopes are scaled together. Under the answer, no w of the stated kind explains it.
+
+    Args:
+        shift: the anomaly, as a shift of the target: -0.15 for an efficiency that is 15% lower.
+        settings, progress: as for `sensitivity`.
+
+    Returns:
+        A `Steepness`, with the factor on the stated slopes that the shift needs.
     """
     if not (math.isfinite(shift) and shift != 0):
         raise InputError(f"The anomaly must be a shift of the target other than 0, not {shift}.")

@@ -2,8 +2,11 @@
 
 import functools
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -13,6 +16,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffadvocate._util.keys import as_key
 from diffadvocate._util.precise import dot
 from diffadvocate._util.progress import Progress
 from diffadvocate.advocate.h_matrix import efficiency_weights
@@ -37,7 +41,7 @@ class PaperRecipe:
         hidden: the widths of the softplus layers. One output for each channel follows them.
         penalty: p of Eq. 17, the slope of h in standardised features at which the gradient
             penalty sets in. None switches it off.
-        learning_rate: η.
+        learning_rate: η, the size of the optimiser's steps.
         iterations: each solves the LP and takes one step on all events.
         optimiser: "adam", or "sgd" for the plain descent of line 23.
         pretraining_steps: minibatch steps as a classifier.
@@ -64,6 +68,7 @@ class PaperRecipe:
                 raise InputError(f"{name} must be positive and finite, not {value}.")
 
     def network(self, channels: int) -> MLP:
+        """Return the network whose softmax gives one score h for each of so many channels."""
         return MLP((*self.hidden, channels))
 
 
@@ -90,23 +95,34 @@ class Iterate(NamedTuple):
 
 
 class PaperSolution(NamedTuple):
-    """The best iterate. From `sweep_paper`, every array has the points as a first axis."""
+    """The best iterate of the paper's recipe. It is a pytree, and `save_model` saves it.
+
+    From `sweep_paper`, every array has the points as a first axis.
+
+    Attributes:
+        params: of `recipe.network(channels)`, whose softmax gives the scores h.
+        alpha: the coefficients α of the mismodelling w = Σ_j α_j h_j.
+        centre, scale: the network takes (features − centre) / scale.
+        objective: cost·e on the training events, which flatters a flexible w.
+        efficiencies: e, each channel's true over simulated efficiency on the training events.
+        history: how each iteration went.
+        last: the last iterate whose LP had an optimum.
+    """
 
     params: Any
-    """Of `recipe.network(channels)`, which takes (x − centre)/scale."""
     alpha: Array
     centre: Array
     scale: Array
     objective: Array
-    """cost·e on the training events, which flatters a flexible w."""
     efficiencies: Array
-    """e = Hα on the training events."""
     history: History
     last: Iterate
-    """The last iterate whose LP had an optimum."""
+
+    def __repr__(self) -> str:
+        return f"PaperSolution(objective={self.objective!s}, efficiencies={self.efficiencies!s})"
 
     def w(self, features: ArrayLike) -> Array:
-        """The mismodelling at (events, features), in the units that training was given."""
+        """Return each event's w, from (events, features) in the units that training was given."""
         features = jnp.asarray(features)
         if self.alpha.ndim != 1:
             raise InputError("This is a whole sweep. Choose one solution with .point(index).")
@@ -120,11 +136,11 @@ class PaperSolution(NamedTuple):
         return efficiency_weights(jax.nn.softmax(logits), self.alpha)
 
     def at_last_iterate(self) -> "PaperSolution":
-        """What line 29 returns. The best iterate may date from before the penalty took hold."""
+        """Return the last iterate, as line 29 does. The best may predate the penalty's hold."""
         return self._replace(**self.last._asdict())
 
     def point(self, index: int) -> "PaperSolution":
-        """One solution of a sweep."""
+        """Return the solution at one point of a sweep."""
         return jax.tree.map(lambda array: array[index], self)
 
 
@@ -141,7 +157,7 @@ _PUBLISHED = PaperRecipe()
 
 
 def train_paper(
-    key: Array,
+    key: Array | int | None,
     features_by_channel: Sequence[ArrayLike],
     weights_by_channel: Sequence[ArrayLike | None] | None,
     cost: ArrayLike,
@@ -149,15 +165,26 @@ def train_paper(
     bounds: ArrayLike,
     recipe: PaperRecipe = _PUBLISHED,
     progress: Progress | None = None,
+    *,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> PaperSolution:
-    """Minimise cost·e subject to rows·e ≤ bounds, where e = Hα are the channels' efficiencies.
+    """Train the paper's network to minimise cost·e subject to rows·e ≤ bounds.
+
+    e holds each channel's true over simulated efficiency under the network's mismodelling w.
 
     Args:
+        key: a JAX key or a seed.
         features_by_channel: one (events, features) array for each channel, of any lengths.
         weights_by_channel: one (events,) array or None for each channel. They may be negative.
         cost: of shape (channels,). Its negative gives the other direction.
         rows: the checks, of shape (checks, channels). e_a/e_b ≤ r is the row e_a − r·e_b ≤ 0.
         bounds: of shape (checks,).
+        recipe: the settings; by default the published ones.
+        progress: called as `progress(label, done, total)`.
+        checkpoint: a folder from which the same call resumes after an interruption.
+
+    Returns:
+        The `PaperSolution` with the lowest cost·e of all the iterations.
 
     Raises:
         InputError: for bad arguments, or if no iteration's LP had an optimum. If only some
@@ -172,11 +199,11 @@ def train_paper(
     0.97
     """
     point = features_by_channel, weights_by_channel
-    return _run(key, [point], cost, rows, bounds, recipe, progress).point(0)
+    return _run(key, [point], cost, rows, bounds, recipe, progress, checkpoint).point(0)
 
 
 def sweep_paper(
-    key: Array,
+    key: Array | int | None,
     features_by_channel: Sequence[ArrayLike],
     weights_by_channel: Sequence[ArrayLike | None] | None,
     cost: ArrayLike,
@@ -184,11 +211,16 @@ def sweep_paper(
     bounds: ArrayLike,
     recipe: PaperRecipe = _PUBLISHED,
     progress: Progress | None = None,
+    *,
+    checkpoint: str | PathLike[str] | None = None,
 ) -> PaperSolution:
-    """`train_paper` at several points, such as masses, as one `vmap` with the same key for each.
+    """Run `train_paper` at several points, such as masses, as one `vmap` with the same key.
 
     A channel that changes has features of shape (points, events, features), and may have weights
     of shape (points, events). The others are given as for `train_paper`.
+
+    Returns:
+        A `PaperSolution` with the points along the first axis. Its `point(index)` picks one.
     """
     features = [np.asarray(channel) for channel in features_by_channel]
     weights: list[Any] = [None] * len(features)
@@ -208,7 +240,7 @@ def sweep_paper(
         )
         for index in range(lengths.pop())
     ]
-    return _run(key, points, cost, rows, bounds, recipe, progress)
+    return _run(key, points, cost, rows, bounds, recipe, progress, checkpoint)
 
 
 def make_task(
@@ -218,7 +250,7 @@ def make_task(
     rows: ArrayLike,
     bounds: ArrayLike,
 ) -> tuple[Task, Array, Array]:
-    """Check the arguments of `train_paper`. Returns the task, and the centre and scale."""
+    """Check the arguments of `train_paper`. Return the task, and the features' centre and scale."""
     features = [np.asarray(channel, float) for channel in features_by_channel]
     shapes = [channel.shape for channel in features]
     if len(shapes) < 2 or any(len(s) != 2 or s[1:] != shapes[0][1:] or not s[1] for s in shapes):
@@ -276,7 +308,7 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(recipe: PaperRecipe, params: Any, task: Task, key: Array) -> Evaluation:
-    """The loss and its gradient as the paper defines it: with α held fixed."""
+    """Return H, the LP's optimum α, and the loss with its gradient at that fixed α."""
     network, onset = recipe.network(len(task.cost)), recipe.penalty
     h = passes.chunked_h_matrix(network, params, task.chunks)
     lp = solve_lp(dot(task.cost, h), dot(task.rows, h), task.bounds)
@@ -300,7 +332,12 @@ def evaluate(recipe: PaperRecipe, params: Any, task: Task, key: Array) -> Evalua
 class _Learner(NamedTuple):
     params: Any
     optimiser_state: Any
-    key: Array
+    key_data: Array
+    """Unlike a key, a checkpoint can hold it."""
+
+    def split_key(self) -> tuple[Array, Array]:
+        kept, draw = jax.random.split(jax.random.wrap_key_data(self.key_data))
+        return jax.random.key_data(kept), draw
 
     def stepped(self, optimiser: Any, gradient: Any, key: Array) -> "_Learner":
         updates, optimiser_state = optimiser.update(gradient, self.optimiser_state)
@@ -336,10 +373,10 @@ class _Pretraining:
     def start(self, key: Array, chunks: passes.Chunks) -> _Learner:
         first, key = jax.random.split(key)
         params = self.network.init(first, chunks.columns[0].T)
-        return _Learner(params, self.optimiser.init(params), key)
+        return _Learner(params, self.optimiser.init(params), jax.random.key_data(key))
 
     def __call__(self, learner: _Learner, chunks: passes.Chunks) -> tuple[_Learner, Array]:
-        key, draw = jax.random.split(learner.key)
+        key, draw = learner.split_key()
         columns, shares, labels = passes.draw_events(draw, chunks, _PRETRAINING_BATCH)
         # With negative weights the cross-entropy would have no minimum.
         targets = labels * jnp.maximum(shares, 0.0) * chunks.shares.size / _PRETRAINING_BATCH
@@ -373,7 +410,7 @@ class _Iteration:
 
     def _step(self, state: _State, task: Task) -> tuple[_State, History]:
         learner, best, last = state
-        key, draw = jax.random.split(learner.key)
+        key, draw = learner.split_key()
         h, lp, loss, gradient = evaluate(self.recipe, learner.params, task, draw)
         current = Iterate(learner.params, lp.x, lp.value, dot(h, lp.x))
         last = _where(lp.status == LPStatus.OPTIMAL, current, last)
@@ -381,7 +418,7 @@ class _Iteration:
         moved = learner.stepped(self.optimiser, gradient, key)
         numbers = jax.tree.leaves((moved.params, moved.optimiser_state))
         finite = jnp.isfinite(jnp.concatenate([array.ravel() for array in numbers])).all()
-        learner = _where(finite, moved, learner._replace(key=key))
+        learner = _where(finite, moved, learner._replace(key_data=key))
         return _State(learner, best, last), History(lp.value, loss, lp.status, finite)
 
 
@@ -391,20 +428,26 @@ def _start_pretraining(step: _Pretraining, key: Array, chunks: passes.Chunks) ->
 
 
 def _run(
-    key: Array,
+    key: Array | int | None,
     points: Sequence[tuple[Sequence[ArrayLike], Sequence[ArrayLike | None] | None]],
     cost: ArrayLike,
     rows: ArrayLike,
     bounds: ArrayLike,
     recipe: PaperRecipe,
     progress: Progress | None,
+    checkpoint: str | PathLike[str] | None,
 ) -> PaperSolution:
     prepared = [make_task(*point, cost, rows, bounds) for point in points]
     task, centre, scale = jax.tree.map(lambda *arrays: jnp.asarray(np.stack(arrays)), *prepared)
-    run = functools.partial(train, batched=True, progress=progress)
+
+    def run(*arguments: Any, label: str, **options: Any) -> Any:
+        # A checkpoint's fingerprint covers the events and the key, but not the recipe.
+        name = f"{label}-{zlib.crc32(repr(recipe).encode()):08x}.msgpack"
+        options["checkpoint"] = None if checkpoint is None else Path(checkpoint, name)
+        return train(*arguments, batched=True, progress=progress, label=label, **options)
 
     pretraining = _Pretraining(recipe.network(task.cost.shape[1]), recipe.pretraining_steps)
-    learner = _start_pretraining(pretraining, key, task.chunks)
+    learner = _start_pretraining(pretraining, as_key(key), task.chunks)
     learner = run(
         pretraining, learner, task.chunks, steps=pretraining.steps, block=500, label="pretraining"
     ).state

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -48,8 +49,14 @@ def _softmax(network: MLP, parameters: dict, inputs: jax.Array) -> jax.Array:
 
 
 def paper_side(
-    sample: Sample, sign: int, key: jax.Array, recipe: PaperRecipe, progress: Progress | None
+    sample: Sample,
+    sign: int,
+    key: jax.Array,
+    recipe: PaperRecipe,
+    progress: Progress | None,
+    checkpoint: Path | None,
 ) -> Side:
+    """Train on the training half, and return what the held-out half shows in one direction."""
     problem, sums = sample.problem, sample.nominal_sums["training"]
     reading = sample.read("training", sums)
     plain = all(term.of is None and not term.bins for term in sample.starts)
@@ -81,6 +88,7 @@ def paper_side(
         program.bounds,
         recipe,
         progress,
+        checkpoint=checkpoint,
     )
     solution = jax.device_get(solution)
     widths = (*recipe.hidden, len(chunks))

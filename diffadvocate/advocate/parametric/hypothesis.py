@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffadvocate._util.pytrees import Pytree
 from diffadvocate.errors import InputError
 
 _Numbers = ArrayLike | Sequence[Any]
@@ -18,19 +19,34 @@ _PLAIN_PYTHON = "If it is plain Python or NumPy, give Hypothesis traceable=False
 
 
 class BestFit(NamedTuple):
-    """The parameters with the lowest χ² that an advocate met. Others may lie lower still."""
+    """The parameters with the lowest χ² that an advocate met. Others may lie lower still.
+
+    Attributes:
+        parameters: a vector, in the order of the bounds.
+        predictions: the value that they give for each measurement.
+        chi2: χ², the sum of the squared pulls of the predictions from the measured values.
+        named: for a `Problem`, the parameters by name.
+        shift: for a `Problem`, the shift of its target at these parameters. It is no bound.
+    """
 
     parameters: Array
     predictions: Array
     chi2: Array
+    named: dict[str, Array] | None = None
+    shift: Array | None = None
 
     @property
     def chi2_per_measurement(self) -> Array:
+        """χ²/N, for N measurements."""
         return self.chi2 / self.predictions.shape[-1]
 
+    def __repr__(self) -> str:
+        fields = (self.named or {"parameters": self.parameters}) | {"chi2": self.chi2}
+        fields |= {"predictions": self.predictions} if self.shift is None else {"shift": self.shift}
+        return f"BestFit({', '.join(f'{name}={value!s}' for name, value in fields.items())})"
 
-@jax.tree_util.register_pytree_node_class
-class Hypothesis:
+
+class Hypothesis(Pytree):
     """A function from parameters to measurements, and the values that were measured.
 
     Args:
@@ -40,13 +56,20 @@ class Hypothesis:
         error: their standard deviations; or give `covariance`.
         bounds: a pair (lowest, highest) for each parameter. Searches start and stay inside.
         traceable: False for plain Python that JAX cannot trace, or that has a state or random
-            numbers of its own. It is then given a NumPy array, and only `train_agent` can search.
+            numbers of its own. It is then given a NumPy array.
 
     >>> line = Hypothesis(lambda k: k[0] + k[1] * jnp.arange(3), [1, 3, 5], error=0.1,
     ...                   bounds=[(-5, 5), (-5, 5)])
     >>> float(line.chi2(jnp.array([1.0, 2.0])))
     0.0
     """
+
+    names: tuple[str, ...] = ()
+    """Of the parameters, if it was made from a problem."""
+    shifts: Callable[[Any], Any] | None = None
+    """If it was made from a problem, the shifts of the target and the checks at any parameters."""
+
+    leaves = ("predict", "measured", "whitener", "low", "high", "shifts")
 
     def __init__(
         self,
@@ -61,7 +84,8 @@ class Hypothesis:
         if not callable(predict):
             raise InputError(f"predict must be a function of the parameters, not {predict!r}.")
         self.traceable = traceable
-        is_bound = isinstance(predict, jax.tree_util.Partial)
+        # What plain Python has bound need not be arrays, so it stays out of the leaves.
+        is_bound = traceable and isinstance(predict, jax.tree_util.Partial)
         # A function may read variables that have changed, so its old compiled code must not serve.
         self.predict = predict if is_bound else jax.tree_util.Partial(partial(predict))
         self.measured = np.ravel(_finite(measured, "measured"))
@@ -85,16 +109,17 @@ class Hypothesis:
         except (AttributeError, TypeError, ValueError):
             pass  # It needs a JAX array, or has a fault that its first use will report.
 
-    def predictions(self, parameters: ArrayLike) -> Array:
+    def predictions(self, parameters: ArrayLike) -> Any:
+        """Return the vector of measurements that a vector of parameters predicts."""
         point = jnp.asarray(parameters, float)
         is_traced = isinstance(point, jax.core.Tracer)
         if not self.traceable:
             if is_traced:
                 raise InputError(
                     "A hypothesis with traceable=False has no gradients and cannot be compiled. "
-                    "Search it with train_agent."
+                    "Search it with train_agent or minimise_chi2, outside jit."
                 )
-            return jnp.asarray(self.simulate(parameters))
+            return self.simulate(parameters)
         try:
             values = self.predict(point)
         except (TypeError, ValueError, IndexError) as error:
@@ -107,7 +132,7 @@ class Hypothesis:
         return self._one_for_each_measurement(jnp.asarray(values, float))
 
     def simulate(self, parameters: ArrayLike) -> np.ndarray:
-        """The predictions by one plain call, from NumPy to NumPy."""
+        """Return the predictions by one plain call, from NumPy to NumPy."""
         values = self.predict(np.array(parameters, float))
         if values is None:
             raise InputError("predict returns nothing. It must return the measurements.")
@@ -117,11 +142,13 @@ class Hypothesis:
         """Refuse a function with its own state or random numbers, which tracing would freeze."""
         # Off the centre, where parameters of zero might hide the noise.
         point = self.low + 0.618 * (self.high - self.low)
-        # Tracing names any other fault. To compile twice would cost a simulation seconds.
-        jax.eval_shape(self.predictions, point)
+        if self.traceable:
+            # Tracing names any other fault. To compile twice would cost a simulation seconds.
+            jax.eval_shape(self.predictions, point)
         first, second = (self.pulls(self.predictions(point)) for _ in range(2))
         if not np.allclose(first, second, rtol=1e-4, atol=1e-3, equal_nan=True):
-            raise InputError(f"predict gives two answers for the same parameters. {_PLAIN_PYTHON}")
+            cure = _PLAIN_PYTHON if self.traceable else "Fix its seed, or use train_agent."
+            raise InputError(f"predict gives two answers for the same parameters. {cure}")
 
     def _one_for_each_measurement(self, values: _Values) -> _Values:
         if values.size != self.measured.size:
@@ -130,31 +157,28 @@ class Hypothesis:
             )
         return values.ravel()
 
-    def pulls(self, predictions: Array) -> Array:
-        """The residuals, made independent and of unit variance."""
-        return jnp.sum(self.whitener * (predictions - self.measured), axis=-1)
+    def pulls(self, predictions: _Values) -> _Values:
+        """Return the predictions less the measured values, made independent and of variance 1."""
+        return (self.whitener * (predictions - self.measured)).sum(axis=-1)
 
     def at(self, parameters: ArrayLike) -> BestFit:
-        """The predictions and χ² of any parameters."""
+        """Return the `BestFit` record, with predictions and χ², of any vector of parameters."""
         predictions = self.predictions(parameters)
         chi2 = jnp.sum(self.pulls(predictions) ** 2)
-        return BestFit(jnp.asarray(parameters, float), predictions, chi2)
+        point: Any = (jnp if self.traceable else np).asarray(parameters, float)
+        return self.described(BestFit(point, predictions, chi2))
 
     def chi2(self, parameters: ArrayLike) -> Array:
-        return self.at(parameters).chi2
+        """Return χ², the sum of the squared pulls, at a vector of parameters."""
+        return jnp.sum(self.pulls(self.predictions(parameters)) ** 2)
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
-        # What plain Python has bound need not be arrays, so it stays out of the leaves.
-        traced, plain = (self.predict, None) if self.traceable else (None, self.predict)
-        return (traced, self.measured, self.whitener, self.low, self.high), plain
-
-    @classmethod
-    def tree_unflatten(cls, plain: Any, leaves: tuple[Any, ...]) -> "Hypothesis":
-        self = object.__new__(cls)
-        traced, self.measured, self.whitener, self.low, self.high = leaves
-        self.traceable = plain is None
-        self.predict = traced if self.traceable else plain
-        return self
+    def described(self, fit: BestFit) -> BestFit:
+        """Return the fit with the parameters' names and the target's shift, where they exist."""
+        if self.shifts is None:
+            return fit
+        point = fit.parameters if self.traceable else np.asarray(fit.parameters, float)
+        named = dict(zip(self.names, fit.parameters, strict=True))
+        return fit._replace(named=named, shift=self.shifts(point)[0])
 
 
 def _finite(numbers: _Numbers, name: str) -> np.ndarray:

@@ -26,9 +26,16 @@ MOST_SUMS = 50
 
 
 def linear_muon_weights(k: Array, pt_same: Array, pt_opposite: Array, pt_scale: float) -> Array:
-    """w⁺·w⁻, where w± = max(0.1, 1 − k± + 2k±·pT/pt_scale) and k = (k₊, k₋).
+    """Weight events as the paper does: by w⁺·w⁻, where w± = max(0.1, 1 − k± + 2k±·pT/pt_scale).
 
-    w⁺ is for the muon with the kaon's charge. Either is 1 at half of `pt_scale`.
+    Args:
+        k: the two slopes (k₊, k₋).
+        pt_same: the pT of the muon with the kaon's charge, which w⁺ reads.
+        pt_opposite: the pT of the other muon, which w⁻ reads.
+        pt_scale: either factor is 1 at half of this pT.
+
+    Returns:
+        Each event's true over simulated efficiency.
     """
     same, opposite = (
         jnp.maximum(FLOOR, 1 - slope + 2 * slope * pt / pt_scale)
@@ -49,11 +56,15 @@ def linear_muons(
     expected: Numbers | None = None,
     columns: tuple[str, str] = ("pt_same", "pt_opposite"),
 ) -> Hypothesis:
-    """`reweighting` by `linear_muon_weights`, from a summary of the events.
+    """State the hypothesis that the paper's `linear_muon_weights` explain `measured`.
 
     Args:
+        channels, measurements, measured, error, covariance, bounds, expected: as for `reweighting`.
         pt_scale: in the units of the columns. The paper does not give its own.
         columns: the pT of the muon with the kaon's charge, and of the other.
+
+    Returns:
+        A `Hypothesis` of (k₊, k₋). It reads a summary of the events, so their number costs nothing.
     """
     if not 0 < pt_scale < np.inf:
         raise InputError(f"pt_scale must be a number above 0, not {pt_scale}.")

@@ -5,11 +5,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from diffadvocate._util.keys import as_key
+from diffadvocate._util.progress import Progress
+from diffadvocate.advocate.parametric.differences import descend_by_secants
+from diffadvocate.advocate.parametric.from_problem import as_hypothesis
 from diffadvocate.advocate.parametric.hypothesis import BestFit, Hypothesis
 from diffadvocate.errors import InputError
+from diffadvocate.problem.problem import Problem
 from diffadvocate.solvers.quiet_jaxopt import jaxopt
 
 # BFGS starts again, with a fresh scale, until a round gains less than SETTLED in χ².
@@ -28,22 +33,45 @@ _SOLVER = {
 
 
 def minimise_chi2(
-    hypothesis: Hypothesis, key: Array | int | None = None, *, starts: int = 32
+    hypothesis: Hypothesis | Problem,
+    key: Array | int | None = None,
+    *,
+    starts: int = 32,
+    progress: Progress | None = None,
 ) -> BestFit:
-    """The lowest of the minima reached from the centre of the bounds and from random starts.
+    """Find the parameters of a mismodelling that best explain what was measured.
 
-    It works under `jit`, `vmap` and `grad`; there, a search that finds no finite χ² gives NaN.
+    A traceable hypothesis is searched by gradients, and that works under `jit`, `vmap` and `grad`;
+    there, a search that finds no finite χ² gives NaN. Any other is searched by differences.
+
+    Args:
+        hypothesis: a `Hypothesis`, or a `Problem` as `as_hypothesis` reads it.
+        key: a JAX key or a seed, for the starts.
+        starts: how many searches to make: one from the centre of the bounds, the rest at random.
+        progress: called as `progress(label, done, total)`. A compiled search reports only its end.
+
+    Returns:
+        The `BestFit` with the lowest χ² of all the searches.
 
     >>> line = Hypothesis(lambda k: k[0] + k[1] * jnp.arange(3), [1, 3, 5], error=0.1,
     ...                   bounds=[(-5, 5), (-5, 5)])
     >>> minimise_chi2(line).parameters.round(2).tolist()
     [1.0, 2.0]
     """
-    if not isinstance(hypothesis, Hypothesis):
-        raise InputError(f"Expected a Hypothesis, not {type(hypothesis).__name__}.")
     if not isinstance(starts, int) or starts < 1:
         raise InputError(f"starts must be a whole number, 1 or more, not {starts!r}.")
-    best = _minimise(hypothesis, as_key(key), starts)
+    hypothesis, key = as_hypothesis(hypothesis), as_key(key)
+    report = progress or (lambda *_: None)
+    if hypothesis.traceable:
+        best = jax.block_until_ready(_minimise(hypothesis, key, starts))
+        report("starts", starts, starts)
+    else:
+        hypothesis.require_repeatable()
+        minima = []
+        for shares in np.asarray(_starts(key, starts, len(hypothesis.low)), float):
+            minima.append(descend_by_secants(hypothesis, shares))
+            report("starts", len(minima), starts)
+        best = hypothesis.at(min(minima, key=lambda each: each[0])[1])
     if not isinstance(best.chi2, jax.core.Tracer) and not jnp.isfinite(best.chi2):
         raise InputError(
             f"The predictions are not finite at any of the {starts} starts. Narrow the bounds to "
@@ -66,14 +94,17 @@ def _moved(move: Array, origin: Array, scale: Array) -> Array:
     return origin + jnp.sum(scale * move, axis=1)
 
 
+def _starts(key: Array, count: int, parameters: int) -> Array:
+    """As shares of the ranges: the centre, and a Latin hypercube to try the whole of each."""
+    shuffle, jitter = jax.random.split(key)
+    strata = jax.random.uniform(shuffle, (count, parameters)).argsort(axis=0)
+    places = strata + jax.random.uniform(jitter, strata.shape, minval=0.05, maxval=0.95)
+    return (places / count).at[0].set(0.5)
+
+
 @partial(jax.jit, static_argnums=2)
 def _minimise(hypothesis: Hypothesis, key: Array, starts: int) -> BestFit:
-    # A Latin hypercube, so that each parameter's whole range is tried.
-    shuffle, jitter = jax.random.split(key)
-    shape = starts, len(hypothesis.low)
-    strata = jax.random.uniform(shuffle, shape).argsort(axis=0)
-    places = (strata + jax.random.uniform(jitter, shape, minval=0.05, maxval=0.95)) / starts
-    first_angles = jnp.arcsin(2 * places - 1).at[0].set(0)
+    first_angles = jnp.arcsin(2 * _starts(key, starts, len(hypothesis.low)) - 1)
     # One at a time: none waits for the slowest, and the memory is that of one.
     angles, chi2 = lax.map(partial(_descend, lax.stop_gradient(hypothesis)), first_angles)
     return hypothesis.at(

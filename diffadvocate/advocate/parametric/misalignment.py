@@ -40,18 +40,23 @@ class TrackMeans(NamedTuple):
 
     @property
     def errors(self) -> np.ndarray:
+        """The standard deviation of each mean."""
         return np.sqrt(self.covariance.diagonal())
 
 
 def track_means(
     observe: Observe, tracks: Mapping[str, FittedTrack], weights: ArrayLike | None = None
 ) -> TrackMeans:
-    """The mean of each quantity, over the events in which all the tracks pass their cuts.
+    """Average each quantity over the events in which all the tracks pass their cuts.
 
     Args:
         observe: takes the tracks by label, and gives by name a value for each event; or a pair of
             values and a selection (or weights) of the events, as for a bin.
         tracks: from `fit_events`.
+        weights: one for each event; by default 1.
+
+    Returns:
+        The quantities' `names`, their mean `values`, and those means' `errors` and `covariance`.
     """
     if not isinstance(tracks, Mapping) or {type(t) for t in tracks.values()} != {FittedTrack}:
         raise InputError("tracks must be fitted tracks by label, as from fit_events.")
@@ -83,7 +88,7 @@ def misalignment(
     weights: ArrayLike | None = None,
     key: Array | int | None = None,
 ) -> Hypothesis:
-    """The hypothesis that a tracker's deviations explain the `measured` means of `observe`.
+    """State the hypothesis that a tracker's deviations explain the `measured` means of `observe`.
 
     Args:
         observe: as for `track_means`.
@@ -92,7 +97,12 @@ def misalignment(
         measured, error, covariance: as for `Hypothesis`. The statistical covariance of the
             simulation, in the nominal detector, is added.
         bounds: (lowest, highest) by the parameter's name. Their order is that of the vector.
+        tracker: the detector as it was designed.
         weights: by default those of `events`, if it has any.
+        key: a JAX key or a seed, for the noise of the hits.
+
+    Returns:
+        A `Hypothesis`, for `minimise_chi2` or `train_agent`.
     """
     if not isinstance(bounds, Mapping):
         raise InputError("bounds must name the parameters, such as {'field': (-2e-3, 2e-3)}.")

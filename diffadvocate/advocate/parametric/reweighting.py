@@ -112,16 +112,20 @@ def reweighting(
     bounds: Numbers,
     expected: Numbers | None = None,
 ) -> Hypothesis:
-    """The hypothesis that an efficiency mismodelling `w(parameters, events)` explains `measured`.
+    """State the hypothesis that a w(parameters, events) of the efficiency explains `measured`.
 
     Args:
-        w: takes the parameters and a channel's columns, and gives each event's weight. Or one such
-            function for each channel, where None means that it is modelled perfectly.
+        w: takes the parameters and a channel's columns, and gives each event's true over simulated
+            efficiency. It may be a dict by channel, where None means perfect modelling.
         channels: each name's `Channel`, or just its columns.
+        measurements: what was measured, such as efficiencies and means of the channels.
         measured, error, covariance, bounds: as for `Hypothesis`, with a value for each bin of each
             measurement. For an efficiency, 1 means that data and simulation agree.
         expected: the values without any mismodelling, such as theory's. Only the shifts from w = 1
             then come from the simulation, with far less noise. By default they are its own.
+
+    Returns:
+        A `Hypothesis`, for `minimise_chi2` or `train_agent`.
     """
     events = MeasuredEvents(channels, measurements)
     if not isinstance(w, Mapping):

@@ -16,13 +16,17 @@ from jax.typing import ArrayLike
 
 from diffadvocate._util.keys import as_key, as_keys
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.pytrees import Pytree
+from diffadvocate.advocate.parametric.from_problem import as_hypothesis
 from diffadvocate.advocate.parametric.hypothesis import BestFit, Hypothesis
 from diffadvocate.advocate.rl.dqn import DQN, DQNState, Tally, act
 from diffadvocate.advocate.rl.environment import Environment, Episodes, Walk
 from diffadvocate.advocate.rl.settings import DQNSettings, require_count
-from diffadvocate.advocate.rl.values import Network
+from diffadvocate.advocate.rl.values import Network, as_model, highest_value, log_shortfalls
 from diffadvocate.errors import InputError
+from diffadvocate.ml.training.model import Model
 from diffadvocate.nn.training import train
+from diffadvocate.problem.problem import Problem
 
 _PAPER_EPISODES = 3000
 _STEPS_PER_BLOCK = 4000
@@ -34,37 +38,113 @@ _NO_START = (
 )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Agent:
-    """A trained policy, and what it met on the way."""
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Agent(Pytree):
+    """A trained policy, and what it met on the way. It is a pytree, and `save_model` saves it.
+
+    Attributes:
+        best: the lowest χ² met in training, with its parameters.
+        episodes: the training's finished episodes, in order.
+        steps: the predictions that training took: one for each move, and one for each start.
+        network: the layers of the Q network.
+        settings: those of the training.
+        frame: the measured values, their errors and the bounds that it was trained for.
+        hypothesis: what it searches. A saved agent has none, until `with_hypothesis` returns it.
+    """
 
     best: BestFit
-    """The lowest χ² met in training."""
-    episodes: Episodes = dataclasses.field(repr=False)
-    """The training's finished episodes, in order."""
+    episodes: Episodes
     steps: int
-    """The predictions that training took: one for each move, and one for each start."""
-    network: Network = dataclasses.field(repr=False)
-    environment: Environment = dataclasses.field(repr=False)
+    network: Network
+    settings: DQNSettings
+    frame: np.ndarray
+    hypothesis: Hypothesis | None = dataclasses.field(default=None, metadata={"stored": False})
+
+    leaves = ("best", "episodes", "steps", "network", "frame")
+
+    def __repr__(self) -> str:
+        return f"Agent(steps={self.steps}, best={self.best})"
+
+    @property
+    def history(self) -> Episodes:
+        """How the training went: its `episodes`."""
+        return self.episodes
+
+    @property
+    def models(self) -> tuple[Model]:
+        """The Q network, from the environment's observations to logits that rise with Q."""
+        return (as_model(self.network),)
+
+    @property
+    def environment(self) -> Environment:
+        """The walk through the hypothesis's parameters in which the agent acts."""
+        if self.hypothesis is None:
+            raise InputError(
+                "A saved agent does not hold your functions. Hand them back with "
+                "agent.with_hypothesis(hypothesis), or with the problem."
+            )
+        return self.settings.environment(self.hypothesis)
+
+    def with_hypothesis(self, hypothesis: Hypothesis | Problem) -> "Agent":
+        """Return a loaded agent joined to the hypothesis or problem that it was trained on."""
+        hypothesis = as_hypothesis(hypothesis)
+        frame = _frame(hypothesis)
+        if frame.shape != self.frame.shape or not np.allclose(frame, self.frame, 1e-6, 0):
+            raise InputError("The agent was trained for other measured values, errors or bounds.")
+        return dataclasses.replace(self, hypothesis=hypothesis)
+
+    def logits(self, parameters: ArrayLike) -> Array:
+        """Evaluate the action values Q: the discounted reward that the agent expects of each move.
+
+        Args:
+            parameters: a vector of the P parameters, or several as (points, P).
+
+        Returns:
+            Q, of shape (2P,) or (points, 2P). Action i raises parameter i, and P + i lowers it.
+        """
+        environment, points = self.environment, jnp.asarray(parameters, float)
+        hypothesis, size = environment.hypothesis, environment.low.size
+        if points.ndim > 2 or points.shape[-1:] != (size,):
+            raise InputError(f"Give ({size},) or (points, {size}) parameters, not {points.shape}.")
+        rows = points.reshape(-1, size)
+
+        def pulls_at(point: Array) -> Array:
+            return hypothesis.pulls(hypothesis.predictions(point))
+
+        is_plain = not hypothesis.traceable
+        pulls = jnp.stack(list(map(pulls_at, rows))) if is_plain else jax.lax.map(pulls_at, rows)
+        seen = jax.vmap(environment.observe)(rows, pulls, jnp.sum(pulls**2, axis=1))
+        shortfalls = jnp.expm1(log_shortfalls(self.network, seen).T)
+        return highest_value(self.settings.discount) - shortfalls.reshape(*points.shape[:-1], -1)
 
     def play(
         self, key: Array | int | None = None, episodes: int = 100, *, epsilon: float = 0.0
     ) -> Episodes:
-        """Episodes from fresh starts: greedy, or with `epsilon=1` a random walk."""
+        """Run the trained policy from fresh, random starts, without learning.
+
+        Args:
+            key: a JAX key or a seed.
+            episodes: how many to play.
+            epsilon: the chance of a random action. 0 is the greedy policy, and 1 a random walk.
+
+        Returns:
+            The record of the `Episodes`.
+        """
         require_count("episodes", episodes)
         if not 0 <= epsilon <= 1:
             raise InputError(f"epsilon must lie from 0 to 1, not {epsilon}.")
+        environment = self.environment
         played, ended = jax.device_get(
-            _play(self.network, self.environment, as_key(key), episodes, float(epsilon))
+            _play(self.network, environment, as_key(key), episodes, float(epsilon))
         )
-        _raise_failure(self.environment)
+        _raise_failure(environment)
         if not ended.all():
             raise InputError(_NO_START)
         return played
 
 
 def train_agent(
-    hypothesis: Hypothesis,
+    hypothesis: Hypothesis | Problem,
     key: Array | int | None = None,
     *,
     episodes: int | None = None,
@@ -73,12 +153,15 @@ def train_agent(
     progress: Progress | None = None,
     checkpoint: Path | str | None = None,
 ) -> Any:
-    """Search a hypothesis's parameters with a DQN, which needs no gradients.
+    """Search a hypothesis's parameters with a deep Q-network, which needs no gradients.
 
     Args:
+        hypothesis: a `Hypothesis`, or a `Problem` as `as_hypothesis` reads it.
         key: a JAX key or a seed; or a vector of keys, to train one agent for each under `vmap`.
         episodes: stop after this many. With neither this nor `steps`, the paper's 3,000.
         steps: stop after this many predictions.
+        settings: those of the agent and its environment.
+        progress: called as `progress(label, done, total)`.
         checkpoint: a file, replaced as training goes. The same call resumes from it.
 
     Returns:
@@ -91,6 +174,7 @@ def train_agent(
     limits = {name: n for name, n in [("steps", steps), ("episodes", episodes)] if n is not None}
     for name, limit in limits.items():
         require_count(name, limit)
+    hypothesis = as_hypothesis(hypothesis)
     if hypothesis.traceable:
         hypothesis.require_repeatable()
     environment, budget = settings.environment(hypothesis), Tally(**limits)
@@ -129,9 +213,9 @@ def train_agent(
     history = jax.tree.map(lambda field: np.moveaxis(field, 0, key_data.ndim - 1), training.history)
     results = jax.device_get((state.explorer, state.learner.network, history))
     if key_data.ndim == 1:
-        return _agent(results, environment)
+        return _agent(results, settings, hypothesis)
     seeds = range(len(key_data))
-    return [_agent(jax.tree.map(itemgetter(seed), results), environment) for seed in seeds]
+    return [_agent(jax.tree.map(itemgetter(n), results), settings, hypothesis) for n in seeds]
 
 
 @partial(jax.jit, static_argnames="dqn")
@@ -151,10 +235,16 @@ class _Rounds:
         return step(state, data[0])
 
 
-def _agent(results: Any, environment: Environment) -> Agent:
+def _agent(results: Any, settings: DQNSettings, hypothesis: Hypothesis) -> Agent:
     explorer, network, (ended, standing) = results
     episodes = jax.tree.map(lambda field: field[ended], standing)
-    return Agent(explorer.best, episodes, int(explorer.done.steps), network, environment)
+    best, steps = jax.device_get(hypothesis.described(explorer.best)), int(explorer.done.steps)
+    return Agent(best, episodes, steps, network, settings, _frame(hypothesis), hypothesis)
+
+
+def _frame(hypothesis: Hypothesis) -> np.ndarray:
+    errors = 1 / np.diagonal(hypothesis.whitener)
+    return np.concatenate([hypothesis.measured, errors, hypothesis.low, hypothesis.high])
 
 
 def _raise_failure(environment: Environment) -> None:

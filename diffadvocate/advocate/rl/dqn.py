@@ -59,11 +59,12 @@ class DQNState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class DQN:
-    """`init` and a step for `diffadvocate.train`. Both work under `jit` and `vmap`."""
+    """Deep Q-learning as `init` and a step for `train`. Both work under `jit` and `vmap`."""
 
     settings: DQNSettings
 
     def init(self, key: Array, environment: Environment) -> DQNState:
+        """Return the state before the first step: a random network and an empty memory."""
         walk = environment.init()
         inputs, hidden = walk.observation.size, tuple(self.settings.hidden)
         key, network_key = jax.random.split(key)

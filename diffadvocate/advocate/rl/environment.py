@@ -22,26 +22,33 @@ _HIGHEST_CHI2 = 1e30
 
 
 def reward(chi2_per_measurement: ArrayLike) -> Array:
-    """Eq. 21."""
+    """Return the reward of Eq. 21 for a step to a point with this χ²/N, for N measurements."""
     misfit = jnp.asarray(chi2_per_measurement)
     unsolved = 0.01 * (10 * jnp.maximum(3 - misfit, 0) - misfit)
     return jnp.where(misfit < SOLVED, SUCCESS_REWARD, unsolved)
 
 
 def step_size(chi2_per_measurement: ArrayLike) -> Array:
-    """In proportion to √χ², as the distance from a solution is, between the paper's two ends."""
+    """Return a step in proportion to √χ², as the distance from a solution is, from 0.01 to 0.1."""
     size = SMALLEST_STEP * jnp.sqrt(jnp.asarray(chi2_per_measurement) / SOLVED)
     return jnp.clip(size, SMALLEST_STEP, LARGEST_STEP)
 
 
 class Episodes(NamedTuple):
-    """How episodes went, one along the first axis of each field."""
+    """How episodes went, with one episode along the first axis of each field.
+
+    Attributes:
+        total_reward: the sum of the episode's rewards, without any discount.
+        length: its number of moves.
+        success: whether it reached χ²/N < 0.1, for N measurements.
+        parameters: where it ended.
+        chi2: χ² there.
+    """
 
     total_reward: Array
     length: Array
     success: Array
     parameters: Array
-    """Where each ended."""
     chi2: Array
 
 
@@ -97,7 +104,7 @@ class Environment(flax.struct.PyTreeNode):
         """The state before the first episode."""
         zero = jnp.zeros(())
         fit = BestFit(self.low, zero + self.hypothesis.measured, zero + jnp.inf)
-        observation = jnp.zeros_like(self._observe(fit.parameters, fit.predictions, zero))
+        observation = jnp.zeros_like(self.observe(fit.parameters, fit.predictions, zero))
         return Walk(fit, observation, zero, jnp.int32(0), jnp.bool(False))
 
     def step(
@@ -116,12 +123,12 @@ class Environment(flax.struct.PyTreeNode):
         point = jnp.clip(point, self.low, self.high)
         if self.simulator is None:
             predictions = hypothesis.predictions(point)
+            pulls = hypothesis.pulls(predictions)
         else:
-            predictions = self.simulator(point, wanted)
-        pulls = hypothesis.pulls(predictions)
+            predictions, pulls = self.simulator(point, wanted)
         chi2 = jnp.sum(pulls**2)
         accepted = wanted & (chi2 < _HIGHEST_CHI2)
-        arrival = BestFit(point, predictions, chi2), self._observe(point, pulls, chi2)
+        arrival = BestFit(point, predictions, chi2), self.observe(point, pulls, chi2)
         fit, observation = choose(accepted, arrival, (walk.fit, walk.observation))
 
         earned = walk.total_reward + reward(fit.chi2_per_measurement)
@@ -131,7 +138,8 @@ class Environment(flax.struct.PyTreeNode):
         ended = wanted & walk.under_way & (walk.success | (length >= self.episode_length))
         return walk._replace(under_way=walk.under_way & ~ended), ended
 
-    def _observe(self, point: Array, pulls: Array, chi2: Array) -> Array:
+    def observe(self, point: Array, pulls: Array, chi2: Array) -> Array:
+        """Return the network's inputs at a point that has these pulls and this χ²."""
         position = 2 * (point - self.low) / (self.high - self.low) - 1
         if not self.observe_pulls:
             return position

@@ -26,25 +26,38 @@ def require_count(name: str, value: Any) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class DQNSettings:
-    """The agent and its environment. The first four defaults are the paper's."""
+    """The settings of the agent and its environment. The first four defaults are the paper's.
+
+    Attributes:
+        discount: γ, the factor by which a reward loses worth for each step of delay.
+        final_epsilon: the chance ε of a random action, late in the training.
+        epsilon_decay_steps: the steps in which ε − `final_epsilon` falls by a factor e.
+        episode_length: the moves after which an episode ends without success.
+        step_unit: what a step of 1 is, for all parameters or for each. None is a sixth of each
+            one's range.
+        observe_pulls: whether the network sees the present point's pulls, beside its parameters.
+        resume_share: the share of episodes that start near the best point so far, while that is
+            no solution.
+        hidden: the widths of the network's hidden layers.
+        learning_rate: Adam's at the start. It falls linearly to zero over the training.
+        batch: the transitions that each update learns from.
+        steps_per_update, updates_per_round: steps and updates take turns in rounds, and each round
+            has a new target network.
+        replay_capacity: how many of the latest transitions are kept to learn from.
+    """
 
     discount: float = 0.99
     final_epsilon: float = 0.1
     epsilon_decay_steps: float = 1e4
     episode_length: int = 200
     step_unit: float | Sequence[float] | None = None
-    """What a step of 1 is, for all parameters or for each. None is a sixth of each one's range."""
     observe_pulls: bool = True
-    """Whether the network sees the pulls at the present point, beside the parameters."""
     resume_share: float = 0.25
-    """The share of episodes that start near the best point so far, while that is no solution."""
     hidden: Sequence[int] = (64, 64)
     learning_rate: float = 1e-3
-    """Adam's at the start. It falls linearly to zero over the training."""
     batch: int = 32
     steps_per_update: int = 4
     updates_per_round: int = 50
-    """Steps and updates take turns in rounds, and each round has a new target network."""
     replay_capacity: int = 50_000
 
     def __post_init__(self) -> None:
@@ -74,11 +87,12 @@ class DQNSettings:
         return self.steps_per_update * self.updates_per_round
 
     def epsilon(self, steps: ArrayLike) -> Array:
-        """The chance of a random action, after so many steps."""
+        """Return ε, the chance of a random action, after so many steps."""
         decay = jnp.exp(-jnp.asarray(steps) / self.epsilon_decay_steps)
         return self.final_epsilon + (1 - self.final_epsilon) * decay
 
     def environment(self, hypothesis: Hypothesis) -> Environment:
+        """Return the `Environment` in which an agent with these settings searches a hypothesis."""
         span = hypothesis.high - hypothesis.low
         unit = span / 6 if self.step_unit is None else np.asarray(self.step_unit, float)
         if unit.size not in (1, span.size):

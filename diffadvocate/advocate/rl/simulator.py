@@ -22,8 +22,8 @@ class Simulator:
         self._failure: BaseException | None = None
 
     def __call__(self, parameters: Array, wanted: Array) -> Array:
-        """NaN, without a call, where not `wanted`."""
-        result = jax.ShapeDtypeStruct(self._hypothesis.measured.shape, parameters.dtype)
+        """The predictions stacked on their pulls; NaN, without a call, where not `wanted`."""
+        result = jax.ShapeDtypeStruct((2, self._hypothesis.measured.size), parameters.dtype)
         return io_callback(self._on_host, result, parameters, wanted)
 
     def raise_failure(self) -> None:
@@ -32,14 +32,17 @@ class Simulator:
             raise failure
 
     def _on_host(self, parameters: Array, wanted: Array) -> np.ndarray:
-        point = np.asarray(parameters)
+        point, hypothesis = np.asarray(parameters), self._hypothesis
         if wanted and self._failure is None:
             try:
-                return self._hypothesis.simulate(point).astype(point.dtype)
+                predictions = hypothesis.simulate(point)
+                # In float64, so that a measured value may be far larger than its error.
+                with np.errstate(all="ignore"):
+                    return np.array([predictions, hypothesis.pulls(predictions)], point.dtype)
             except BaseException as failure:  # Ctrl-C too
                 failure.add_note(f"predict was called with the parameters {point.tolist()}.")
                 self._failure = failure
-        return np.full(self._hypothesis.measured.shape, np.nan, point.dtype)
+        return np.full((2, hypothesis.measured.size), np.nan, point.dtype)
 
 
 @functools.lru_cache(maxsize=16)

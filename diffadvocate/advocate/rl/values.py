@@ -16,6 +16,8 @@ from jax import Array, lax
 from diffadvocate._util.precise import dot
 from diffadvocate.advocate.rl.environment import REWARD_CEILING, SUCCESS_REWARD
 from diffadvocate.advocate.rl.replay import Transitions
+from diffadvocate.ml.training.model import Model
+from diffadvocate.nn.networks import MLP
 
 
 class Layer(NamedTuple):
@@ -54,6 +56,16 @@ def log_shortfalls(network: Network, observations: Array) -> Array:
         columns = _dense(layer, jnp.where(columns > 0, columns, 0))
     value, advantages = columns[0], columns[1:]
     return value + advantages - advantages.mean(axis=0)
+
+
+def as_model(network: Network) -> Model:
+    """The network as a `Model`, whose logits are the negatives of `log_shortfalls`."""
+    head = jax.tree.map(lambda rows: rows[1:].mean(axis=0) - rows[1:] - rows[0], network[-1])
+    layers = [*network[:-1], head]
+    weights = {f"Dense_{n}": {"kernel": k.T, "bias": bias} for n, (k, bias) in enumerate(layers)}
+    module = MLP(tuple(len(layer.bias) for layer in layers), jax.nn.relu)
+    ones = np.ones(network[0].kernel.shape[1])
+    return Model(module, weights, {}, 0 * ones, ones)
 
 
 def greedy_actions(network: Network, observations: Array) -> Array:

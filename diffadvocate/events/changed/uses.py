@@ -1,13 +1,16 @@
 """What a mismodelling that is more than a factor does to a slice of events."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from diffadvocate._util.inputs import is_traced
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Apply, Events
 from diffadvocate.problem.mismodellings.protocol import Change, Mismodelling
@@ -27,8 +30,18 @@ class _View(Events):
         if column not in self.read:
             self.read[column] = self.source[self.renamed.get(column, column)][self.picked]
         # It serves again and again, so a user's function must not change it in place.
-        self.read[column].flags.writeable = False
+        if not is_traced(self.read[column]):
+            self.read[column].flags.writeable = False
         return self.read[column]
+
+    def each(self, values: Any, what: str) -> Any:
+        return self.checked(values, what) if is_traced(values) else super().each(values, what)
+
+    def checked(self, values: Any, what: str) -> Any:
+        """Traced values have no numbers to check."""
+        if is_traced(values):
+            return jnp.broadcast_to(jnp.asarray(values, float), self.size)
+        return super().checked(values, what)
 
     def __contains__(self, column: object) -> bool:
         return column in self.renamed or column in self.source
@@ -105,7 +118,8 @@ class Use:
         allowed = self.mismodelling.allowed
         if allowed.features and len(values) == 1:
             values = np.full(self.events.size, values[0])
-        with jax.enable_x64():
+        # A trace keeps the precision that it began in.
+        with nullcontext() if is_traced(values) else jax.enable_x64():
             change = self.mismodelling.apply(values, self.seen)
         if not isinstance(change, Change):
             raise InputError(f"`apply` must return a Change, not a {type(change).__name__}.")
@@ -113,7 +127,8 @@ class Use:
 
     def _checked(self, change: Change, values: np.ndarray) -> Change:
         names, each = self.mismodelling.allowed.names, self.events.each
-        at = dict(zip(names, values.tolist(), strict=True)) if names else repr(self.applied.map)
+        is_named = names and not is_traced(values)
+        at = dict(zip(names, values.tolist(), strict=True)) if is_named else repr(self.applied.map)
         is_plain = isinstance(change.factor, float) and change.factor == 1
         return Change(
             1.0 if is_plain else each(change.factor, f"the weight for {at}"),
