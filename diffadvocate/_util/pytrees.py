@@ -7,15 +7,31 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import jax
+import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Static:
     leaves: tuple[str, ...]
     others: dict[str, Any]
 
     def __hash__(self) -> int:
-        return hash((self.leaves, *self.others))
+        return hash((self.leaves, *sorted(self.others)))
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, _Static) or hash(self) != hash(other):
+            return False
+        return all(_is_same(each, other.others[name]) for name, each in self.others.items())
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """A user's attributes may be or hold arrays, whose `==` gives no single answer."""
+    if first is not second and isinstance(first, np.ndarray | jax.Array):
+        return np.array_equal(first, second)
+    try:
+        return first is second or bool(first == second)
+    except ValueError:
+        return False
 
 
 class Pytree:

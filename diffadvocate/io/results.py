@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from diffadvocate._util.atomic import atomic_path, sole_writer, write_text
@@ -94,7 +95,7 @@ def sensitivity_record(scans: "Sensitivity") -> dict[str, Any]:
 
 def _plain(node: Any) -> Any:
     """As strict JSON, which has no infinity: null stands for it."""
-    if isinstance(node, np.ndarray | np.generic):
+    if isinstance(node, np.ndarray | np.generic | jax.Array):
         node = node.tolist()
     if isinstance(node, Mapping):
         return {str(key): _plain(item) for key, item in node.items()}

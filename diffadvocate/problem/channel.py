@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -50,6 +51,20 @@ class Apply:
         return dict(self.columns).get(feature, feature)
 
 
+_NO_NUMBERS = object()
+
+
+def _as_leaf(column: Any) -> Any:
+    """A column of any library as an array. What JAX has put in its place stays as it is."""
+    if isinstance(column, jax.Array) or not hasattr(column, "__array__"):
+        return column
+    try:
+        array = np.asanyarray(column)
+    except ValueError:  # A list for each event.
+        return _NO_NUMBERS
+    return array if array.dtype.kind in "biuf" else _NO_NUMBERS
+
+
 @dataclass(frozen=True, eq=False)
 class Channel(Pytree):
     """A sample of simulated events.
@@ -80,11 +95,9 @@ class Channel(Pytree):
 
     def attributes(self) -> dict[str, Any]:
         """As a pytree it has a dict of those columns that hold one number for each event."""
-        own = super().attributes()
-        if type(self.columns) is not dict:
-            arrays = {name: np.asarray(self.columns[name]) for name in self.names}
-            own["columns"] = {name: a for name, a in arrays.items() if a.dtype.kind in "biuf"}
-        return own
+        columns = {name: _as_leaf(self.columns[name]) for name in self.names}
+        columns = {name: each for name, each in columns.items() if each is not _NO_NUMBERS}
+        return super().attributes() | {"columns": columns, "weights": _as_leaf(self.weights)}
 
     @property
     def names(self) -> list[str]:
@@ -166,6 +179,9 @@ class Events(Mapping[str, np.ndarray]):
 
     def __contains__(self, column: object) -> bool:
         return column in self.channel.names
+
+    def get(self, column: str, default: Any = None) -> Any:
+        return self[column] if column in self else default  # noqa: SIM401
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.channel.names)

@@ -11,7 +11,7 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Apply, Channel
 from diffadvocate.problem.check import Check, Condition
 from diffadvocate.problem.measurement import Measurement
-from diffadvocate.problem.mismodellings.efficiency_map import Map
+from diffadvocate.problem.mismodellings.efficiency_map import Map, require_factor
 from diffadvocate.problem.mismodellings.protocol import Allowed, Mismodelling
 from diffadvocate.problem.weighting import Weighting
 
@@ -60,6 +60,8 @@ class Problem(Pytree):
         for name, each in self.maps.items():
             if not isinstance(getattr(each, "allowed", None), Allowed):
                 raise InputError(f"The mismodelling {name!r} must set `allowed` to an Allowed.")
+            if isinstance(each.channels, str) or isinstance(each.moved_columns, str):
+                raise InputError(f"The `channels` and `moved_columns` of {name!r} must be lists.")
         require_cluster(self.cluster)
         self._require("target", [self.target], Measurement, "efficiency('signal')")
         self._require("spectators", self.spectators, Measurement, "efficiency('other')")
@@ -183,6 +185,8 @@ class Problem(Pytree):
                     columns, own.weights, uses, own.cut, companion.adds_to
                 )
                 conditions += filter(None, [companion.condition])
+            if assumed.is_factor and not (companion and companion.adds_to):
+                require_factor(name, assumed.allowed)
             for channel in assumed.channels or ():
                 if channel not in given:
                     raise unknown_name("channel", channel, given, repr(name))

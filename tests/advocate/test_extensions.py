@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import awkward as ak
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import toys
 
@@ -74,6 +76,44 @@ def test_a_factor_from_outside_gets_the_limit_of_a_map():
     assert next(steeper) == pytest.approx(next(steeper), rel=1e-9)
 
 
+def own_problem(apply, unchanged=1.0, low=0.8, **attributes):
+    allowed = da.Allowed((low, 1.2), unchanged, ["x0"], {"x0": 0.1})
+    members = {"allowed": allowed, "apply": staticmethod(apply), **attributes}
+    assumed = type("Own", (da.Mismodelling,), members)()
+    return da.Problem(
+        toys.gaussians(dimensions=1, events=500), da.efficiency("signal"), [], assumed
+    )
+
+
+@pytest.mark.parametrize(
+    ("apply", "options", "message"),
+    [
+        (lambda v, _: da.Change(v), {"unchanged": 1.1}, "`unchanged` must be 1"),
+        (lambda v, _: da.Change(v), {"low": -1}, "within 0"),
+        (lambda v, _: da.Change(v), {"channels": "signal"}, "must be lists"),
+        (lambda v, _: da.Change(1 + v), {}, "a factor of 1"),
+        (lambda v, events: da.Change(v, {"x0": v * events["x0"]}), {}, "not the new value"),
+        (lambda v, _: da.Change(1 * v, None), {}, "dict by column"),
+        (lambda v, _: v, {}, "must return a Change"),
+    ],
+)
+def test_a_careless_mismodelling_is_refused(apply, options, message):
+    with pytest.raises(da.InputError, match=message):
+        da.bound(own_problem(apply, **options))
+
+
+@pytest.mark.parametrize(
+    "squared",
+    [
+        lambda v, _: da.Change(v**2 if isinstance(v, np.ndarray) else v),
+        lambda v, events: da.Change(np.square(v, out=v) * events.get("absent", 1)),
+    ],
+)
+def test_a_square_is_not_taken_for_a_plain_factor(squared):
+    up = da.bound(own_problem(squared), directions="up").up
+    assert (up.found, up.limit) == (pytest.approx(1.2**2 - 1, abs=1e-3), None)
+
+
 def test_an_observable_from_outside_gets_a_proved_limit():
     channels = toys.gaussians(dimensions=1, events=4000)
     target = da.Measurement("S/√B", [da.Sum("signal"), da.Sum("control")], Significance(), True)
@@ -115,7 +155,35 @@ def test_a_threshold_in_jax_is_still_seen_to_move():
     assert result.up.found == pytest.approx(0.1, abs=0.003)
 
 
-def test_problems_results_and_worst_cases_are_pytrees():
+class Tabulated(da.Mismodelling):
+    allowed = da.Allowed((-0.1, 0.1), unchanged=0.0)
+
+    def __init__(self, table):
+        self.table = np.array(table)
+
+    def apply(self, values, events):
+        return da.Change(1 + values * np.interp(events["x"], [0, 1], self.table))
+
+
+def test_array_attributes_and_any_table_of_events_enter_jit():
+    x, rate = np.arange(3.0), da.efficiency("s")
+    tables = [
+        {"x": x, "kind": np.array(["a", "b", "c"])},
+        pd.DataFrame({"x": x, "kind": "a"}),
+        ak.Array({"x": x, "tracks": [[1.0], [], [2.0, 3.0]]}),
+    ]
+
+    @jax.jit
+    def total(problem):
+        channel = problem.channels["s"]
+        return channel.weights @ channel.columns["x"] * problem.mismodelling.table[1]
+
+    for table, last in zip(tables, [1, 1, 2], strict=True):
+        channels = {"s": da.Channel(table, pd.Series(x))}
+        assert total(da.Problem(channels, rate, [], Tabulated([0, last]))) == 5 * last
+
+
+def test_problems_results_and_worst_cases_are_pytrees(tmp_path):
     channels = toys.gaussians(events=2000)
     problem = toys.problem(channels)
     result = da.bound(jax.device_put(problem), directions="up")
@@ -131,7 +199,9 @@ def test_problems_results_and_worst_cases_are_pytrees():
     slope = jax.grad(total)(problem, result)
     assert slope.checks[0].tolerance == pytest.approx(0.3 * result.up.limit, rel=1e-5)
     assert list(slope.channels) == list(channels)
+    da.save_result(jax.jit(lambda each: each)(result), tmp_path)
     assert jax.jit(lambda each: each)(result).headline == result.headline
+    assert da.load_result(tmp_path).up.limit == pytest.approx(result.up.limit)
 
     doubled = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), result.up.w)
     both = jax.vmap(lambda w: w(channels["signal"]).mean())(doubled)

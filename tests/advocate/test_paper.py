@@ -55,6 +55,14 @@ def train(cost=COST, rows=ROWS, bounds=BOUNDS, channels=CHANNELS, weights=WEIGHT
     return train_paper(KEY, channels, weights, cost, rows, bounds, RECIPE)
 
 
+@pytest.mark.slow
+def test_it_trains_in_float64():
+    with jax.enable_x64():
+        solution = train()
+    assert solution.alpha.dtype == np.float64
+    assert np.all(ROWS @ np.asarray(solution.efficiencies) <= BOUNDS + 1e-9)
+
+
 def test_a_seeded_training_resumes_and_is_saved(tmp_path):
     def interrupt(label, done, total):
         if (label, done) == ("advocate", 20):

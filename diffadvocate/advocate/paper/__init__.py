@@ -372,7 +372,8 @@ class _Pretraining:
 
     def start(self, key: Array, chunks: passes.Chunks) -> _Learner:
         first, key = jax.random.split(key)
-        params = self.network.init(first, chunks.columns[0].T)
+        # flax starts in float32, even where the gradients will be float64.
+        params = optax.tree.cast(self.network.init(first, chunks.columns[0].T), chunks.shares.dtype)
         return _Learner(params, self.optimiser.init(params), jax.random.key_data(key))
 
     def __call__(self, learner: _Learner, chunks: passes.Chunks) -> tuple[_Learner, Array]:

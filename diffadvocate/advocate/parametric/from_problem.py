@@ -145,7 +145,7 @@ def _traced_shifts(
     sums(points[0], 1.0)  # What the mismodellings remember of the events must not be traced.
     try:
         program = jax.make_jaxpr(shifts)(points[0])
-    except (TypeError, ValueError, IndexError, AttributeError):
+    except Exception:  # It has just worked on plain numbers, so tracing is the cause.
         return None
     # As arguments, the events are not compiled in as constants.
     traced = Partial(partial(_evaluated, program.jaxpr), list(map(jnp.asarray, program.consts)))

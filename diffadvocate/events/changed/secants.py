@@ -85,6 +85,7 @@ class _Probe(NamedTuple):
         )
 
     def require_sound(self, channel: str, use: Apply, assumed: Mismodelling) -> None:
+        self.over_chunks("trying no change", lambda _, move: _require_neutral(move), len)
         if not assumed.moved_columns:
             self.over_chunks("trying parameters", lambda _, move: _require_repeatable(move), len)
         if assumed.natural_edges:
@@ -178,6 +179,20 @@ def _is_smooth(move: Use, number: int) -> bool:
         for before, after, tangent in zip(lower, upper, _parts(slope), strict=True)
         if np.ndim(after)
     )
+
+
+def _require_neutral(move: Use) -> None:
+    """Shifts are measured from the events as given, so the unchanged values must give those."""
+    allowed, name = move.mismodelling.allowed, move.applied.map
+    factor, steps = move.change(np.full(len(allowed.indices), allowed.unchanged))
+    if not np.allclose(factor, 1, rtol=0, atol=1e-5):
+        raise InputError(f"At its `unchanged` value, {name!r} must give the weights a factor of 1.")
+    for column, step in steps.items():
+        if step.any() and np.abs(step).mean() > 1e-6 * np.abs(move.events[column]).mean():
+            raise InputError(
+                f"At its `unchanged` value, {name!r} moves {column!r}. A step is what is added to "
+                "a column, and not the new value."
+            )
 
 
 def _require_repeatable(move: Use) -> None:

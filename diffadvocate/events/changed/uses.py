@@ -120,9 +120,11 @@ class Use:
             values = np.full(self.events.size, values[0])
         # A trace keeps the precision that it began in.
         with nullcontext() if is_traced(values) else jax.enable_x64():
-            change = self.mismodelling.apply(values, self.seen)
+            change = self.mismodelling.apply(values.copy(), self.seen)
         if not isinstance(change, Change):
             raise InputError(f"`apply` must return a Change, not a {type(change).__name__}.")
+        if not isinstance(change.steps, Mapping):
+            raise InputError("The `steps` of a Change must be a dict by column.")
         return change
 
     def _checked(self, change: Change, values: np.ndarray) -> Change:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from diffadvocate._util.inputs import is_traced
 from diffadvocate.errors import InputError
 from diffadvocate.problem.channel import Events
-from diffadvocate.problem.mismodellings.protocol import Change
+from diffadvocate.problem.mismodellings.protocol import Allowed, Change
 from diffadvocate.problem.mismodellings.smooth import Smooth
 
 HIGHEST = 10_000
@@ -37,6 +38,18 @@ class Map(Smooth):
 
     def _require_sound_range(self, low: float, high: float) -> None:
         require_factor_range(low, high)
+
+
+def require_factor(name: str, allowed: Allowed) -> None:
+    """The proofs take a factor on the weights to be 1 in the simulation, and never negative."""
+    if is_traced(allowed):
+        return
+    if allowed.unchanged != 1:
+        raise InputError(
+            f"The values of {name!r} multiply the weights, so its `unchanged` must be 1, not "
+            f"{allowed.unchanged:g}."
+        )
+    require_factor_range(*map(float, allowed.range))
 
 
 def require_factor_range(low: float, high: float) -> None:

@@ -166,6 +166,8 @@ class Mismodelling(Pytree, ABC):
     def apply(self, values: Any, events: Events) -> Change:
         """The change of some events. It must be pure, and treat each event by itself.
 
+        At the `unchanged` values it must change nothing: the factor is 1 and every step is 0.
+
         Args:
             values: one for each event if it has features, and otherwise one for each number.
             events: a mapping from names to the simulated columns.
@@ -181,12 +183,17 @@ class Mismodelling(Pytree, ABC):
 
         That is read off `apply`, so that a proof cannot rest on a wrong declaration.
         """
-        token: Any = object()
-        try:
-            change = self.apply(token, token)
-        except (AttributeError, IndexError, TypeError, ValueError):
-            return False
-        return change.factor is token and not change.steps and bool(self.allowed.features)
+        opaque: Any = object()
+        numbers = np.broadcast_to(0.5, 2)
+
+        def is_handed_back(values: Any) -> bool:
+            try:
+                change = self.apply(values, opaque)
+            except Exception:  # Whatever it raises, it has looked at the values or the events.
+                return False
+            return isinstance(change, Change) and change.factor is values and not change.steps
+
+        return bool(self.allowed.features) and is_handed_back(opaque) and is_handed_back(numbers)
 
     def meaning(self, name: str) -> str | None:
         """What its value, called `name`, does: a sentence for a result's assumptions."""
