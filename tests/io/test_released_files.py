@@ -1,6 +1,6 @@
 """What an earlier version saved still opens, whole, and predicts what it did."""
 
-import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from diffadvocate._util import tags
 from diffadvocate.io import results
 
 FOLDER = Path(__file__).parents[1] / "data" / "0.1.0"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+EXPECTED = released.expected_in(FOLDER)
 
 
 def stored_arrays(path):
@@ -22,8 +22,8 @@ def stored_arrays(path):
 
 @pytest.mark.parametrize("name", released.PREDICTIONS)
 def test_a_saved_model(name, tmp_path):
-    path, own = FOLDER / f"{name}.npz", name == "own_network"
-    model = da.load_model(path, released.OwnNetwork() if own else None)
+    path, own = FOLDER / f"{name}.npz", name in released.OWN
+    model = da.load_model(path, released.OWN.get(name))
     np.testing.assert_allclose(released.PREDICTIONS[name](model), EXPECTED[name], rtol=1e-4)
     assert np.ptp(EXPECTED[name]) > 0.05
 
@@ -33,17 +33,25 @@ def test_a_saved_model(name, tmp_path):
     assert len(lost) <= own
 
 
-def test_a_saved_result_with_two_maps(tmp_path):
-    result = da.load_result(FOLDER / "two_maps")
-    np.testing.assert_allclose(released.weights_of(result), EXPECTED["two_maps"], rtol=1e-9)
-    assert np.ptp(EXPECTED["two_maps"]) > 0.1
+@pytest.mark.parametrize("name", ["two_maps", *released.RESULTS])
+def test_a_saved_result(name, tmp_path):
+    result = da.load_result(FOLDER / name)
+    figures = released.weights_of if name == "two_maps" else released.figures_of
+    np.testing.assert_allclose(figures(result), EXPECTED[name], rtol=1e-9)
+    assert np.ptp(EXPECTED[name]) > 0.1
 
-    old, new = map(results.read_record, (FOLDER / "two_maps", da.save_result(result, tmp_path)))
-    assert stored_arrays(FOLDER / "two_maps" / old["arrays"]) <= stored_arrays(
-        tmp_path / new["arrays"]
-    )
+    old, new = map(results.read_record, (FOLDER / name, da.save_result(result, tmp_path)))
+    assert stored_arrays(FOLDER / name / old["arrays"]) <= stored_arrays(tmp_path / new["arrays"])
     for part in ("target", "down", "up"):
         assert {key: new[part][key] for key in old[part]} == old[part]
+    assert name != "advice" or old["advice"]
+
+
+def test_a_saved_checkpoint_resumes(tmp_path):
+    seen, file = [], shutil.copy(FOLDER / "checkpoint", tmp_path)
+    run = released.halving(file, lambda _, done, __: seen.append(done))
+    assert seen == [4]
+    assert run.history.tolist() == [1, 0.5, 0.25, 0.125]
 
 
 def test_every_tag_leads_to_a_class_that_is_saved_under_it():
