@@ -16,6 +16,19 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def traced_namespace(*values: Any) -> Any:
+    """`jax.numpy` if any leaf is traced, and else NumPy, which keeps float64."""
+    return jnp if is_traced(*values) else np
+
+
+def require_concrete(function: str, *values: Any) -> None:
+    if is_traced(*values):
+        raise InputError(
+            f"{function} counts events on the host. It has no gradient by a cut, an efficiency or "
+            "a score, and takes no traced values. Call it outside jit, vmap and grad."
+        )
+
+
 def column_names(table: Any) -> Names:
     """Of a dict, a structured array, or an Arrow, awkward or pandas table; else None."""
     if isinstance(table, Mapping):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.inputs import is_traced, traced_namespace
 
 # Renard's series, each size with the largest count that it stands for. The round numbers that
 # people ask for lie far from any boundary.
@@ -37,12 +37,21 @@ def capacity(count: int) -> int:
     return _scaled(_LARGEST, count)
 
 
-def padded(rows: Any, length: int) -> np.ndarray:
-    """With copies of the last row, which are valid wherever the others are."""
-    rows = np.asarray(rows)
-    if len(rows) == length:
-        return rows
-    return np.pad(rows, [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1), "edge")
+def padded(rows: Any, length: int, axis: int = 0, *, zeros: bool = False) -> Any:
+    """Filled up along an axis with zeros, or with the last entry, which is valid where it is."""
+    xp = traced_namespace(rows)
+    rows = xp.asarray(rows)
+    widths = [(0, 0)] * rows.ndim
+    widths[axis] = (0, length - rows.shape[axis])
+    return xp.pad(rows, widths, "constant" if zeros else "edge") if widths[axis][1] else rows
+
+
+def in_blocks(rows: Any, size: int, axis: int = 0) -> Any:
+    """With an axis split into (blocks, size), and the last block filled up with zeros."""
+    axis %= rows.ndim
+    blocks = -(-rows.shape[axis] // size)
+    filled = padded(rows, blocks * size, axis, zeros=True)
+    return filled.reshape(*rows.shape[:axis], blocks, size, *rows.shape[axis + 1 :])
 
 
 def with_room(weights: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -51,7 +60,7 @@ def with_room(weights: Any, *arrays: Any) -> tuple[Any, ...]:
         return weights, *arrays
     room = capacity(len(weights))
     filled = jax.tree.map(lambda rows: padded(rows, room), arrays)
-    return np.pad(weights, (0, room - len(weights))), *filled
+    return padded(weights, room, zeros=True), *filled
 
 
 def first_rows(parts: Sequence[Any], count: int) -> Any:

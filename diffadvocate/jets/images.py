@@ -1,13 +1,11 @@
 """Jets as pictures of where their transverse momentum goes."""
 
-import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
-from diffadvocate.errors import InputError
+from diffadvocate._util.settings import COUNT, NOT_NEGATIVE, POSITIVE
 from diffadvocate.jets.particles import read_particles
 from diffadvocate.jets.substructure import azimuth_difference
 
@@ -30,10 +28,9 @@ def jet_images(
     >>> jet_images([[[30, 0.0, 0.0], [10, 0.4, 0.0]]], 3, reach=0.6, blur=0)[0, :, 1].tolist()
     [0.25, 0.75, 0.0]
     """
-    if not (isinstance(pixels, Integral) and pixels >= 1):
-        raise InputError(f"pixels must be a whole number from 1 up, not {pixels!r}.")
-    if not (0 < reach < math.inf and 0 <= blur < math.inf):
-        raise InputError(f"reach must be positive and blur not negative, not {reach} and {blur}.")
+    COUNT.check(pixels=pixels)
+    POSITIVE.check(reach=reach)
+    NOT_NEGATIVE.check(blur=blur)
     particles = read_particles(constituents)
     counts = particles.counts
     starts = np.cumsum(counts) - counts

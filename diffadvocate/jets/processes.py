@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import NamedTuple
 
+from diffadvocate._util.settings import CEILING, COUNT, POSITIVE
 from diffadvocate.errors import InputError
 
 
@@ -42,11 +42,9 @@ class JetSettings:
                 "pt_range must be (low, high) with 0 < low < high ≤ collision_energy / 2, "
                 f"not {self.pt_range} at {self.collision_energy} GeV."
             )
-        for name in ("radius", "max_rapidity"):
-            if not getattr(self, name) > 0:
-                raise InputError(f"{name} must be positive, not {getattr(self, name)}.")
-        if not isinstance(self.shard_size, Integral) or self.shard_size < 1:
-            raise InputError(f"shard_size must be a positive integer, not {self.shard_size}.")
+        POSITIVE.check_fields(self, "radius")
+        CEILING.check_fields(self, "max_rapidity")
+        COUNT.check_fields(self, "shard_size")
         if isinstance(self.pythia, str):
             raise InputError(f"pythia must be a list of commands: [{self.pythia!r}].")
 

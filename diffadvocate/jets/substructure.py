@@ -5,6 +5,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from diffadvocate._util.settings import POSITIVE
 from diffadvocate.errors import InputError
 from diffadvocate.jets.extra import from_extra
 
@@ -31,8 +32,7 @@ def substructure(constituents: ak.Array, radius: float = 1.0) -> ak.Array:
         constituents: for each jet a list of records with pt, rapidity, phi and mass.
         radius: the jets' own, which scales N-subjettiness.
     """
-    if not 0 < radius < np.inf:
-        raise InputError(f"radius must be positive, not {radius}.")
+    POSITIVE.check(radius=radius)
     constituents = _checked(constituents)
     momenta = _momenta(constituents)
     jet = coordinates(ak.zip({name: ak.sum(momenta[name], axis=1) for name in momenta.fields}))

@@ -1,10 +1,8 @@
 """The effort that the exact advocate spends."""
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 
-from diffadvocate.errors import InputError
+from diffadvocate._util.settings import POSITIVE, whole, within
 
 LEAST_EFFORT, MOST_EFFORT = 1 / 256, 16
 
@@ -24,12 +22,6 @@ class ExactSettings:
     effort while the next round is likely to fit, and always finishes the first."""
 
     def __post_init__(self) -> None:
-        if self.level is not None and not (isinstance(self.level, int) and 2 <= self.level <= 12):
-            raise InputError(f"The level must be a whole number from 2 to 12, not {self.level}.")
-        effort, seconds = self.effort, self.seconds
-        if effort is not None and not (
-            isinstance(effort, Real) and LEAST_EFFORT <= effort <= MOST_EFFORT
-        ):
-            raise InputError(f"The effort must lie from 1/256 to {MOST_EFFORT}, not {effort!r}.")
-        if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
-            raise InputError(f"The time budget must be some seconds above 0, not {seconds!r}.")
+        whole(2, 12).check_fields(self, "level")
+        within(LEAST_EFFORT, MOST_EFFORT).check_fields(self, "effort")
+        POSITIVE.check_fields(self, "seconds")

@@ -11,6 +11,7 @@ import numpy as np
 
 from diffadvocate._util.arrays import namespace
 from diffadvocate._util.pytrees import Pytree
+from diffadvocate._util.sizes import in_blocks
 from diffadvocate.events.survey import Distribution
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
 from diffadvocate.nn.two_class import TwoClassNetwork
@@ -87,14 +88,12 @@ class NetworkBasis(Pytree):
         return jax.lax.map(of_block, blocks.swapaxes(0, 1)).ravel()
 
     def _share_on_host(self, inputs: np.ndarray) -> np.ndarray:
-        count = inputs.shape[1]
-        padded = np.pad(inputs.astype(np.float32), [(0, 0), (0, -count % BLOCK_EVENTS)])
         parameters, limits, sharpness = jax.device_put(
             (self.parameters, self.limits, self.sharpness)
         )
-        blocks = (padded[:, i : i + BLOCK_EVENTS] for i in range(0, count, BLOCK_EVENTS))
+        blocks = in_blocks(inputs.astype(np.float32), BLOCK_EVENTS, 1).swapaxes(0, 1)
         shares = [_share(self.architecture, parameters, limits, b, sharpness) for b in blocks]
-        return np.concatenate([np.empty(0), *shares])[:count]
+        return np.concatenate([np.empty(0), *shares])[: inputs.shape[1]]
 
 
 def untrained_basis(

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT, POSITIVE
 from diffadvocate.advocate.found import noisy_checks, nothing_found, settle
 from diffadvocate.advocate.neural.basis import NetworkBasis, untrained_basis
 from diffadvocate.advocate.neural.batches import Draws, draw
@@ -49,9 +50,8 @@ class NeuralSettings:
     """The layers of the network for maps without."""
 
     def __post_init__(self) -> None:
-        for name in ("blocks", "block_steps", "batch", "learning_rate", "tents"):
-            if getattr(self, name) is not None and not getattr(self, name) > 0:
-                raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
+        COUNT.check_fields(self, "blocks", "block_steps", "batch", "tents")
+        POSITIVE.check_fields(self, "learning_rate")
 
 
 class _Trainee:

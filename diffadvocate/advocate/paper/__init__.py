@@ -15,10 +15,11 @@ from jax.typing import ArrayLike
 
 from diffadvocate._util.precise import dot
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT, POSITIVE, one_of
 from diffadvocate.advocate.h_matrix import efficiency_weights
 from diffadvocate.advocate.lp import LPSolution, LPStatus, solve_lp
 from diffadvocate.advocate.paper import passes
-from diffadvocate.errors import InfeasibleError, InputError, unknown_name
+from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.nn.networks import MLP
 from diffadvocate.nn.training import train
 
@@ -55,13 +56,9 @@ class PaperRecipe:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hidden", tuple(self.hidden))
-        if self.optimiser not in _OPTIMISERS:
-            raise unknown_name("optimiser", str(self.optimiser), _OPTIMISERS)
-        positive = "penalty", "learning_rate", "iterations", "pretraining_steps", "penalty_events"
-        for name in positive:
-            value = getattr(self, name)
-            if value is not None and not 0 < value < np.inf:
-                raise InputError(f"{name} must be positive and finite, not {value}.")
+        one_of("optimiser", self.optimiser, _OPTIMISERS)
+        POSITIVE.check_fields(self, "penalty", "learning_rate")
+        COUNT.check_fields(self, "iterations", "pretraining_steps", "penalty_events")
 
     def network(self, channels: int) -> MLP:
         return MLP((*self.hidden, channels))

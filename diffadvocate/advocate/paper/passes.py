@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from diffadvocate._util.precise import dot
-from diffadvocate._util.sizes import capacity
+from diffadvocate._util.sizes import capacity, in_blocks, padded
 from diffadvocate.nn.networks import MLP
 
 
@@ -42,9 +42,7 @@ def _chunk_size(events: int) -> int:
 
 def _split(values: np.ndarray, size: int) -> np.ndarray:
     """(events, ...) as (chunks, ..., size), padded with zeros."""
-    padding = np.zeros((-len(values) % size, *values.shape[1:]))
-    chunks = np.concatenate([values, padding]).reshape(-1, size, *values.shape[1:])
-    return np.moveaxis(chunks, 1, -1)
+    return np.moveaxis(in_blocks(values.astype(float, copy=False), size), 1, -1)
 
 
 def in_chunks(features: Sequence[np.ndarray], shares: Sequence[np.ndarray]) -> Chunks:
@@ -58,11 +56,8 @@ def in_chunks(features: Sequence[np.ndarray], shares: Sequence[np.ndarray]) -> C
     ]
     channel = np.repeat(np.eye(len(counts)), [-(-count // size) for count in counts], axis=0)
     # Empty chunks at the end, which the passes skip, give samples of about one size one shape.
-    spare = sum(-(-capacity(count) // size) for count in counts) - len(channel)
-    filled = [
-        np.pad(each, [(0, spare)] + [(0, 0)] * (each.ndim - 1)) for each in (*fields, channel)
-    ]
-    return Chunks(*jax.device_put(filled))
+    room = sum(-(-capacity(count) // size) for count in counts)
+    return Chunks(*jax.device_put([padded(each, room, zeros=True) for each in (*fields, channel)]))
 
 
 def _scores(network: MLP, params: Any, columns: Array) -> Array:

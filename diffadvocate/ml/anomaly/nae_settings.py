@@ -3,10 +3,9 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
-from diffadvocate.errors import InputError, unknown_name
+from diffadvocate._util.settings import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, one_of, whole
 
 # Each loss, with its penalty for tables and for images.
 PENALTIES = {"likelihood": (0.0, 0.001), "log_cosh": (0.01, 0.001), "wasserstein": (0.0, 0.0)}
@@ -25,8 +24,6 @@ DEFAULTS = {
 # The temperature times the number of features, which is twice the variance of the residuals.
 # log cosh learns nothing if heat alone lifts the samples' error to that of the events.
 HEAT = {"likelihood": (0.3, 0.005), "log_cosh": (0.1, 0.005), "wasserstein": (0.3, 0.005)}
-_WHOLE = {"chains": 1, "steps": 1, "latent_steps": 0}
-_POSITIVE = ("step_size", "latent_step_size", "temperature", "latent_temperature", "rate_share")
 
 
 @dataclass(frozen=True)
@@ -77,24 +74,13 @@ class NAESettings:
     handicap: float = 0.1
 
     def __post_init__(self) -> None:
-        if self.loss not in PENALTIES:
-            raise unknown_name("loss", str(self.loss), PENALTIES)
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        for name, least in _WHOLE.items():
-            if name in given and not (isinstance(given[name], Integral) and given[name] >= least):
-                raise InputError(
-                    f"{name} must be a whole number from {least} up, not {given[name]!r}."
-                )
-        for name in _POSITIVE:
-            if name in given and not (isinstance(given[name], Real) and 0 < given[name] < math.inf):
-                raise InputError(f"{name} must be a positive number, not {given[name]!r}.")
-        for name in ("penalty", "smearing", "handicap"):
-            if name in given and not (
-                isinstance(given[name], Real) and 0 <= given[name] < math.inf
-            ):
-                raise InputError(f"{name} must be 0 or more, not {given[name]!r}.")
-        if "replay" in given and not (isinstance(self.replay, Real) and 0 <= self.replay < 1):
-            raise InputError(f"replay is a share, from 0 to below 1, not {self.replay!r}.")
+        one_of("loss", self.loss, PENALTIES)
+        COUNT.check_fields(self, "chains", "steps")
+        whole(0).check_fields(self, "latent_steps")
+        POSITIVE.check_fields(self, "step_size", "latent_step_size", "rate_share")
+        POSITIVE.check_fields(self, "temperature", "latent_temperature")
+        NOT_NEGATIVE.check_fields(self, "penalty", "smearing", "handicap")
+        SHARE.check_fields(self, "replay")
 
     def resolved(self, shape: tuple[int, ...]) -> Any:
         """With the defaults filled in, for events of this shape."""

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from diffadvocate._util.sizes import in_blocks, padded
+
 # Up to this many events, visiting every pair beats a further division.
 _LEAF = 256
 # The slabs of a large sample are worked off this many events at a time, to stay in the cache.
@@ -64,7 +66,7 @@ def signed_sums(values: Array) -> Array:
     *leading, size = values.shape
     if size <= _SHORT:
         return values @ np.sign(np.arange(size) - np.arange(size, dtype=float)[:, None])
-    blocks = _padded(values, -size % _BLOCK).reshape(*leading, -1, _BLOCK)
+    blocks = in_blocks(values, _BLOCK, -1)
     sums = signed_sums(blocks) + signed_sums(blocks @ np.ones(_BLOCK))[..., None]
     return sums.reshape(*leading, -1)[..., :size]
 
@@ -85,7 +87,7 @@ def concordance_sums(values: Array, rank: Array, order: Array) -> Array:
     chunks = math.ceil(size / _CHUNK)
     slabs = chunks * math.ceil(size / width / chunks)
     place = jnp.arange(slabs * width, dtype=jnp.int32)
-    values = _padded(values, len(place) - size)
+    values = padded(values, len(place), -1, zeros=True)
     rank, order = (jnp.concatenate([index, place[size:]]) for index in (rank, order))
     column, row = lax.div(place, np.int32(width)), lax.div(rank, np.int32(width))
 
@@ -123,7 +125,3 @@ def _pair_by_pair(values: Array, keys: Array) -> Array:
 
     # Each event meets itself as a concordant pair.
     return lax.fori_loop(np.int32(0), np.int32(len(place)), add, -values)
-
-
-def _padded(values: Array, extra: int) -> Array:
-    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, extra)])

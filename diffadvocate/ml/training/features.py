@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate._util.inputs import (
@@ -12,6 +10,7 @@ from diffadvocate._util.inputs import (
     event_values,
     event_weights,
     finite_numbers,
+    traced_namespace,
 )
 from diffadvocate.errors import InputError, unknown_name
 
@@ -44,8 +43,7 @@ def feature_array(features: Any, names: Names, what: str = "features") -> Any:
     shapes = {name: column.shape for name, column in zip(names, columns, strict=True)}
     if len(set(shapes.values())) != 1 or columns[0].ndim != 1:
         raise InputError(f"{what} needs flat columns of one length, not the shapes {shapes}.")
-    traced = any(isinstance(column, jax.core.Tracer) for column in columns)
-    return (jnp if traced else np).stack(columns, axis=1)
+    return traced_namespace(columns).stack(columns, axis=1)
 
 
 def effective_count(weights: np.ndarray) -> float:

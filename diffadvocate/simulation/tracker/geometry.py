@@ -4,7 +4,6 @@ Lengths are in millimetres, and momenta in GeV.
 """
 
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from diffadvocate._util.inputs import as_numbers, is_traced
+from diffadvocate._util.settings import CEILING, EFFICIENCY, whole
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.simulation.validation import Bound, require
 
@@ -46,14 +46,11 @@ class TrackCuts:
     max_chi2: float = 2.5
 
     def __post_init__(self) -> None:
-        if not 0 < self.hit_efficiency <= 1:
-            raise InputError(f"hit_efficiency must be in (0, 1], not {self.hit_efficiency}.")
+        EFFICIENCY.check_fields(self, "hit_efficiency")
+        whole(3).check_fields(self, "fewest_hits")
+        CEILING.check_fields(self, "max_chi2")
         if not 0 <= self.hole < self.aperture:
             raise InputError("hole must be at least 0, and aperture above it.")
-        if not isinstance(self.fewest_hits, numbers.Integral) or self.fewest_hits < 3:
-            raise InputError("fewest_hits must be a whole number, and a fit needs at least 3.")
-        if not self.max_chi2 > 0:
-            raise InputError(f"max_chi2 must be above 0, not {self.max_chi2}.")
 
 
 @jax.tree_util.register_static

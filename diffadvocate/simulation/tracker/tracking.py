@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from diffadvocate._util.inputs import as_numbers, is_traced
 from diffadvocate._util.keys import as_key
 from diffadvocate._util.random_numbers import Draws
+from diffadvocate._util.sizes import padded
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.physics import FourVector
 from diffadvocate.simulation.detector import Detector
@@ -202,8 +203,7 @@ def _in_blocks(
     blocks = next((n for n in range(fewest, 2 * fewest) if count % n == 0), fewest)
     size = -(-count // blocks)
 
-    def padded(rows: Array) -> Array:
-        return jnp.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, blocks * size - count)], "edge")
+    fill = functools.partial(padded, length=blocks * size, axis=-1)
 
     def join(rows: Array) -> Array:
         rows = jnp.moveaxis(rows, 0, -2)
@@ -218,8 +218,8 @@ def _in_blocks(
         return function(own, _draw(source, index, size, tracker))
 
     # With the key that made the events, the noise must not repeat their random numbers.
-    source = padded(key.reshape(len(key), -1)) if key.ndim else jax.random.fold_in(key, 2**31 - 1)
-    columns = jax.tree.map(lambda column: padded(column.ravel()).reshape(blocks, size), columns)
+    source = fill(key.reshape(len(key), -1)) if key.ndim else jax.random.fold_in(key, 2**31 - 1)
+    columns = jax.tree.map(lambda column: fill(column.ravel()).reshape(blocks, size), columns)
     return jax.tree.map(join, lax.map(one, (jnp.arange(blocks), columns)))
 
 
