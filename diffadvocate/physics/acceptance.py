@@ -15,16 +15,19 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from diffadvocate._util.precise import dot
-from diffadvocate._util.sizes import row_by_row, with_room
+from diffadvocate._util.sizes import in_blocks, row_by_row, with_room
 from diffadvocate.errors import InputError
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
 from diffadvocate.physics.moments import unit_weights
+from diffadvocate.solvers.newton import Search, damped_newton
 
 # Each angular function has a degree of at most 2 in either polar angle.
 DEGREE = 4
 TERMS = (DEGREE + 1) ** 2 + 2 * sum(n**2 for n in range(1, DEGREE + 1))
-CHUNK, MOST_STEPS, SETTLED = 1024, 60, 1e-7
+CHUNK, SETTLED = 1024, 1e-7
+# The damping divides the step, which is thus halved until it leads downhill.
+HALVING = Search(1, 1, relief=0, growth=2, rounding=1e-5, settled=SETTLED, most_steps=60)
 
 
 class Acceptance(NamedTuple):
@@ -85,7 +88,7 @@ def _basis(factors: Array) -> Array:
 
 
 def _in_chunks(values: Array) -> Array:
-    return jnp.pad(values.astype(float), (0, -len(values) % CHUNK)).reshape(-1, CHUNK)
+    return in_blocks(values.astype(float), CHUNK)
 
 
 @jax.jit
@@ -102,8 +105,16 @@ def _exponents(coefficients: Array, angles: Angles) -> Array:
     return lax.map(of_chunk, _factors(angles)).ravel()[: len(angles.phi)]
 
 
-def _newton(coefficients: Array, chunks: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-    """The convex objective, the step to its minimum, and twice the gain that the step promises."""
+class _Place(NamedTuple):
+    parameters: Array
+    objective: Array
+    step: Array
+    promise: Array
+    """Twice the gain that Newton's `step` promises."""
+
+
+def _place(coefficients: Array, chunks: tuple[Array, Array]) -> _Place:
+    """The objective is convex, unless negative weights prevail. Then it is NaN."""
 
     @jax.checkpoint
     def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -116,37 +127,23 @@ def _newton(coefficients: Array, chunks: tuple[Array, Array]) -> tuple[Array, Ar
     # Summed as a tree, the means keep digits that the running total loses.
     gradient = means.sum(axis=0).at[0].add(-1)
     step = -jnp.linalg.solve(lax.stop_gradient(curvature), gradient)
-    return gradient[0] - coefficients[0], step, -jnp.sum(gradient * step)
-
-
-class _Descent(NamedTuple):
-    coefficients: Array
-    objective: Array
-    step: Array
-    promise: Array
-    tries: Array
+    promise = -jnp.sum(gradient * step)
+    objective = jnp.where(promise > -SETTLED, gradient[0] - coefficients[0], jnp.nan)
+    return _Place(coefficients, objective, step, promise)
 
 
 @jax.jit
 def _fit(weights: Array, angles: Angles) -> Acceptance:
     chunks = _factors(angles), _in_chunks(weights / weights.sum())
-
-    def advance(state: _Descent) -> _Descent:
-        trial = state.coefficients + state.step
-        objective, step, promise = _newton(trial, lax.stop_gradient(chunks))
-        better = (objective < state.objective + 1e-5) & (promise > -SETTLED)
-        moved = _Descent(trial, objective, step, promise, state.tries + 1)
-        halved = state._replace(step=state.step / 2, tries=state.tries + 1)
-        return jax.tree.map(lambda a, b: jnp.where(better, a, b), moved, halved)
-
-    zeros, far = jnp.zeros(TERMS), jnp.full((), jnp.inf, float)
-    end = lax.while_loop(
-        lambda state: (state.promise > SETTLED) & (state.tries < MOST_STEPS),
-        advance,
-        _Descent(zeros, far, zeros, far, jnp.zeros((), int)),
+    zeros = jnp.zeros(TERMS)
+    end, promise = damped_newton(
+        lambda at: _place(at, lax.stop_gradient(chunks)),
+        lambda place, damping: (place.step / damping, place.promise),
+        _Place(zeros, zeros[0], zeros, zeros[0]),
+        HALVING,
     )
     # One more step, outside the loop, carries the derivative of the optimum.
-    coefficients = end.coefficients + _newton(end.coefficients, chunks)[1]
-    coefficients *= jnp.where(end.promise <= SETTLED, 1.0, jnp.nan)
+    coefficients = end.parameters + _place(end.parameters, chunks).step
+    coefficients *= jnp.where(promise <= SETTLED, 1.0, jnp.nan)
     exponents = jnp.where(weights != 0, _exponents(coefficients, angles), -jnp.inf)
     return Acceptance(coefficients, exponents.max() + 0 * coefficients[0])

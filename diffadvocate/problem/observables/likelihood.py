@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-MOST_STEPS = 300
-FIRST_DAMPING = 1e-3
+from diffadvocate.solvers.newton import Search, damped_newton
+
 # The deviance that a further step would gain, for contents that sum to 1: where the search stops,
 # and what still counts as converged if it runs out of steps.
 SETTLED, CONVERGED = 1e-22, 1e-15
-ROUNDING = 2e-15
 # Parameters whose correlation is nearer to 1 than this cannot be told apart.
 DEGENERATE = 1e-12
+MARQUARDT = Search(1e-3, DEGENERATE, 0.2, 8.0, rounding=2e-15, settled=SETTLED, most_steps=300)
 # In units of what one event tells of a parameter, which for a peak's position is about its width.
 SCAN, CLEARLY_BETTER = np.linspace(-12, 12, 48), 0.8
 # In units of the negative bins' quadratic sum. It stands for the variance of what was subtracted.
@@ -27,7 +27,8 @@ Model = Callable[[Array], Array]
 
 class _Place(NamedTuple):
     parameters: Array
-    deviance: Array
+    objective: Array
+    """The deviance."""
     pulls: Array
     """(parameters, bins): how each bin's content pulls on each parameter."""
     slope: Array
@@ -104,27 +105,13 @@ def _search(model: Model, start: Array, contents: Array) -> tuple[_Place, Array]
         slope = slopes.sum(axis=0) - pulls @ contents
         return _Place(parameters, _deviance(expected, contents), pulls, slope, pulls @ slopes)
 
-    def step(state: tuple) -> tuple:
-        best, proposal, damping, _, count = state
-        trial = place(proposal)
-        is_better = trial.deviance <= best.deviance + ROUNDING
-        best = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), trial, best)
-        damping = jnp.maximum(damping * jnp.where(is_better, 0.2, 8.0), DEGENERATE)
+    def step(best: _Place, damping: Array) -> tuple[Array, Array]:
         # In units of each parameter's own error, since a mass and a yield differ vastly.
         unit = _ratio(1.0, jnp.sqrt(best.fisher.diagonal()))
         damped = unit[:, None] * best.fisher * unit + damping * jnp.eye(len(unit))
         move = unit * _solve(damped, unit * best.slope)
         # Damping shortens the step, and must not pass for convergence.
-        distance = jnp.where(
-            jnp.isfinite(best.deviance), (1 + damping) * move @ best.slope, jnp.inf
-        )
-        return best, best.parameters - move, damping, distance, count + 1
+        return -move, (1 + damping) * move @ best.slope
 
-    far = jnp.array(jnp.inf)
-    nowhere = _Place(start, far, jnp.outer(start, contents), start, jnp.eye(len(start)))
-    best, _, _, distance, _ = lax.while_loop(
-        lambda state: (state[3] > SETTLED) & (state[4] < MOST_STEPS),
-        step,
-        (nowhere, start, jnp.array(FIRST_DAMPING), far, 0),
-    )
-    return best, distance
+    nowhere = _Place(start, start[0], jnp.outer(start, contents), start, jnp.eye(len(start)))
+    return damped_newton(place, step, nowhere, MARQUARDT)
