@@ -16,6 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from diffadvocate._util.atomic import atomic_path
 from diffadvocate._util.overwriting import destination
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT
+from diffadvocate._util.stored_arrays import pack, unpack
 from diffadvocate.errors import InputError
 
 State = TypeVar("State")
@@ -119,8 +121,7 @@ def train(
     >>> train(descend, 1.0, steps=50, block=10).history.shape
     (50,)
     """
-    if steps < 1 or block < 1:
-        raise InputError(f"steps and block must be at least 1, not {steps} and {block}.")
+    COUNT.check(steps=steps, block=block)
     if refresh is not None:
         data = refresh(state, 0)
     done, best, recent = 0, state, [state] * min(keep, math.ceil(steps / block))
@@ -172,10 +173,10 @@ def _fingerprint(tree: Any) -> str:
 
 def _save(path: Path, run: str, done: int, scores: list[float], tree: Any) -> None:
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
-    content = {"run": run, "done": done, "scores": scores, "leaves": leaves}
+    content = {"run": run, "done": done, "scores": np.array(scores), "leaves": leaves}
     content["checksum"] = _fingerprint(content)
     with atomic_path(path) as temporary:
-        temporary.write_bytes(flax.serialization.msgpack_serialize(content))
+        temporary.write_bytes(pack(content, compressed=False))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -184,13 +185,14 @@ def _read(path: Path) -> dict[str, Any]:
         "or name another file."
     )
     try:
-        stored = flax.serialization.msgpack_restore(destination(path).read_bytes())
+        raw = destination(path).read_bytes()
+        # Version 0.1.0 wrote msgpack, with no checksum.
+        stored = unpack(raw) if raw.startswith(b"PK") else flax.serialization.msgpack_restore(raw)
         content = {key: stored.pop(key) for key in ("run", "done", "scores", "leaves")}
-        # Checkpoints of version 0.1.0 have no checksum.
         is_whole = stored in ({}, {"checksum": _fingerprint(content)})
     except OSError as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    except Exception as error:  # Damaged bytes make msgpack and NumPy raise errors of every type.
+    except Exception as error:  # Damaged bytes make zipfile and NumPy raise errors of every type.
         raise damaged from error
     if not is_whole:
         raise damaged
@@ -205,4 +207,8 @@ def _restore(path: Path, run: str, template: Any) -> tuple[int, list[float], Any
             "Delete it, or name another file."
         )
     tree = jax.tree.unflatten(jax.tree.structure(template), content["leaves"])
-    return content["done"], list(content["scores"]), tree
+    # NPZ keeps the bytes of a bfloat16, but not its type.
+    tree = jax.tree.map(
+        lambda x, like: x.view(like.dtype) if x.dtype.kind == "V" else x, tree, template
+    )
+    return content["done"], list(map(float, content["scores"])), tree

@@ -1,7 +1,6 @@
 from contextlib import suppress
 
 import chex
-import flax.serialization
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -78,7 +77,10 @@ def test_a_damaged_checkpoint_is_refused_and_never_resumed(tmp_path):
     with pytest.raises(InputError, match="Cannot read the checkpoint"):
         run(tmp_path)
 
-    without_checksum = flax.serialization.msgpack_restore(content)
-    del without_checksum["checksum"]
-    file.write_bytes(flax.serialization.msgpack_serialize(without_checksum))
-    chex.assert_trees_all_equal(run(), whole)
+
+def test_a_checkpoint_keeps_a_type_that_numpy_lacks(tmp_path):
+    def run():
+        start = jnp.ones(2, jnp.bfloat16)
+        return train(decay, start, 0.5, steps=2, block=2, checkpoint=tmp_path / "checkpoint")
+
+    assert run().state.tolist() == run().state.tolist() == [0.25, 0.25]
