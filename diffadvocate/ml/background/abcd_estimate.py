@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.inputs import is_traced, traced_namespace
+from diffadvocate._util.settings import FRACTION
 from diffadvocate.errors import InputError
 from diffadvocate.ml.background.poisson_product import product_interval
-from diffadvocate.ml.background.regions import Regions, namespace, region_sums
+from diffadvocate.ml.background.regions import Regions, region_sums
 
 # The powers of B, C and D in the estimate.
 _POWERS = np.array([1.0, 1.0, -1.0])
@@ -64,10 +65,7 @@ class ABCDEstimate(NamedTuple):
 
         It is computed on the host, so call it outside `jit`.
         """
-        if not 0 < confidence < 1:
-            raise InputError(
-                f"confidence must lie between 0 and 1, such as 0.95, not {confidence}."
-            )
+        FRACTION.check(confidence=confidence)
         estimate, scale_error = np.asarray([self.estimate, self.scale_error], float)
         yields, errors = np.asarray([self.yields[1:], self.yield_errors[1:]], float)
         counts = (yields / np.where(errors > 0, errors, np.nan)) ** 2
@@ -141,7 +139,7 @@ def closure_scan(
 
 def _estimated(data: Any, known: list[tuple[Any, Any, Any]], signal: Any) -> ABCDEstimate:
     """From the data's (Σw, Σw²), each known background's (Σw, Σw², scale error), and the signal."""
-    xp = namespace(data, known, signal)
+    xp = traced_namespace(data, known, signal)
     subtracted = sum((sums for sums, _, _ in known), xp.zeros_like(data[0]))
     yields, variances = data[0] - subtracted, sum((squares for _, squares, _ in known), data[1])
     moves = [scale_error * sums for sums, _, scale_error in known]

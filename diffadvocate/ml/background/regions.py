@@ -13,10 +13,15 @@ import numpy as np
 from jax import Array
 
 from diffadvocate._util.float64 import with_float64
-from diffadvocate._util.inputs import as_numbers, event_weights, is_traced
+from diffadvocate._util.inputs import as_numbers, event_weights, is_traced, traced_namespace
+from diffadvocate._util.refused_gradients import refused_gradient
 from diffadvocate.errors import InputError
 
 _CHUNK = 2**15
+_NO_GRADIENT = (
+    "abcd and closure_scan have no gradient by {}: a count changes in steps. Use closure_loss, "
+    "whose cuts are soft, or hold those values fixed with jax.lax.stop_gradient."
+)
 
 
 class Regions(NamedTuple):
@@ -46,10 +51,10 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
     def cells(part: slice) -> Any:
         """Events that hold NaN go to a further cell."""
         (column, void_x), (row, void_y) = _passed(x[part], x_cuts), _passed(y[part], y_cuts)
-        xp, cell, void = namespace(column, row), column * shape[1] + row, void_x | void_y
+        xp, cell, void = traced_namespace(column, row), column * shape[1] + row, void_x | void_y
         return cell if xp is np and not void.any() else xp.where(void, size, cell)
 
-    xp = namespace(x, y, x_cuts, y_cuts, weights)
+    xp = traced_namespace(x, y, x_cuts, y_cuts, weights)
     sums: Any
     if xp is jnp:
         w = jnp.ones(len(x)) if weights is None else jnp.asarray(weights, float)
@@ -71,11 +76,10 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
         for side in _above_and_below(grid, x_cuts, 1)
         for corner in _above_and_below(side, y_cuts, 2)
     ]
-    return xp.where(xp.isnan(x_cuts)[:, None] | xp.isnan(y_cuts), xp.nan, xp.stack(regions, axis=1))
-
-
-def namespace(*values: Any) -> Any:
-    return jnp if is_traced(*values) else np
+    sums = xp.where(xp.isnan(x_cuts)[:, None] | xp.isnan(y_cuts), xp.nan, xp.stack(regions, axis=1))
+    for by, values in (("a cut", (x_cuts, y_cuts)), ("x or y", (x, y))):
+        sums += refused_gradient(values, _NO_GRADIENT.format(by))
+    return sums
 
 
 def _column(values: Any, name: str) -> Any:
@@ -102,7 +106,7 @@ def _cut_values(cuts: Any, values: Any) -> Any:
 
 def _passed(values: Any, cuts: Any) -> tuple[Any, Any]:
     """How many cuts each value exceeds, and whether it is NaN."""
-    xp, void = namespace(values, cuts), values != values
+    xp, void = traced_namespace(values, cuts), values != values
     if is_traced(values) and not is_traced(cuts):
         cuts = _rounded(cuts, values.dtype, -np.inf)
     elif is_traced(cuts) and not is_traced(values):
@@ -126,7 +130,7 @@ def _rounded(values: np.ndarray, dtype: Any, towards: float) -> np.ndarray:
 
 def _above_and_below(cells: Any, cuts: Any, axis: int) -> tuple[Any, Any]:
     """Each is summed from its own end, so that an empty region is exactly zero."""
-    xp = namespace(cells)
+    xp = cells.__array_namespace__()
     place = (cuts[:, None] > cuts).sum(axis=1)
     above = xp.flip(xp.cumsum(xp.flip(cells, axis), axis), axis)
     return xp.take(above, place + 1, axis), xp.take(xp.cumsum(cells, axis), place, axis)

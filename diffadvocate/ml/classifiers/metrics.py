@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from diffadvocate._util.inputs import event_values, event_weights
+from diffadvocate._util.inputs import event_values, event_weights, require_concrete
+from diffadvocate._util.settings import EFFICIENCY
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import class_weights
 from diffadvocate.ml.training.signal_inputs import binary_labels
@@ -20,6 +21,7 @@ def auc(scores: Any, labels: Any, weights: Any = None) -> float:
     >>> auc([0.1, 0.5, 0.5, 0.9], [0, 0, 1, 1])
     0.875
     """
+    require_concrete("auc", scores, labels, weights)
     _, background, signal = _roc(scores, labels, weights)
     return float(np.trapezoid(signal, background))
 
@@ -32,6 +34,7 @@ def rejection(scores: Any, labels: Any, weights: Any = None, *, efficiency: floa
     >>> rejection([1, 2, 3, 5, 4, 6], [0, 0, 0, 0, 1, 1], efficiency=1.0)
     4.0
     """
+    require_concrete("rejection", scores, labels, weights, efficiency)
     _, background, signal = _roc(scores, labels, weights)
     last = _first_reaching(signal, efficiency)
     passing = float(np.interp(efficiency, signal[[last - 1, last]], background[[last - 1, last]]))
@@ -47,6 +50,7 @@ def cut_at_efficiency(
     scores: Any, labels: Any, weights: Any = None, *, efficiency: float = 0.5
 ) -> float:
     """The highest cut for which `scores >= cut` keeps at least `efficiency` of the signal."""
+    require_concrete("cut_at_efficiency", scores, labels, weights, efficiency)
     cuts, _, signal = _roc(scores, labels, weights)
     return float(cuts[_first_reaching(signal, efficiency)])
 
@@ -65,6 +69,7 @@ def jensen_shannon(values: Any, passed: Any, weights: Any = None, *, bins: Any =
     >>> jensen_shannon([1, 1, 2, 2], [True, True, False, False])
     1.0
     """
+    require_concrete("jensen_shannon", values, passed, weights, bins)
     values = event_values(values, np.size(values), "values")
     passed = event_values(passed, len(values), "passed")
     weights = event_weights(weights, len(values))
@@ -106,6 +111,5 @@ def _roc(scores: Any, labels: Any, weights: Any) -> tuple[np.ndarray, np.ndarray
 
 def _first_reaching(signal: np.ndarray, efficiency: float) -> int:
     """With negative weights the efficiency can fall again, so a binary search would not do."""
-    if not 0 < efficiency <= 1:
-        raise InputError(f"efficiency must be above 0 and at most 1, not {efficiency}.")
+    EFFICIENCY.check(efficiency=efficiency)
     return int(np.argmax(signal >= efficiency * (1 - _ROUNDING)))

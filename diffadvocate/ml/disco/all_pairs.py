@@ -21,6 +21,15 @@ def total(terms: Iterable[Array]) -> Array:
     return reduce(operator.add, terms)
 
 
+def quotient(above: Any, below: Array) -> Array:
+    """Zero where `below` is, with finite derivatives there."""
+    return jnp.where(below == 0, 0, above / jnp.where(below == 0, 1, below))
+
+
+_root = jax.custom_jvp(jnp.sqrt)
+_root.defjvps(lambda tangent, root, _: tangent * quotient(0.5, root))
+
+
 def _forward(split: int, z: Array, v: Array) -> tuple[tuple[Array, Array], Any]:
     def block(some: Array) -> Array:
         a, b = _distances(some[:split], z[:split]), _distances(some[split:], z[split:])
@@ -41,7 +50,7 @@ def _backward(split: int, saved: Any, slopes: tuple[Array, Array]) -> tuple[Arra
         for k, part in enumerate(parts):
             pull = _outer(own_slopes[k], v) + _outer(own_v, row_slopes[k])
             pull += of_product * distances[1 - k]
-            pull = jnp.where(distances[k] == 0, 0, pull / distances[k])
+            pull = quotient(pull, distances[k])
             sums = (pull @ jnp.concatenate([jnp.ones_like(z[:1]), z[part]]).T).T
             of_z.append(some[part] * sums[0] - sums[1:])
             of_v.append((distances[k] @ row_slopes[k].T).T)
@@ -67,7 +76,11 @@ def _by_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
     if size >= events:
         return function(*arrays)
     index = jnp.arange(math.ceil(events / size) * size).reshape(-1, size) % events
-    results = lax.map(lambda some: function(*(each[..., some] for each in arrays)), index)
+    # A second derivative would otherwise keep the distances of every block.
+    block = jax.checkpoint(
+        lambda some: function(*(a[..., some] for a in arrays)), prevent_cse=False
+    )
+    results = lax.map(block, index)
     return jnp.moveaxis(results, 0, -2).reshape(*results.shape[1:-1], -1)[..., :events]
 
 
@@ -79,8 +92,8 @@ def _distances(some: Array, every: Array) -> Array:
     if len(some) == 1:
         return jnp.abs(some.T - every)
     if len(some) <= _FEW_FEATURES:
-        return jnp.sqrt(total((a[:, None] - b) ** 2 for a, b in zip(some, every, strict=True)))
+        return _root(total((a[:, None] - b) ** 2 for a, b in zip(some, every, strict=True)))
     lengths = (some**2).sum(0)[:, None] + (every**2).sum(0)
     squares = lengths - 2 * some.T @ every
     # Equal events must come out at exactly zero, whatever the rounding.
-    return jnp.sqrt(jnp.where(squares < 1e-14 * lengths, 0, squares))
+    return _root(jnp.where(squares < 1e-14 * lengths, 0, squares))

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from diffadvocate._util.float64 import with_float64
+from diffadvocate.ml.disco.all_pairs import quotient
 from diffadvocate.ml.disco.concordance import take, totals_by
 from diffadvocate.ml.disco.distance_sums import (
     Ranks,
@@ -74,7 +75,7 @@ def _squared(unbiased: bool, x: Array, y: Array, weights: Array | None) -> Array
 @partial(_squared.defjvp, symbolic_zeros=True)
 def _squared_jvp(unbiased: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
     wanted = Wanted(*(not isinstance(each, SymbolicZero | None) for each in tangents))
-    value, *slopes = with_float64(_ValueAndSlopes(unbiased, wanted), *_given(*primals))
+    value, *slopes = with_float64(_ValueAndSlopes(unbiased, wanted), *_given(*primals), smooth=True)
     moves = [tangent for tangent, moved in zip(tangents, wanted, strict=True) if moved]
     change = sum((slope * move).sum() for slope, move in zip(slopes, moves, strict=True))
     return value, jnp.asarray(change, value.dtype)
@@ -145,7 +146,7 @@ def _without_lone_outliers(z: Array, live: Array) -> Array:
 def _per_total(weights: Array) -> Array:
     """1/Σw, or zero if there is no sum to divide by."""
     total, size = weights.astype(float).sum(), jnp.abs(weights.astype(float)).sum()
-    return jnp.where(jnp.abs(total) <= _ROUNDING * size, 0, 1 / total)
+    return quotient(1.0, jnp.where(jnp.abs(total) <= _ROUNDING * size, 0, total))
 
 
 def squared_correlation(

@@ -79,7 +79,7 @@ def distance_sums(
 ) -> DistanceSums:
     """For centred features, of which the first `split` are x, and v of shape (sets, events).
 
-    They can be differentiated once, in reverse mode. At a tie, a distance has a slope of zero.
+    Their first derivative must be taken in reverse mode. At a tie, a distance has a slope of zero.
     """
     if ranks is None:
         rows, cross = sums_over_all_pairs(split, z, v)

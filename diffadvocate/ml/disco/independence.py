@@ -12,7 +12,8 @@ from jax import Array, lax
 from diffadvocate._util.float64 import with_float64
 from diffadvocate._util.inputs import event_weights, is_traced
 from diffadvocate._util.keys import as_key
-from diffadvocate.errors import InputError, unknown_name
+from diffadvocate._util.refused_gradients import refused_gradient
+from diffadvocate._util.settings import COUNT, one_of
 from diffadvocate.ml.disco.concordance import stable_order
 from diffadvocate.ml.disco.correlation import arranged, inverse_roots, squared_correlation
 from diffadvocate.ml.disco.distance_sums import Wanted, distance_sums
@@ -38,7 +39,7 @@ def independence_test(
     y: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     draws: int = 999,
     method: Method | None = None,
 ) -> IndependenceTest:
@@ -55,8 +56,7 @@ def independence_test(
     >>> print(f"{independence_test(x, x**2, key=jax.random.key(0), draws=99).p_value:.2f}")
     0.01
     """
-    if not isinstance(draws, int | np.integer) or draws < 1:
-        raise InputError(f"draws must be a whole number of at least 1, not {draws!r}.")
+    COUNT.check(draws=draws)
     x, y, scaled = paired_events(x, y, weights, fewest=2)
     if weights is not None and not is_traced(weights):
         given = event_weights(weights, len(x))
@@ -66,11 +66,14 @@ def independence_test(
             scaled = None if np.all(given[live] == given[live[0]]) else scaled[live]
     if method is None:
         method = "permutation" if scaled is None else "sign_flip"
-    if method not in _METHODS:
-        raise unknown_name("method", str(method), _METHODS)
+    one_of("method", method, _METHODS)
     arrays = [each for each in filled_up(x, y, scaled) if each is not None]
     seed = jax.random.bits(as_key(key), (2,), jnp.uint32)
-    return IndependenceTest(*with_float64(_Test(method, draws), seed, *lax.stop_gradient(arrays)))
+    results = with_float64(_Test(method, draws), seed, *lax.stop_gradient(arrays))
+    if is_traced(arrays):
+        zero = refused_gradient(arrays, "independence_test has no gradient. Use disco_loss.")
+        results = [each + zero for each in results]
+    return IndependenceTest(*results)
 
 
 @dataclass(frozen=True)
