@@ -44,6 +44,7 @@ HOMES = {
     "LundNet": "ml.lundnet.edge_conv.LundNet",
     "Context": "ml.training.epoch.Context",
     "Evaluation": "ml.training.epoch.Evaluation",
+    "Ensemble": "ml.training.trained.Ensemble",
     "FitSettings": "ml.training.fitting.FitSettings",
     "History": "ml.training.fitting.History",
     "Fitted": "ml.training.fitting.Fitted",

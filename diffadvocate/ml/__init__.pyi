@@ -18,17 +18,17 @@ from .background.abcd_measurement import abcd_closure as abcd_closure
 from .background.transfer import Prediction as Prediction
 from .background.transfer import TransferFactor as TransferFactor
 from .background.transfer import train_transfer_factor as train_transfer_factor
-from .background.transfer import transfer_loss as transfer_loss
+from .background.transfer_likelihood import transfer_loss as transfer_loss
 from .classifiers.adversarial import adversarial_loss as adversarial_loss
 from .classifiers.adversarial import train_adversarial as train_adversarial
 from .classifiers.classifier import classification_loss as classification_loss
 from .classifiers.classifier import train_classifier as train_classifier
 from .classifiers.decorrelation import Decorrelated as Decorrelated
-from .classifiers.decorrelation import closure_loss as closure_loss
-from .classifiers.decorrelation import double_disco_loss as double_disco_loss
-from .classifiers.decorrelation import single_disco_loss as single_disco_loss
 from .classifiers.decorrelation import train_double_disco as train_double_disco
 from .classifiers.decorrelation import train_single_disco as train_single_disco
+from .classifiers.disco_losses import closure_loss as closure_loss
+from .classifiers.disco_losses import double_disco_loss as double_disco_loss
+from .classifiers.disco_losses import single_disco_loss as single_disco_loss
 from .classifiers.metrics import auc as auc
 from .classifiers.metrics import cut_at_efficiency as cut_at_efficiency
 from .classifiers.metrics import jensen_shannon as jensen_shannon
@@ -53,3 +53,4 @@ from .training.fitting import Evaluation as Evaluation
 from .training.fitting import FitSettings as FitSettings
 from .training.fitting import fit as fit
 from .training.model import Model as Model
+from .training.trained import Ensemble as Ensemble

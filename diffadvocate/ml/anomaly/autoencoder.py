@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import flax.linen as nn
@@ -15,10 +15,13 @@ from jax import Array
 
 from diffadvocate._util.inputs import column_names, event_weights
 from diffadvocate._util.precise import dot
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import feature_array
 from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.training.model import Model, mode_arguments, run_network
+from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 from diffadvocate.nn.networks import MLP
 
 
@@ -86,22 +89,23 @@ def dense_autoencoder(
     (32, 32, 8)
     """
     latent = min(max(size // 2, 1), 16) if latent is None else latent
-    if not (isinstance(latent, Integral) and latent >= 1):
-        raise InputError(f"latent must be a whole number from 1 up, not {latent!r}.")
+    COUNT.check(latent=latent)
     if hidden is None:
         hidden = (32, 32) if size <= 32 else (128, 64)
     encoder = MLP((*hidden, int(latent)), jax.nn.relu)
     return Autoencoder(encoder, MLP((*hidden[::-1], size), jax.nn.relu), spherical)
 
 
-@flax.struct.dataclass
+@flax.struct.dataclass(eq=False, repr=False)
 class AnomalyScore(Model):
     """A `Model` whose network is an `Autoencoder`. Calling it gives each event's error."""
 
     network: Autoencoder = flax.struct.field(pytree_node=False)
 
     @classmethod
-    def untrained(cls, features: Any, network: Autoencoder | None = None, *, key: Array) -> Self:
+    def untrained(
+        cls, features: Any, network: Autoencoder | None = None, *, key: Any = None
+    ) -> Self:
         """Each column is standardised by itself, but an image's pixels all alike."""
         values = feature_array(features, column_names(features))
         if network is None:
@@ -127,12 +131,14 @@ class AnomalyScore(Model):
         """The mean squared error of the standardised features. Higher is more unusual."""
         return self.logits(features)
 
+    @takes_one_event
     def encode(self, features: Any) -> Array:
         """Each event's code."""
         return jnp.asarray(
             self.network.apply(self.variables, self.standardise(features), method="encode")
         )
 
+    @takes_one_event
     def reconstruct(self, features: Any) -> Any:
         """What the decoder makes of each event, as an array in the units of the features."""
         rows = self.network.apply(self.variables, self.encode(features), method="decode")
@@ -190,13 +196,16 @@ class _Reconstruction:
         return Evaluation((batch["weights"] * errors).mean(), state)
 
 
+@trains_ensembles
 def train_autoencoder(
     features: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: Autoencoder | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> AnomalyScore:
     """Train a network to reconstruct ordinary events through a narrow code.
 
@@ -212,6 +221,8 @@ def train_autoencoder(
         unlabelled_events(model, features, weights),
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         state=model.state,
         label="autoencoder",
     )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flax.struct
@@ -11,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffadvocate._util.inputs import event_weights
+from diffadvocate._util.inputs import event_weights, require_concrete
 from diffadvocate._util.keys import as_key
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import FRACTION
 from diffadvocate.errors import InputError
 from diffadvocate.ml.anomaly.autoencoder import (
     AnomalyScore,
@@ -33,7 +36,8 @@ from diffadvocate.ml.classifiers.disco_losses import soft_non_closure
 from diffadvocate.ml.classifiers.disco_objective import penalised
 from diffadvocate.ml.disco.correlation import disco_loss
 from diffadvocate.ml.training.features import effective_count
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
+from diffadvocate.ml.training.trained import trains_ensembles
 
 # λ is the authors'. Under a target it would rise in the first epochs, when both networks are still
 # alike, and leave them worse at reconstructing but no better at closing.
@@ -45,7 +49,7 @@ _ERRORS = ("first_error", "second_error")
 _LEAST_ERROR = 1e-8
 
 
-@flax.struct.dataclass
+@flax.struct.dataclass(eq=False, repr=False)
 class DoubleAutoencoder(Decorrelated):
     """Called on events, it gives both reconstruction errors. `models` are `AnomalyScore`s.
 
@@ -59,8 +63,8 @@ class DoubleAutoencoder(Decorrelated):
             features: events that training has not seen.
             efficiency: the share of their weight that the cut on each error passes.
         """
-        if not 0 < efficiency < 1:
-            raise InputError(f"efficiency must lie between 0 and 1, such as 0.1, not {efficiency}.")
+        require_concrete("abcd", features, weights, efficiency, self)
+        FRACTION.check(efficiency=efficiency)
         errors = np.asarray(self(features))
         weights = event_weights(weights, errors.shape[1])
         if not weights.sum() > 0:
@@ -104,16 +108,19 @@ class _Objective:
         return penalised(plain, disco_loss(first, second, weights, unbiased=True), misses, context)
 
 
+@trains_ensembles
 def train_double_autoencoder(
     features: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     strength: Any = None,
     target: Any = None,
     closure: float | None = None,
     network: Autoencoder | tuple[Autoencoder, Autoencoder] | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> Any:
     """Train two autoencoders on MSE₁ + MSE₂ + λ·dCor² of their errors, without labels.
 
@@ -129,6 +136,7 @@ def train_double_autoencoder(
     Returns:
         A `DoubleAutoencoder`. An array of strengths or targets gives a list of them.
     """
+    settings = job_settings(settings, progress, checkpoint)
     closure = closure_factor(closure, strength, target, DEFAULT_CLOSURE)
     by_default = strength is None and target is None
     strength = DEFAULT_STRENGTH if by_default else strength
@@ -144,7 +152,7 @@ def train_double_autoencoder(
     count = effective_count(events["weights"])
     for result in results:
         for doubt in _default_doubts(result, count) if by_default else doubts(result):
-            warnings.warn(doubt, stacklevel=2)
+            warnings.warn(doubt, stacklevel=3)
     return results if np.ndim(strength) or np.ndim(target) else results[0]
 
 

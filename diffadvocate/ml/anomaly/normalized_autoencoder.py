@@ -14,6 +14,7 @@ from jax import Array
 
 from diffadvocate._util.inputs import column_names
 from diffadvocate._util.keys import as_key
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.ml.anomaly.autoencoder import (
     AnomalyScore,
@@ -26,7 +27,15 @@ from diffadvocate.ml.anomaly.nae_objective import MAX_DIVERGED, SHOWN, Contrast
 from diffadvocate.ml.anomaly.nae_settings import NAESettings
 from diffadvocate.ml.anomaly.negative_samples import Landscape, Replay, Sampler
 from diffadvocate.ml.training.features import feature_array
-from diffadvocate.ml.training.fitting import FitSettings, Fitted, fit, split_events
+from diffadvocate.ml.training.fitting import (
+    FitSettings,
+    Fitted,
+    fit,
+    job_settings,
+    register_record,
+    split_events,
+)
+from diffadvocate.ml.training.trained import trains_ensembles
 
 # The chains in the replay buffer, and by default the events that they are compared with.
 BUFFER = 512
@@ -60,7 +69,10 @@ class Snapshots(NamedTuple):
         return planes
 
 
-@flax.struct.dataclass
+register_record(Snapshots, "epochs")
+
+
+@flax.struct.dataclass(eq=False, repr=False)
 class NormalizedAutoencoder(AnomalyScore):
     """Calling it gives each event's error, and exp(−error / temperature) is its density.
 
@@ -78,14 +90,17 @@ class NormalizedAutoencoder(AnomalyScore):
         return self(features) / self.temperature
 
 
+@trains_ensembles
 def train_normalized_autoencoder(
     features: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: Autoencoder | AnomalyScore | None = None,
     nae: NAESettings | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> NormalizedAutoencoder:
     """Train a plain autoencoder, and then raise its error wherever there are no events.
 
@@ -99,7 +114,8 @@ def train_normalized_autoencoder(
         settings: for both stages. The second validates on `validation_batch` of the held-out
             events, by default 512.
     """
-    key, settings = as_key(key), settings or FitSettings(patience=None)
+    key = as_key(key)
+    settings = job_settings(settings or FitSettings(patience=None), progress, checkpoint)
     if not isinstance(nae, NAESettings | None):
         raise InputError(f"nae must be NAESettings, such as NAESettings('log_cosh'), not {nae!r}.")
     if network is None:
@@ -109,9 +125,10 @@ def train_normalized_autoencoder(
     if isinstance(network, AnomalyScore):
         plain = network
     else:
-        checkpoint = settings.checkpoint and Path(f"{settings.checkpoint}.autoencoder")
-        first = dataclasses.replace(settings, checkpoint=checkpoint)
-        plain = train_autoencoder(features, weights, key=key, network=network, settings=first)
+        file = settings.checkpoint and f"{settings.checkpoint}.autoencoder"
+        plain = train_autoencoder(
+            features, weights, key=key, network=network, settings=settings, checkpoint=file
+        )
     events = unlabelled_events(plain, features, weights)
     inputs = events["inputs"]
     chosen = (nae or NAESettings()).resolved(inputs.shape[1:])
@@ -216,7 +233,7 @@ def _report_divergence(fitted: Fitted) -> None:
         raise InputError(f"{share:.0%} of the chains diverged even in the best epoch. {cure}")
     if (overall := training["diverged"].mean()) > 0.01:
         warnings.warn(
-            f"{overall:.0%} of the chains diverged and were left out. {cure}", stacklevel=3
+            f"{overall:.0%} of the chains diverged and were left out. {cure}", stacklevel=4
         )
 
 

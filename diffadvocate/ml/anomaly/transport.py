@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.buffer_callback import buffer_callback
 
+from diffadvocate._util.host import on_host
 from diffadvocate._util.precise import dot
 from diffadvocate.solvers.network_simplex import network_simplex
 
@@ -32,27 +30,12 @@ def earth_movers_distance(
     count, lengths = first.shape[1], (points**2).sum(axis=0)
     products = dot(points[:, :count].T, points)
     costs = jnp.sqrt(jnp.maximum(lengths[:count, None] + lengths - 2 * products, 1e-12))
-    plan = _on_host(
+    plan = on_host(
         partial(_plan, network_simplex()),
+        costs,
         *lax.stop_gradient((costs, first_weights, second_weights)),
     )
     return (plan * costs).sum()
-
-
-def _on_host(function: Callable[..., np.ndarray], *arrays: Array) -> Array:
-    """`function(*arrays)`, which has the shape of the first."""
-    result = jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype)
-
-    def write(_: Any, out: Any, *buffers: Any) -> None:
-        np.asarray(out)[...] = function(*map(np.asarray, buffers))
-
-    # `pure_callback` copies large arguments on the CPU's thread pool. With few cores the callback
-    # can itself hold the last of those threads, and then waits for ever.
-    return lax.platform_dependent(
-        *arrays,
-        cpu=buffer_callback(write, result, vmap_method="sequential"),
-        default=partial(jax.pure_callback, function, result, vmap_method="sequential"),
-    )
 
 
 def _plan(

@@ -6,6 +6,7 @@ in D are ratios of densities. The simulation holds the backgrounds that are not 
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -17,20 +18,19 @@ from jax import Array
 
 from diffadvocate._util.inputs import Names, column_names, event_weights
 from diffadvocate._util.keys import as_key
+from diffadvocate._util.progress import Progress
 from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
 from diffadvocate.ml.background.transfer_likelihood import (
     SAMPLES,
     TransferObjective,
     calibrated,
-    transfer_loss,
 )
 from diffadvocate.ml.training.features import effective_count, feature_array
 from diffadvocate.ml.training.fitting import FitSettings, History, fit
 from diffadvocate.ml.training.model import HIDDEN, Model
+from diffadvocate.ml.training.trained import Trained, takes_one_event, trains_ensembles
 from diffadvocate.nn.networks import MLP
-
-__all__ = ["Prediction", "TransferFactor", "train_transfer_factor", "transfer_loss"]
 
 # A smooth activation, since ratios of densities are smooth.
 NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
@@ -58,8 +58,8 @@ class Prediction(NamedTuple):
         return float(np.linalg.norm(self.weights))
 
 
-@flax.struct.dataclass
-class TransferFactor:
+@flax.struct.dataclass(eq=False, repr=False)
+class TransferFactor(Trained):
     """T(x): the fakes in C for each fake in D.
 
     Attributes:
@@ -73,20 +73,26 @@ class TransferFactor:
     ceiling: float
     history: History
 
-    def __call__(self, features: Any) -> Array:
-        return self._output(0, features, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
+    def logits(self, features: Any) -> Array:
+        """Return log T for each event."""
+        return self._output(features, 0, lambda x: jnp.minimum(x, self.ceiling))
 
+    def __call__(self, features: Any) -> Array:
+        return self._output(features, 0, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
+
+    @takes_one_event
     def alpha(self, features: Any) -> Array:
         parts = self.beta(features), self.gamma(features), self(features)
         return row_by_row(lambda beta, gamma, own: gamma * beta + (1 - gamma) * own, *parts)
 
     def beta(self, features: Any) -> Array:
-        return self._output(1, features, jnp.exp)
+        return self._output(features, 1, jnp.exp)
 
     def gamma(self, features: Any) -> Array:
-        return self._output(2, features, jax.nn.sigmoid)
+        return self._output(features, 2, jax.nn.sigmoid)
 
-    def _output(self, index: int, features: Any, link: Callable[[Any], Array]) -> Array:
+    @takes_one_event
+    def _output(self, features: Any, index: int, link: Callable[[Any], Array]) -> Array:
         if index >= len(self.models):
             return row_by_row(jnp.zeros_like, self(features))
         logits = self.models[index].logits(features)
@@ -114,15 +120,18 @@ class TransferFactor:
         return Prediction(moved(data_b, "data_b"), subtracted)
 
 
+@trains_ensembles
 def train_transfer_factor(
     data_c: Any,
     data_d: Any,
     simulation_c: Any = None,
     simulation_d: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> TransferFactor:
     """Learn the factor that carries fakes from region D to C, to apply it from B to A.
 
@@ -159,6 +168,8 @@ def train_transfer_factor(
         {"inputs": inputs, **events},
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         state=tuple(model.state for model in models),
         hyper={"offsets": offsets, "priors": priors},
         strata=samples,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -14,6 +15,7 @@ from jax.typing import ArrayLike
 
 from diffadvocate._util.keys import as_key
 from diffadvocate._util.precise import dot
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.ml.classifiers.classifier import (
     batch_cross_entropy,
@@ -24,6 +26,7 @@ from diffadvocate.ml.classifiers.classifier import (
 from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.training.model import Model, initial_variables, run_network
 from diffadvocate.ml.training.signal_inputs import binary_labels, entries_of
+from diffadvocate.ml.training.trained import trains_ensembles
 from diffadvocate.nn.networks import MLP
 
 FEWEST_EVENTS = 50
@@ -172,16 +175,19 @@ class _Game:
         return Evaluation(_game(classifier, adversary, strength), state, metrics)
 
 
+@trains_ensembles
 def train_adversarial(
     features: Any,
     labels: Any,
     processes: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     strength: Any = 20.0,
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> Any:
     """Train a classifier whose last hidden layer does not tell which signal an event is from.
 
@@ -207,6 +213,8 @@ def train_adversarial(
         events,
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         momentum=_MOMENTUM,
         state=model.state,
         hyper={} if strength.ndim else {"strength": strength},

@@ -1,6 +1,7 @@
 """A weighted classifier."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -10,10 +11,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import class_labels, class_weights
 from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.training.model import Model, default_network, run_network
+from diffadvocate.ml.training.trained import trains_ensembles
 
 
 def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
@@ -69,7 +72,7 @@ def labelled_events(
     labels: Any,
     weights: Any,
     network: nn.Module | None,
-    key: Array,
+    key: Any,
     balance: bool = True,
 ) -> tuple[Model, dict[str, np.ndarray]]:
     """An untrained classifier, and its `inputs`, `labels` and `weights` as `fit` takes them."""
@@ -96,15 +99,18 @@ class _Classification:
         return Evaluation(batch_cross_entropy(logits, batch), state)
 
 
+@trains_ensembles
 def train_classifier(
     features: Any,
     labels: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: nn.Module | None = None,
     balance: bool = True,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> Model:
     """Train a network to tell signal (label 1) from background (label 0), or more classes apart.
 
@@ -122,6 +128,8 @@ def train_classifier(
         events,
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         state=model.state,
         strata=events["labels"],
     )

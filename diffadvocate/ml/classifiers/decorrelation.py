@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -13,13 +14,10 @@ from jax import Array
 
 from diffadvocate._util.inputs import event_values
 from diffadvocate._util.keys import as_key
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import NOT_NEGATIVE
 from diffadvocate.errors import InputError
 from diffadvocate.ml.classifiers.classifier import labelled_events
-from diffadvocate.ml.classifiers.disco_losses import (
-    closure_loss,
-    double_disco_loss,
-    single_disco_loss,
-)
 from diffadvocate.ml.classifiers.disco_objective import (
     FIRST_STRENGTH,
     DiscoObjective,
@@ -28,17 +26,9 @@ from diffadvocate.ml.classifiers.disco_objective import (
 )
 from diffadvocate.ml.training.epoch import Loss
 from diffadvocate.ml.training.features import effective_count
-from diffadvocate.ml.training.fitting import FitSettings, History, fit
+from diffadvocate.ml.training.fitting import FitSettings, History, fit, job_settings
 from diffadvocate.ml.training.model import Model
-
-__all__ = [
-    "Decorrelated",
-    "closure_loss",
-    "double_disco_loss",
-    "single_disco_loss",
-    "train_double_disco",
-    "train_single_disco",
-]
+from diffadvocate.ml.training.trained import Trained, trains_ensembles
 
 # By default the target is what the validation events resolve, within these.
 DEFAULT_TARGETS = (2e-4, 2.5e-3)
@@ -52,8 +42,8 @@ _STRENGTHS = (0.0, 1000.0)
 _DEFAULT_STRENGTHS = (10.0, 100.0)
 
 
-@flax.struct.dataclass
-class Decorrelated:
+@flax.struct.dataclass(eq=False, repr=False)
+class Decorrelated(Trained):
     """One or two classifiers, and how well they are decorrelated.
 
     Attributes:
@@ -81,22 +71,36 @@ class Decorrelated:
 
     def __call__(self, features: Any) -> Any:
         """The score or, for double DisCo, a pair of them."""
-        scores = tuple(model(features) for model in self.models)
-        return scores[0] if len(scores) == 1 else scores
+        return _one_or_both([model(features) for model in self.models])
+
+    def logits(self, features: Any) -> Any:
+        """Return the network's raw output for each event or, for two networks, a pair of them."""
+        return _one_or_both([model.logits(features) for model in self.models])
+
+    def _summary(self) -> Iterator[str]:
+        if isinstance(self.disco, float):
+            yield f"dCor² of {self.disco:.2g} on the validation events, at λ = {self.strength:.3g}"
 
 
+def _one_or_both(outputs: list[Array]) -> Any:
+    return tuple(outputs) if outputs[1:] else outputs[0]
+
+
+@trains_ensembles
 def train_single_disco(
     features: Any,
     labels: Any,
     variable: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     strength: Any = None,
     target: Any = None,
     closure: float | None = None,
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> Any:
     """Train a classifier whose score on background is independent of `variable`.
 
@@ -116,20 +120,24 @@ def train_single_disco(
     model, events = labelled_events(features, labels, weights, network, key)
     variable = event_values(variable, len(events["labels"]), "variable")
     events["variable"] = _normal_scores(variable, events)
+    settings = job_settings(settings, progress, checkpoint)
     return _train((model,), events, key, strength, target, closure, settings)
 
 
+@trains_ensembles
 def train_double_disco(
     features: Any,
     labels: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     strength: Any = None,
     target: Any = None,
     closure: float | None = None,
     network: nn.Module | tuple[nn.Module, nn.Module] | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> Any:
     """Train two classifiers whose scores on background are independent of each other.
 
@@ -139,6 +147,7 @@ def train_double_disco(
     first, events = labelled_events(features, labels, weights, networks[0], key)
     other_key = jax.random.fold_in(as_key(key), 2)
     second, _ = labelled_events(features, labels, weights, networks[1], other_key)
+    settings = job_settings(settings, progress, checkpoint)
     return _train((first, second), events, key, strength, target, closure, settings)
 
 
@@ -152,11 +161,11 @@ def network_pair(network: Any) -> Sequence[Any]:
 def _train(
     models: tuple[Model, ...],
     events: dict[str, np.ndarray],
-    key: Array,
+    key: Any,
     strength: Any,
     target: Any,
     closure: float | None,
-    settings: FitSettings | None,
+    settings: FitSettings,
 ) -> Any:
     if events["labels"].max() > 1:
         raise InputError("DisCo training takes two classes: 0 for background and 1 for signal.")
@@ -167,12 +176,12 @@ def _train(
     results = fit_decorrelated(objective, models, events, key, strength, target, closure, settings)
     for result in results:
         for doubt in doubts(result):
-            warnings.warn(doubt, stacklevel=3)
+            warnings.warn(doubt, stacklevel=4)
         if result.history.best["cross_entropy"] > 0.99 * np.log(2) * len(models):
             warnings.warn(
                 f"At λ = {result.strength:.3g} the classifier does no better than chance on the "
                 "validation events. Ask for less decorrelation, or give more events.",
-                stacklevel=3,
+                stacklevel=4,
             )
     return results if np.ndim(strength) or np.ndim(target) else results[0]
 
@@ -180,8 +189,7 @@ def _train(
 def closure_factor(closure: float | None, strength: Any, target: Any, default: float) -> float:
     if closure is None:
         return default if strength is None and target is None else 0.0
-    if not 0 <= closure < np.inf:
-        raise InputError(f"closure must be 0 or more, not {closure}.")
+    NOT_NEGATIVE.check(closure=closure)
     return closure
 
 
@@ -189,14 +197,13 @@ def fit_decorrelated(
     objective: Loss,
     models: tuple[Model, ...],
     events: dict[str, np.ndarray],
-    key: Array,
+    key: Any,
     strength: Any,
     target: Any,
     closure: float,
-    settings: FitSettings | None,
+    settings: FitSettings,
 ) -> list[Decorrelated]:
     """A `penalised` objective's result for each strength or target. Unlabelled is background."""
-    settings = settings or FitSettings()
     labels = events.get("labels")
     background = events["weights"] if labels is None else events["weights"][labels == 0]
     count = settings.validation * effective_count(background)

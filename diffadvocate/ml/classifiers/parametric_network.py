@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -13,9 +14,11 @@ import scipy.spatial
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate._util.inputs import Names, column_names
+from diffadvocate._util.inputs import Names, column_names, traced_namespace
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import one_of
 from diffadvocate._util.sizes import row_by_row
-from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.errors import InputError
 from diffadvocate.ml.classifiers.classifier import (
     batch_cross_entropy,
     classification_loss,
@@ -23,14 +26,19 @@ from diffadvocate.ml.classifiers.classifier import (
     labelled_events,
 )
 from diffadvocate.ml.training.features import class_weights, feature_array
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, History, fit
 from diffadvocate.ml.training.model import HIDDEN, Model, run_network
 from diffadvocate.ml.training.signal_inputs import binary_labels, entries_of
+from diffadvocate.ml.training.trained import (
+    Trained,
+    batch_of_one,
+    takes_one_event,
+    trains_ensembles,
+)
 from diffadvocate.nn.networks import MLP
 
 # A smooth activation interpolates between the hypotheses better than ReLU does.
 NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
-_RULES = ("sampled", "observed")
 # Up to this many hypotheses, comparing with all of them is faster than a binary search.
 _FEW = 32
 
@@ -79,8 +87,8 @@ class Hypotheses(NamedTuple):
         return values[which].reshape(np.shape(observable))
 
 
-@flax.struct.dataclass
-class ParametricNetwork:
+@flax.struct.dataclass(eq=False, repr=False)
+class ParametricNetwork(Trained):
     """Called with features and a hypothesis, it gives the score. It works under `jit` and `grad`.
 
     Attributes:
@@ -93,6 +101,20 @@ class ParametricNetwork:
     names: Names = flax.struct.field(pytree_node=False)
     parameter_count: int = flax.struct.field(pytree_node=False)
 
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """`model`, as a tuple like that of every trained object."""
+        return (self.model,)
+
+    @property
+    def history(self) -> History | None:
+        """The losses of each epoch of the training."""
+        return self.model.history
+
+    def _as_batch(self, features: Any) -> Any:
+        return batch_of_one(features, self.names, (len(self.model.centre) - self.parameter_count,))
+
+    @takes_one_event
     def logits(self, features: Any, parameter: Any) -> Array:
         """`parameter` is one hypothesis for all events, or one for each."""
         values = _flat_features(features, self.names)
@@ -106,11 +128,11 @@ class ParametricNetwork:
                 f"parameter must be {one[0]} number(s), for all events or for each of {count}; "
                 f"not shape {given}. To scan hypotheses, use a loop or jax.vmap."
             )
-        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((values, parameter)))
-        xp = jnp if traced else np
+        xp = traced_namespace(values, parameter)
         rows = feature_array(xp.asarray(parameter).reshape(-1, *one), None, "parameter")
         return self.model.logits(xp.hstack([values, xp.broadcast_to(rows, (count, *one))]))
 
+    @takes_one_event
     def __call__(self, features: Any, parameter: Any) -> Array:
         return row_by_row(jax.nn.sigmoid, self.logits(features, parameter))
 
@@ -176,16 +198,19 @@ class _Parametric:
         return Evaluation(batch_cross_entropy(logits, batch), state)
 
 
+@trains_ensembles
 def train_parametric_network(
     features: Any,
     labels: Any,
     parameter: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     background: Literal["sampled", "observed"] = "sampled",
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> ParametricNetwork:
     """Train one classifier on signals at several values of a parameter, such as a mass.
 
@@ -199,8 +224,7 @@ def train_parametric_network(
             each event gets the hypothesis nearest to it.
         network: a flax linen module from the features, then the parameters, to one logit.
     """
-    if background not in _RULES:
-        raise unknown_name("rule for the background", str(background), _RULES)
+    one_of("rule for the background", background, ("sampled", "observed"))
     labels = binary_labels(labels)
     hypotheses = Hypotheses.of(labels, parameter, weights)
     names = column_names(features)
@@ -226,6 +250,8 @@ def train_parametric_network(
         events,
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         state=model.state,
         hyper={"hypotheses": source if background == "sampled" else None},
         strata=labels,

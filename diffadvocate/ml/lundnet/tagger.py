@@ -1,8 +1,9 @@
 """Jet taggers that read the Lund tree."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffadvocate._util.host import on_host
+from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.refused_gradients import refused_gradient
 from diffadvocate.errors import InputError
 from diffadvocate.jets.lund_tree import COORDINATES, LundTrees, lund_trees
 from diffadvocate.ml.classifiers.classifier import batch_cross_entropy, require_logits_for
@@ -20,6 +25,7 @@ from diffadvocate.ml.lundnet.lund_graph import LundGraph, deal, joined, pack
 from diffadvocate.ml.training.features import class_labels, class_weights
 from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
 from diffadvocate.ml.training.model import Model, run_network
+from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 
 LUNDNET_5 = COORDINATES
 LUNDNET_3 = ("ln_z", "ln_delta", "ln_kt")
@@ -28,9 +34,10 @@ _EPOCHS, _BATCH = 30, 64
 _JETS_IN_PACK = 16
 # Scoring rounds its sizes up coarsely, so that few of them need compiling.
 _JETS_AT_ONCE, _NODE_MULTIPLE = 32, 256
+_NO_GRADIENT = "A LundTagger has no gradient by the constituents: clustering them is discrete."
 
 
-@flax.struct.dataclass
+@flax.struct.dataclass(eq=False, repr=False)
 class LundTagger(Model):
     """A `Model` that takes jets' constituents, or their `LundTrees`, in place of features.
 
@@ -49,8 +56,22 @@ class LundTagger(Model):
         columns = _columns(trees, self.names or ())
         return pack(trees, self.standardise(columns), members, multiple)
 
+    def _as_batch(self, features: Any) -> Any:
+        # One jet is an array of (particles, coordinates), or a dict of flat columns.
+        columns = features.values() if isinstance(features, Mapping) else ()
+        if {getattr(each, "ndim", 0) for each in columns} == {1}:
+            return {name: column[None] for name, column in features.items()}
+        is_one = isinstance(features, np.ndarray | Array) and features.ndim == 2
+        return features[None] if is_one and not features.dtype.names else None
+
+    @takes_one_event
     def logits(self, features: Any) -> Array:
         """The network's output for each jet: (jets,) if it has one, else (jets, outputs)."""
+        if is_traced(features, self):
+            graph = _whole_graph(features, self.names or (), self.kt_cut)
+            inputs = jnp.where(graph.real[:, None], self._scaled(graph.features), 0)
+            zero = refused_gradient(features, _NO_GRADIENT)
+            return self.apply(graph._replace(features=inputs.astype(np.float32))) + zero
         trees = lund_trees(features, self.kt_cut)
         logits = np.zeros((len(trees) + 1, *self.output_shape), np.float32)
         if len(trees):
@@ -65,6 +86,33 @@ class LundTagger(Model):
 
 def _columns(trees: LundTrees, names: Sequence[str]) -> dict[str, np.ndarray]:
     return {name: trees.coordinate(name) for name in names}
+
+
+def _whole_graph(jets: Any, names: Sequence[str], kt_cut: float) -> LundGraph:
+    """All jets in one pack, not standardised. Traced ones are clustered on the host too."""
+
+    def packed(jets: Any, multiple: int) -> LundGraph:
+        trees = lund_trees(jets, kt_cut)
+        features = np.stack(list(_columns(trees, names).values()), axis=1)
+        packs = pack(trees, features, np.arange(len(trees))[None], multiple)
+        return LundGraph(*(each[0] for each in packs))
+
+    if not is_traced(jets):
+        return jax.device_put(packed(jets, _NODE_MULTIPLE))
+    arrays, structure = jax.tree.flatten(jax.lax.stop_gradient(jets))
+    if isinstance(jets, list) or np.ndim(arrays[0]) < 2:
+        raise InputError("Traced jets must be one padded array, or a dict of padded arrays.")
+    count, particles = arrays[0].shape[:2]
+    # A jet has fewer splittings than particles, so this is room for all.
+    nodes = count * particles
+
+    def table(*given: np.ndarray) -> np.ndarray:
+        graph = packed(jax.tree.unflatten(structure, given), nodes)
+        return np.column_stack([graph.features.view(np.int32), *graph[1:4]])
+
+    rows = on_host(table, jax.ShapeDtypeStruct((nodes, len(names) + 4), np.int32), *arrays)
+    features = rows[:, :-4].view(np.float32)
+    return LundGraph(features, rows[:, -4], rows[:, -3:-1], rows[:, -1], jnp.ones(count, bool))
 
 
 def _probe_graph(coordinates: int) -> LundGraph:
@@ -86,17 +134,20 @@ class _Tagging:
         return Evaluation(batch_cross_entropy(logits, jets), state)
 
 
+@trains_ensembles
 def train_lundnet(
     constituents: Any,
     labels: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     coordinates: Sequence[str] = LUNDNET_5,
     kt_cut: float | None = None,
     network: nn.Module | None = None,
     balance: bool = True,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> LundTagger:
     """Train a tagger to tell signal jets (label 1) from background (label 0), or more classes.
 
@@ -142,6 +193,8 @@ def train_lundnet(
         events,
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         state=tagger.state,
         strata=events["labels"].mean(axis=1),
     )
@@ -149,7 +202,7 @@ def train_lundnet(
 
 
 def _untrained(
-    trees: LundTrees, names: Sequence[str], classes: int, network: nn.Module | None, key: Array
+    trees: LundTrees, names: Sequence[str], classes: int, network: nn.Module | None, key: Any
 ) -> LundTagger:
     if isinstance(names, str) or not len(names):
         raise InputError(f"coordinates must be a list of names from {COORDINATES}, not {names!r}.")

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,13 @@ import numpy as np
 import optax
 from jax import Array
 
+from diffadvocate._util.inputs import event_values, is_traced
 from diffadvocate._util.keys import as_keys
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT, POSITIVE, SHARE
 from diffadvocate._util.sizes import capacity, padded, standard_size
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.epoch import Adjust, Context, Epoch, Evaluation, Lane, Loss, Material
-from diffadvocate.ml.training.features import event_values
 from diffadvocate.nn.training import train
 
 __all__ = ["Context", "Evaluation", "FitSettings", "Fitted", "History", "fit"]
@@ -51,15 +52,41 @@ class FitSettings:
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "validation_batch", "patience"):
-            value = getattr(self, name)
-            unset = value is None and name != "epochs"
-            if not unset and not (isinstance(value, Integral) and int(value) >= 1):
-                raise InputError(f"{name} must be a whole number from 1 up, not {value!r}.")
-        if not 0 < self.learning_rate < math.inf:
-            raise InputError(f"learning_rate must be positive, not {self.learning_rate}.")
-        if not 0 <= self.validation < 1:
-            raise InputError(f"validation is a share, from 0 to below 1, not {self.validation}.")
+        COUNT.check_fields(self, "epochs", "batch_size", "validation_batch", "patience")
+        POSITIVE.check_fields(self, "learning_rate")
+        SHARE.check_fields(self, "validation")
+
+
+def job_settings(
+    settings: FitSettings | None, progress: Progress | None, checkpoint: Path | str | None
+) -> FitSettings:
+    """The settings, with `progress` and `checkpoint` in place of theirs where these are given."""
+    settings = settings or FitSettings()
+    progress = settings.progress if progress is None else progress
+    return replace(settings, progress=progress, checkpoint=checkpoint or settings.checkpoint)
+
+
+def register_record(kind: Any, index: str) -> None:
+    """Make a named tuple's field of epoch numbers a float leaf, since `grad` refuses integers.
+
+    As a static field it would compile a function again for every model that is passed to it.
+    """
+
+    def flatten(record: Any) -> tuple[Any, None]:
+        epochs = getattr(record, index)
+        if isinstance(epochs, np.ndarray | np.integer) and epochs.dtype.kind == "i":
+            record = record._replace(**{index: epochs.astype(np.float32)})
+        return list(zip(map(jax.tree_util.GetAttrKey, kind._fields), record, strict=True)), None
+
+    def unflatten(_: None, fields: Any) -> Any:
+        epochs = getattr(record := kind(*fields), index)
+        if isinstance(epochs, np.ndarray | np.floating | Array) and not is_traced(epochs):
+            epochs = np.asarray(epochs)
+            if epochs.dtype.kind == "f" and np.isfinite(epochs).all():
+                return record._replace(**{index: epochs.round().astype(np.int32)[()]})
+        return record
+
+    jax.tree_util.register_pytree_with_keys(kind, flatten, unflatten)
 
 
 class History(NamedTuple):
@@ -74,6 +101,9 @@ class History(NamedTuple):
     def best(self) -> dict[str, Any]:
         """The validation metrics of the epoch that was kept."""
         return {name: values[self.best_epoch] for name, values in self.validation.items()}
+
+
+register_record(History, "best_epoch")
 
 
 class Fitted(NamedTuple):
@@ -102,8 +132,10 @@ def fit(
     parameters: Any,
     events: Any,
     *,
-    key: Array,
+    key: Array | int | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
     state: Any = None,
     adjust: Adjust | None = None,
     hyper: Mapping[str, Any] | None = None,
@@ -141,7 +173,7 @@ def fit(
     >>> round(float(fitted.parameters), 2)
     2.0
     """
-    settings = settings or FitSettings()
+    settings = job_settings(settings, progress, checkpoint)
     events = _checked(events)
     sweep = _arrays(dict(sweep or {}))
     key = as_keys(key)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -21,6 +22,7 @@ from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import feature_array
 from diffadvocate.ml.training.fitting import Context, History
 from diffadvocate.ml.training.scaling import Squash, scaling
+from diffadvocate.ml.training.trained import Trained, takes_one_event
 from diffadvocate.nn.networks import MLP
 
 HIDDEN = (32, 32, 32)
@@ -40,8 +42,8 @@ def default_network(outputs: int = 1) -> MLP:
     return MLP((*HIDDEN, outputs), jax.nn.relu)
 
 
-@flax.struct.dataclass
-class Model:
+@flax.struct.dataclass(eq=False, repr=False)
+class Model(Trained):
     """A network that takes features as users hold them. It is a pytree, and works under `jit`.
 
     Attributes:
@@ -69,7 +71,7 @@ class Model:
         features: Any,
         network: nn.Module | None = None,
         *,
-        key: Array,
+        key: Array | int | None = None,
         squash_all: bool = False,
         inputs: Any = None,
     ) -> Self:
@@ -94,6 +96,19 @@ class Model:
         state = dict(initial_variables(network, key, inputs))
         parameters = state.pop("params")
         return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
+
+    @property
+    def models(self) -> tuple["Model", ...]:
+        """The model itself, as a tuple like that of every trained object."""
+        return (self,)
+
+    @property
+    def description(self) -> str:
+        """One line that names the network, its size and its inputs."""
+        count = sum(map(np.size, jax.tree.leaves(self.parameters)))
+        reads = ", ".join(map(str, self.names or ())) or f"events of shape {np.shape(self.centre)}"
+        reads = textwrap.shorten(reads, 60, placeholder=" …")
+        return f"{type(self.network).__name__} with {count:,} parameters, which reads {reads}"
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -148,10 +163,12 @@ class Model:
         inputs = (values - self.centre) / self.scale
         return inputs if self.squash is None else self.squash(inputs)
 
+    @takes_one_event
     def logits(self, features: Any) -> Array:
         """The network's output: (events,) if it has one, else (events, outputs)."""
         return self.apply_in_blocks(self.standardise(features))
 
+    @takes_one_event
     def __call__(self, features: Any) -> Array:
         """The score from 0 to 1 or, with several outputs, each class's probability."""
         return row_by_row(probabilities, self.logits(features))

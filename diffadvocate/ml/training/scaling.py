@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 # A feature is squashed if its standard deviation is this many times the width of its bulk.
@@ -19,6 +20,14 @@ class Squash(NamedTuple):
     def __call__(self, values: Any) -> Any:
         xp = values.__array_namespace__()
         return xp.where(self.is_on, (xp.asinh(values) - self.mean) / self.spread, values)
+
+
+# Which features are squashed is structure, and has no gradient.
+jax.tree_util.register_pytree_node(
+    Squash,
+    lambda squash: (squash[1:], tuple(squash.is_on.tolist())),
+    lambda is_on, moments: Squash(np.array(is_on), *moments),
+)
 
 
 def scaling(columns: np.ndarray, always: bool) -> tuple[np.ndarray, np.ndarray, Squash | None]:
