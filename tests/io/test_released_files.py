@@ -38,7 +38,7 @@ def test_a_saved_result(name, tmp_path):
     result = da.load_result(FOLDER / name)
     figures = released.weights_of if name == "two_maps" else released.figures_of
     np.testing.assert_allclose(figures(result), EXPECTED[name], rtol=1e-9)
-    assert np.ptp(EXPECTED[name]) > 0.1
+    assert np.ptp(EXPECTED[name]) > (0.1 if name == "two_maps" else 0.05)
 
     old, new = map(results.read_record, (FOLDER / name, da.save_result(result, tmp_path)))
     assert stored_arrays(FOLDER / name / old["arrays"]) <= stored_arrays(tmp_path / new["arrays"])

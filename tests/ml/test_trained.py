@@ -60,11 +60,13 @@ def test_the_gradient_by_a_model_is_that_of_finite_differences(name):
     def total(model):
         return jnp.sum(jnp.stack(jax.tree.leaves(model(*INPUTS[name]))) ** 2)
 
-    model, step = saved(name), 3e-4
+    model, step = saved(name), 1e-3
     gradient = jax.device_get(jax.jit(jax.grad(total))(model))
+    # By the logarithm of each number, since a long tail's scale is tiny.
+    gradient = jax.tree.map(np.multiply, gradient, model)
     norm = np.sqrt(sum(np.sum(leaf**2) for leaf in jax.tree.leaves(gradient)))
     up, down = (
-        total(jax.tree.map(lambda x, slope, s=s: x + s * slope / norm, model, gradient))
+        total(jax.tree.map(lambda x, slope, s=s: x * (1 + s * slope / norm), model, gradient))
         for s in (step, -step)
     )
     assert float(up - down) / (2 * step) == pytest.approx(norm, rel=0.02)
