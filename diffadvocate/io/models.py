@@ -64,7 +64,7 @@ def _holds_events(path: Path) -> bool:
 def load_model(
     path: str | os.PathLike[str], network: nn.Module | Sequence[nn.Module] | None = None
 ) -> Any:
-    """What `save_model` wrote.
+    """Return what `save_model` wrote to `path`.
 
     Args:
         network: your own network, if the model has one, or a list if it has several different

@@ -15,7 +15,7 @@ _JETS_AT_ONCE = 512
 def jet_images(
     constituents: Any, pixels: int = 16, *, reach: float = 0.8, blur: float = 0.5
 ) -> np.ndarray:
-    """Each pixel's share of its jet's summed pT, as (jets, pixels, pixels) in float32.
+    """Turn jets into images, as an autoencoder takes them.
 
     A jet is centred on its pT-weighted mean, turned so that it is widest along the first axis,
     and mirrored so that the upper half of each axis holds more pT. What falls outside is lost.
@@ -24,6 +24,9 @@ def jet_images(
         constituents: as `lund_trees` takes them.
         reach: the distance in rapidity and φ from the centre to each edge.
         blur: the standard deviation, in pixels, of a Gaussian that spreads each constituent.
+
+    Returns:
+        Each pixel's share of its jet's summed pT, as (jets, pixels, pixels) in float32.
 
     >>> jet_images([[[30, 0.0, 0.0], [10, 0.4, 0.0]]], 3, reach=0.6, blur=0)[0, :, 1].tolist()
     [0.25, 0.75, 0.0]

@@ -48,7 +48,7 @@ class LundTrees:
         return LundTrees(self.coordinates[rows], branches, counts, self.kt_cut)
 
     def coordinate(self, name: str) -> np.ndarray:
-        """One value for each splitting."""
+        """Return a coordinate, such as "ln_kt", for each splitting."""
         if name not in COORDINATES:
             raise unknown_name("Lund coordinate", str(name), COORDINATES)
         return self.coordinates[:, COORDINATES.index(name)]
@@ -69,7 +69,7 @@ class LundTrees:
         return _reached(self.starts[self.counts > 0], self.branches[:, :1])
 
     def cut(self, kt_cut: float) -> "LundTrees":
-        """Without the splittings below `kt_cut`, and all that follows on their softer branches."""
+        """Return the trees without the splittings below `kt_cut` and their softer branches."""
         if not (isinstance(kt_cut, Real) and self.kt_cut <= kt_cut < np.inf):
             raise InputError(
                 f"kt_cut must be a number of at least {self.kt_cut:g}, not {kt_cut!r}. "
@@ -81,7 +81,7 @@ class LundTrees:
 
 
 def lund_trees(constituents: Any, kt_cut: float = 0.0) -> LundTrees:
-    """Recluster each jet with the Cambridge/Aachen algorithm; docs/lundnet.md has the details.
+    """Recluster each jet with the Cambridge/Aachen algorithm, and list its splittings.
 
     Args:
         constituents: for each jet a list of records, or a dict of padded arrays, with `pt`,
@@ -89,6 +89,9 @@ def lund_trees(constituents: Any, kt_cut: float = 0.0) -> LundTrees:
             Or one array (jets, particles, 3 or 4) of pt, rapidity, φ and mass. Padding has a pt
             of 0. Trees are accepted too, and only cut.
         kt_cut: in the unit of pt. See `LundTrees.cut`.
+
+    Returns:
+        The `LundTrees`, with the Lund coordinates of every splitting.
 
     >>> trees = lund_trees([[[300.0, 0.0, 0.0], [100.0, 0.3, 0.4]]])
     >>> np.exp(trees.coordinate("ln_kt")).round(3)

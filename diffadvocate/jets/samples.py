@@ -35,7 +35,7 @@ def jet_sample(
     cache: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> ak.Array:
-    """`count` unweighted jets, made where the cache does not hold them yet.
+    """Load `count` unweighted jets, and simulate those that the cache does not hold yet.
 
     A larger sample starts with the smaller one. Another seed gives independent jets.
 

@@ -26,11 +26,14 @@ def azimuth_difference(first: Any, second: Any) -> Any:
 
 
 def substructure(constituents: ak.Array, radius: float = 1.0) -> ak.Array:
-    """One record for each jet; docs/jets.md defines its fields.
+    """Compute each jet's kinematics and substructure variables from its constituents.
 
     Args:
         constituents: for each jet a list of records with pt, rapidity, phi and mass.
         radius: the jets' own, which scales N-subjettiness.
+
+    Returns:
+        One record for each jet, with the fields that docs/jets.md defines.
     """
     POSITIVE.check(radius=radius)
     constituents = _checked(constituents)

@@ -36,7 +36,7 @@ def langevin(
     max_drift: Any = math.inf,
     confine: Callable[[Array], Array] = lambda positions: positions,
 ) -> Chains:
-    """Draw from exp(−E) by steps of x ← x − λ ∇E + √(2λ) ε.
+    """Draw from the density exp(−E) by steps of x ← x − λ ∇E + √(2λ) ε, with Gaussian noise ε.
 
     A chain has diverged if it meets an energy or a force that is not finite, or if its energy
     rises far more than heat explains. The positions can be differentiated in reverse mode, with
@@ -50,6 +50,9 @@ def langevin(
         max_drift: λ ∇E is shortened to this root mean square over the dimensions.
         confine: brings positions back into the allowed region. With `metropolis`, a step that
             needs it is rejected.
+
+    Returns:
+        The `Chains` after `steps` steps from `starts`, which is (dimensions, chains).
 
     >>> starts, key = jnp.zeros((1, 20_000)), jax.random.key(0)
     >>> chains = langevin(lambda x: (x[0] - 3) ** 2 / 2, starts, key, steps=300, step_size=0.03)

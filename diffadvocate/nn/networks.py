@@ -51,7 +51,7 @@ def _horner(coefficients: Sequence[Any], x: Array) -> Array:
 
 
 class MLP(nn.Module):
-    """Dense layers with `activation` between them: (events, features) to logits.
+    """A fully connected network, which maps (events, features) to (events, outputs) of logits.
 
     Attributes:
         widths: the width of each layer. The last is the number of outputs.

@@ -103,7 +103,7 @@ def train(
     progress: Progress | None = None,
     label: str = "training",
 ) -> Training[State]:
-    """Run `steps` steps, `block` at a time in one compiled loop.
+    """Run `steps` steps of `step(state, data) -> (state, metrics)`, `block` in each compiled loop.
 
     Args:
         step: pure and hashable, as a function or a frozen dataclass is. Equal steps share
@@ -116,6 +116,9 @@ def train(
         patience: stop after this many blocks without a better score.
         keep: how many of the last blocks' states to return, for averaging or mixing.
         checkpoint: a file, replaced after each block. The same call resumes from it.
+
+    Returns:
+        A `Training`, with the final or best state and every step's metrics.
 
     >>> descend = lambda x, _: (x - 0.2 * x, x**2)
     >>> train(descend, 1.0, steps=50, block=10).history.shape

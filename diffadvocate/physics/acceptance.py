@@ -31,24 +31,27 @@ HALVING = Search(1, 1, relief=0, growth=2, rounding=1e-5, settled=SETTLED, most_
 
 
 class Acceptance(NamedTuple):
-    """What `fit_acceptance` returns."""
+    """The fitted acceptance of one q² bin, as the coefficients of the logarithm of its inverse."""
 
     coefficients: Array
     largest: Array
     """The logarithm of the largest weight in the fit. No event gets more."""
 
     def weights(self, angles: Angles | Mapping[str, ArrayLike]) -> Array:
-        """1/acceptance for each event, with a mean of 1 in the sample that was fitted."""
+        """Return 1/acceptance for each event, with a mean of 1 in the sample that was fitted."""
         return row_by_row(lambda *columns: _weights(self, Angles(*columns)), *Angles.of(angles))
 
 
 def fit_acceptance(
     angles: Angles | Mapping[str, ArrayLike], weights: ArrayLike | None = None
 ) -> Acceptance:
-    """The acceptance of one q² bin, from selected events that were generated isotropically.
+    """Fit the acceptance of one q² bin, from selected events that were generated isotropically.
 
     For events generated with a model, pass `1 / model_weights(model, angles)` as the weights.
     A fit that fails raises an `InputError` or, under `jit`, gives NaN.
+
+    Returns:
+        An `Acceptance`, whose `weights` undo what the cuts do to the decay angles.
     """
     angles = Angles.of(angles)
     acceptance = _fit(*with_room(unit_weights(weights, len(angles.phi)), angles))

@@ -19,7 +19,7 @@ SUSPECT_MASS_RATIO = 2000
 
 
 class Angles(NamedTuple):
-    """Arrays over events. `_asdict()` gives them as the columns that `observable` reads."""
+    """The angles of `decay_angles`, for each event. `_asdict()` gives them as columns."""
 
     cos_theta_k: Any
     cos_theta_l: Any
@@ -27,7 +27,7 @@ class Angles(NamedTuple):
 
     @classmethod
     def of(cls, columns: "Angles | Mapping[str, ArrayLike]") -> "Angles":
-        """The three columns of a table, checked to be cosines and radians where that is known."""
+        """Return a table's three columns, checked to be cosines and radians unless traced."""
         table: Any = columns._asdict() if isinstance(columns, Angles) else columns
         arrays = [_checked(name, column(table, name)) for name in cls._fields]
         if len({each.shape for each in arrays}) > 1 or arrays[0].ndim != 1 or not arrays[0].size:
@@ -52,7 +52,7 @@ def decay_angles(
     mu_minus: FourVector,
     kaon_charge: ArrayLike = 1,
 ) -> Angles:
-    """cos θ_K, cos θ_l and φ, from momenta in any one frame.
+    """Compute the three angles of B0 → K*0(Kπ) μμ from momenta in any one frame.
 
     θ_K lies between the kaon in the Kπ frame and the Kπ direction in the B frame. θ_l lies between
     the μ+ in the dimuon frame and the dimuon's direction in the B frame. In the B frame, with n_l
@@ -61,6 +61,9 @@ def decay_angles(
     Args:
         kaon_charge: above 0 for a B0, below 0 for a B0bar; one number, or one for each event. A
             B0bar gets the angles of its CP image: the muons swap, and sin φ changes sign.
+
+    Returns:
+        The `Angles` cos θ_K, cos θ_l and φ of each event.
     """
     charge = as_numbers(kaon_charge, "kaon_charge")
     if not is_traced(charge) and not np.all((charge > 0) | (charge < 0)):

@@ -14,7 +14,10 @@ from diffadvocate.physics.angles import Angles
 
 
 class AngularModel(NamedTuple):
-    """The CP-averaged coefficients, in LHCb's convention."""
+    """The CP-averaged angular coefficients of B0 → K*0 μμ, in LHCb's convention.
+
+    FL is the K*'s longitudinal polarisation, and AFB the muons' forward–backward asymmetry.
+    """
 
     FL: Any
     S3: Any = 0.0
@@ -79,7 +82,13 @@ def estimator(coefficient: str, trigonometry: Trigonometry) -> Any:
 
 
 def model_weights(model: AngularModel, angles: Angles | Mapping[str, ArrayLike]) -> Array:
-    """The model's density over the isotropic one: it turns an isotropic sample into the model.
+    """Compute the weights that turn an isotropic sample into one that follows the model.
+
+    Args:
+        angles: an `Angles`, or a table with its three columns.
+
+    Returns:
+        For each event, the model's density at its angles over the isotropic density.
 
     >>> along_the_axis = Angles(jnp.ones(1), jnp.zeros(1), jnp.zeros(1))
     >>> float(model_weights(AngularModel(FL=1.0), along_the_axis)[0])

@@ -45,7 +45,7 @@ def definition(name: str) -> Definition:
 
 
 def observable_of(model: AngularModel, name: str) -> Any:
-    """Any of `OBSERVABLES`, from the coefficients."""
+    """Return the value in `model` of the observable `name`, such as "FL" or "P5p"."""
     coefficient, factor, over = definition(name)
     value = factor * getattr(model, coefficient)
     if over == "1":
@@ -60,13 +60,15 @@ class Moments(NamedTuple):
     model_covariance: Array
 
     def value(self, name: str) -> Array:
+        """Return the estimate of an observable, such as "P5p"."""
         return observable_of(self.model, name)
 
     def error(self, name: str) -> Array:
+        """Return the statistical error of an observable."""
         return jnp.sqrt(self.covariance(name)[..., 0, 0])
 
     def covariance(self, *names: str) -> Array:
-        """Of these observables, to first order."""
+        """Return the covariance matrix of these observables, to first order."""
 
         def observables(coefficients: Array) -> Array:
             return jnp.stack([observable_of(AngularModel(*coefficients), name) for name in names])
@@ -90,9 +92,14 @@ def unit_weights(weights: ArrayLike | None, size: int) -> Any:
 def angular_moments(
     angles: Angles | Mapping[str, ArrayLike], weights: ArrayLike | None = None
 ) -> Moments:
-    """Every angular observable of a sample, differentiable in the angles and the weights.
+    """Estimate every angular observable of a sample by the method of moments.
 
-    The weights may be negative. After cuts they must hold 1/acceptance: see `fit_acceptance`.
+    Args:
+        angles: an `Angles`, or a table with its three columns.
+        weights: of any sign. After cuts they must hold 1/acceptance, from `fit_acceptance`.
+
+    Returns:
+        The `Moments`, which are differentiable in the angles and the weights.
     """
     angles = Angles.of(angles)
     return _moments(*with_room(unit_weights(weights, len(angles.phi)), angles))

@@ -31,13 +31,14 @@ class FourVector:
     def from_columns(
         cls, columns: Mapping[str, ArrayLike], label: str, mass: ArrayLike
     ) -> "FourVector":
-        """The track in the columns `<label>_PX`, `_PY` and `_PZ`, under a mass hypothesis."""
+        """Return the track in the columns `<label>_PX`, `_PY` and `_PZ`, with this mass."""
         momenta = (column(columns, f"{label}_P{axis}") for axis in "XYZ")
         px, py, pz = (jnp.asarray(1.0 * each) for each in momenta)
         return cls(px, py, pz, jnp.full_like(px, mass))
 
     @property
     def energy(self) -> Array:
+        """The energy, in GeV."""
         return jnp.sqrt(_dot(self, self) + self.mass**2)
 
     @property
@@ -57,39 +58,39 @@ class FourVector:
 
 
 def p(vector: FourVector) -> Array:
-    """The magnitude of the momentum."""
+    """Return the magnitude of the momentum, in GeV."""
     return jnp.sqrt(_dot(vector, vector))
 
 
 def pt(vector: FourVector) -> Array:
-    """The momentum transverse to the beam, which runs along z."""
+    """Return the momentum transverse to the beam, which runs along z, in GeV."""
     return jnp.sqrt(vector.px**2 + vector.py**2)
 
 
 def eta(vector: FourVector) -> Array:
-    """The pseudorapidity."""
+    """Return the pseudorapidity −ln tan(θ/2), where θ is the angle to the beam."""
     return jnp.arcsinh(vector.pz / pt(vector))
 
 
 def phi(vector: FourVector) -> Array:
-    """The azimuth, from −π to π."""
+    """Return the azimuth around the beam, from −π to π."""
     return jnp.arctan2(vector.py, vector.px)
 
 
 def opening_angle(a: FourVector, b: FourVector) -> Array:
-    """The angle between two momenta, in radians. An arccos would lose all below a milliradian."""
+    """Return the angle between two momenta in radians, precise below a milliradian too."""
     return 2 * jnp.arctan2(
         jnp.sqrt(_squared_chord(a, b, -1.0)), jnp.sqrt(_squared_chord(a, b, 1.0))
     )
 
 
 def invariant_mass(*vectors: FourVector) -> Array:
-    """The mass of the sum of some four-vectors."""
+    """Return the mass of the sum of some four-vectors, in GeV."""
     return functools.reduce(operator.add, vectors).mass
 
 
 def boost(vector: FourVector, frame: FourVector) -> FourVector:
-    """Take `vector` from the rest frame of `frame` to the frame in which `frame` is given."""
+    """Return `vector`, given in the rest frame of `frame`, in the frame in which that is given."""
     along = (_dot(vector, frame) / (frame.energy + frame.mass) + vector.energy) / frame.mass
     return FourVector(
         vector.px + along * frame.px,
@@ -100,7 +101,7 @@ def boost(vector: FourVector, frame: FourVector) -> FourVector:
 
 
 def to_rest_frame(vector: FourVector, frame: FourVector) -> FourVector:
-    """The inverse of `boost`.
+    """Return `vector` in the rest frame of `frame`. It is the inverse of `boost`.
 
     Its usual form subtracts two numbers that are γ² times their difference. In light-cone
     components along the frame's direction it only scales one up and the other down.
@@ -118,7 +119,10 @@ def to_rest_frame(vector: FourVector, frame: FourVector) -> FourVector:
 
 
 def breakup_momentum(mass: ArrayLike, first: ArrayLike, second: ArrayLike) -> Array:
-    """The momentum of either daughter of a two-body decay at rest; next to 0 below threshold."""
+    """Return the momentum of either daughter when `mass` decays at rest to two given masses.
+
+    Below the threshold it is next to 0.
+    """
     total, difference = jnp.add(first, second), jnp.subtract(first, second)
     above = jnp.maximum(mass - total, 0.0)
     product = above * (mass + total) * (mass - difference) * (mass + difference)

@@ -14,7 +14,7 @@ HEIGHT = 2.1
 
 
 def plot_bracket(result: Result) -> Figure:
-    """`found` and `limit` in each direction, with their statistical errors."""
+    """Return a figure of `found` and `limit` in each direction, with their statistical errors."""
     figure = new_figure(HEIGHT)
     draw_bracket(figure, result)
     return figure

@@ -19,7 +19,7 @@ MOST_BINS_WITH_ERRORS = 50
 
 
 def plot_checks(result: Result) -> Figure:
-    """The shift of each check, within its allowed interval, and of each spectator."""
+    """Return a figure of the shift of each check in its allowed interval, and of each spectator."""
     measurements = compared(result)
     if not measurements:
         figure = canvas.new_figure(0.6)

@@ -13,7 +13,7 @@ from diffadvocate.report.wording import KINDS, number
 
 
 def plot_history(result: Result) -> Figure:
-    """A network's estimate at each training step or, for a limit, the optimum on each grid."""
+    """Return a figure of the shift at each training step or, for a limit, on each grid."""
     if not any(side.history is not None or side.proof for side in result.sides.values()):
         raise InputError("This result has neither a training history nor a limit from grids.")
     figure = canvas.new_figure(3.0)

@@ -23,7 +23,10 @@ def plot_lund_plane(
     primary: bool = True,
     bins: int = 40,
 ) -> Figure:
-    """Splittings for each jet and unit of area in ln(1/Δ) and ln kt, with a panel for each sample.
+    """Return a figure of the Lund plane, with a panel for each sample.
+
+    It shows the splittings for each jet and unit of area in ln(1/Δ) and ln kt, where Δ is a
+    splitting's angle and kt the softer branch's momentum across the harder.
 
     Args:
         samples: trees from `lund_trees`, by the name to show.

@@ -37,7 +37,7 @@ class Row:
 
 
 def plot_maps(result: Result, problem: Problem) -> Figure:
-    """Each map's worst cases: over two of its features, and along every one.
+    """Return a figure of each map's worst cases, over two of its features and along every one.
 
     With more than two features, the plane is a slice through the two that matter most.
     """

@@ -12,7 +12,9 @@ _POSITIVE, _NEGATIVE = canvas.COLOURS.values()
 
 
 def plot_negative_samples(model: NormalizedAutoencoder, *, seed: int = 0) -> Figure:
-    """The energies, the earth mover's distance and the diverged chains, above t-SNE planes.
+    """Return a figure that shows whether a normalized autoencoder has learnt the events' density.
+
+    The energies, the earth mover's distance and the diverged chains lie above t-SNE planes.
 
     Each plane takes about a second. In a good model the two kinds of points mix.
 

@@ -35,11 +35,14 @@ def report_html(
     steepness: Steepness | None = None,
     provenance: Mapping[str, Any] | None = None,
 ) -> str:
-    """The page to attach to a review. Each optional argument adds a section.
+    """Write up a result for a review. Each optional argument adds a section.
 
     Args:
         problem: the one that gave `result`, for the channels' distributions.
         provenance: any of `analysis_file`, `analysis` (the file's content), `seed` and `inputs`.
+
+    Returns:
+        The text of the HTML page.
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),

@@ -25,7 +25,7 @@ _LINES: dict[Kind, dict[str, Any]] = {
 
 
 def plot_sensitivity(sensitivity: Sensitivity, target: Target | None = None) -> Figure:
-    """The limit against the allowed slopes and the tolerances.
+    """Return a figure of the limit against the allowed slopes and the tolerances.
 
     With a result's `target`, the axis bears its name, and percentages where they apply.
     """
@@ -61,7 +61,7 @@ def _draw_scan(axes: Axes, scan: Mapping[float, Scenario]) -> dict[str, Artist]:
 
 
 def plot_advice(advice: Advice, target: Target | None = None) -> Figure:
-    """What would remain after each of the best candidates, and with each further feature.
+    """Return a figure of the limit after each of the best checks, and with each further feature.
 
     With a result's `target`, the axis bears its name, and percentages where they apply.
     """

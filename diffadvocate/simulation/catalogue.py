@@ -16,24 +16,24 @@ from diffadvocate.simulation.validation import Bound, require
 
 
 def b_to_k_v(mass: Scalar) -> Particle:
-    """B+ → K+ V(μ+ μ−), for a narrow V of this mass in GeV."""
+    """Return the decay B+ → K+ V(μ+ μ−), for a narrow V of this mass in GeV."""
     return particle("B+", particle("K+", label="K"), particle("V", "mu+", "mu-", mass=mass))
 
 
 def b_to_jpsi_k() -> Particle:
-    """B+ → J/ψ(μ+ μ−) K+."""
+    """Return the decay B+ → J/ψ(μ+ μ−) K+."""
     return b_to_k_v(particle("J/psi(1S)").mass)
 
 
 def b_to_psi2s_k() -> Particle:
-    """B+ → ψ(2S)(μ+ μ−) K+."""
+    """Return the decay B+ → ψ(2S)(μ+ μ−) K+."""
     return b_to_k_v(particle("psi(2S)").mass)
 
 
 def b_to_kstar_mumu(
     q2: tuple[Scalar, Scalar] | None = None, model: AngularModel | None = None
 ) -> Particle:
-    """B0 → K*0(K+ π−) μ+ μ−.
+    """Return the decay B0 → K*0(K+ π−) μ+ μ−, in which q² is the dimuon's squared mass.
 
     Args:
         q2: a bin in GeV², before radiation; by default all q². Inside it q² follows phase space.
@@ -50,13 +50,13 @@ def b_to_kstar_mumu(
 
 
 def b_to_jpsi_kstar(model: AngularModel | None = None) -> Particle:
-    """B0 → J/ψ(μ+ μ−) K*0(K+ π−), with these angular coefficients or else isotropic."""
+    """Return the decay B0 → J/ψ(μ+ μ−) K*0(K+ π−), with this angular model or else isotropic."""
     jpsi = particle("J/psi(1S)", "mu+", "mu-")
     return particle("B0", _kstar(), jpsi, density=_angular_density(model))
 
 
 def angles_of(tracks: Events | Mapping[str, FourVector]) -> Angles:
-    """The decay angles of either B0 decay above."""
+    """Return the decay `Angles` of events from `b_to_kstar_mumu` or `b_to_jpsi_kstar`."""
     return decay_angles(tracks["K"], tracks["pi"], tracks["mup"], tracks["mum"])
 
 
@@ -92,7 +92,7 @@ def named_decay(
     q2: tuple[Scalar, Scalar] | None = None,
     model: AngularModel | None = None,
 ) -> Particle:
-    """One of `DECAYS`, with those of the arguments that its builder takes."""
+    """Return the decay of this name in `DECAYS`, such as "Bu2KV", built from these arguments."""
     if name not in DECAYS:
         raise unknown_name("decay", name, DECAYS)
     if DECAYS[name] is b_to_k_v and mass is None:

@@ -15,6 +15,8 @@ MIN_EFFICIENCY = 1e-4
 
 
 class Status(enum.IntEnum):
+    """Why a simulation under `jit` or `vmap` failed. `Events.check` puts it into words."""
+
     OK = 0
     BAD_PARAMETERS = 1
     TOO_FEW_SELECTED = 2
@@ -63,7 +65,7 @@ class Events:
         }
 
     def check(self) -> "Events":
-        """These events, or an `InputError` if they failed. For use after `jit` or `vmap`."""
+        """Return these events, or raise an `InputError` if they failed under `jit` or `vmap`."""
         status = np.asarray(self.status)
         if status.any():
             first = np.flatnonzero(status)[0]

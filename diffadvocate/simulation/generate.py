@@ -46,15 +46,24 @@ def simulate(
     detector: Detector = _LHCB,
     radiation: bool = True,
 ) -> Events:
-    """Exactly `n` unweighted events whose visible tracks, once smeared, all pass the cuts.
+    """Simulate the production, the decay and the measurement of a particle.
+
+    Bad arguments, and cuts that keep next to nothing, raise an `InputError`. Under `jit` and
+    `vmap` they set the status instead. For gradients, see `simulate_weighted`.
+
+    Args:
+        decay: the chain, from `particle` or `named_decay`.
+        production: the parent's spectra, by default those of b hadrons at 13 TeV.
+        detector: the smearing and the cuts, by default like LHCb's.
+        radiation: whether charged particles radiate photons in the decay.
+
+    Returns:
+        Exactly `n` unweighted `Events` whose visible tracks, once smeared, all pass the cuts.
 
     >>> from diffadvocate import b_to_k_v
     >>> at_mass = lambda mass: simulate(jax.random.key(0), b_to_k_v(mass), 1000)
     >>> jax.vmap(at_mass)(jnp.array([1.0, 2.0])).check()["mup"].px.shape
     (2, 1000)
-
-    Bad arguments, and cuts that keep next to nothing, raise an `InputError`. Under `jit` and
-    `vmap` they set the status instead. For gradients, see `simulate_weighted`.
     """
     setup = _prepare(key, decay, production, detector, *setup_bounds(production, detector))
     n = check_size(n)
@@ -73,11 +82,14 @@ def simulate_weighted(
     radiation: bool = True,
     softness: Scalar = 0.03,
 ) -> Events:
-    """`n` events before the cuts, each weighted by how far it passes them.
+    """Simulate differentiably. The arguments are those of `simulate`.
 
     Momenta and weights are differentiable in the masses, widths, production and detector. The
     cuts are sigmoids, so that a gradient sees the events that cross them: `softness` is their
     scale in η, and twice their scale in pT/GeV. The mean weight is the acceptance.
+
+    Returns:
+        `n` `Events` from before the cuts, each weighted by how far it passes them.
 
     >>> from diffadvocate import b_to_k_v
     >>> key = jax.random.key(0)
@@ -89,9 +101,11 @@ def simulate_weighted(
 
 
 def decay_at_rest(key: Array, decay: Particle, n: int, *, radiation: bool = False) -> Events:
-    """`n` bare decays in the parent's rest frame: no production, smearing or cuts.
+    """Simulate bare decays in the parent's rest frame, without production, smearing or cuts.
 
-    The weights average 1. They vary only with a line shape, a density, or a decay to three or more.
+    Returns:
+        `n` `Events` whose weights average 1. These vary only with a line shape, a density, or a
+        decay to three or more.
     """
     return _checked(_weighted(_prepare(key, decay), check_size(n), radiation, None))
 

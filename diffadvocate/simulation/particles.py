@@ -50,13 +50,14 @@ class Particle:
     density: Density | None = None
 
     def walk(self) -> Iterator["Particle"]:
-        """This particle and all its descendants."""
+        """Yield this particle and all its descendants."""
         yield self
         for daughter in self.daughters:
             yield from daughter.walk()
 
     @property
     def final_state(self) -> list["Particle"]:
+        """The particles of the chain that do not decay."""
         return [member for member in self.walk() if not member.daughters]
 
 
@@ -71,15 +72,18 @@ def particle(
     visible: bool | None = None,
     density: Density | None = None,
 ) -> Particle:
-    """A particle by its PDG, EvtGen or RapidSim name, decaying to `daughters`.
-
-    >>> decay = particle("B0", particle("K*0", "K+", "pi-"), particle("J/psi", "mu+", "mu-"))
+    """Describe a particle by its PDG, EvtGen or RapidSim name, and its decay to `daughters`.
 
     Whatever is not given comes from the `particle` library. A name that it does not know needs
     a `mass`, and takes its daughters' charge. A resonance wider than 1 MeV gets a Breit–Wigner
     line, unless `width=0`, with its spin for `orbital`. Labels are spelt as in RapidSim, `mup`
     for mu+. Neutrinos are invisible. `density(tracks)` multiplies the phase space of a whole
     chain, as a squared matrix element does.
+
+    Returns:
+        A `Particle`, whose attributes the keywords set, to simulate or to use as a daughter.
+
+    >>> decay = particle("B0", particle("K*0", "K+", "pi-"), particle("J/psi", "mu+", "mu-"))
     """
     members = tuple(particle(d) if isinstance(d, str) else d for d in daughters)
     entry = tabulated().get(name)
@@ -116,7 +120,10 @@ def particle(
 
 
 def continuum(*daughters: Particle | str, masses: tuple[Scalar, Scalar]) -> Particle:
-    """Particles that come from no resonance, with an invariant mass between two values in GeV.
+    """Describe particles that come from no resonance, with an invariant mass in a range in GeV.
+
+    Returns:
+        A `Particle` that stands for them together, to use as a daughter.
 
     >>> decay = particle("B+", "K+", continuum("mu+", "mu-", masses=(1.0, 2.5)))
     """
@@ -138,7 +145,7 @@ _KEYS: dict[str, tuple[tuple[type, ...], str]] = {
 
 
 def decay_from_dict(description: Mapping[str, Any] | str) -> Particle:
-    """A chain from TOML or JSON: a name, or a table of the arguments of `particle`.
+    """Return the `Particle` for a name, or for a nested table of the arguments of `particle`.
 
     >>> decay = decay_from_dict({"name": "D0", "daughters": ["K-", {"name": "pi+", "label": "h"}]})
     """

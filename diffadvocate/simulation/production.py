@@ -48,7 +48,10 @@ _FONLL[INTERPOLATED_ENERGY] = jax.tree.map(
 
 
 def b_production(energy: float) -> Production:
-    """The spectra of b hadrons in pp collisions at 7, 8, 13 or 14 TeV, or interpolated to 13.6."""
+    """Return the spectra of b hadrons in pp collisions at 7, 8, 13, 13.6 or 14 TeV.
+
+    Those at 13.6 TeV are interpolated.
+    """
     for known, production in _FONLL.items():
         if energy == known:
             return production

@@ -45,12 +45,13 @@ class Autoencoder(nn.Module):
         super().__post_init__()
 
     def encode(self, inputs: Array, train: bool = False) -> Array:
+        """Return the codes of standardised events."""
         inputs = _rows(inputs) if isinstance(self.encoder, MLP) else inputs
         codes = self.encoder(inputs, **mode_arguments(self.encoder, train))
         return on_sphere(_rows(codes)).reshape(codes.shape) if self.spherical else codes
 
     def decode(self, codes: Array, train: bool = False) -> Array:
-        """One flat row for each event."""
+        """Return the standardised event that each code stands for, as a flat row."""
         codes = _rows(codes) if isinstance(self.decoder, MLP) else codes
         return _rows(self.decoder(codes, **mode_arguments(self.decoder, train)))
 
@@ -79,11 +80,15 @@ def dense_autoencoder(
     *,
     spherical: bool = False,
 ) -> Autoencoder:
-    """A fully connected encoder and its mirror image, for events of `size` numbers.
+    """Build a fully connected encoder and its mirror image, for events of `size` numbers.
 
     Args:
+        spherical: scale each code to a length of 1.
         latent: the length of the code. By default half of `size`, and at most 16.
         hidden: the widths of the encoder's ReLU layers.
+
+    Returns:
+        An untrained `Autoencoder`, to pass as `network`.
 
     >>> dense_autoencoder(8).decoder.widths
     (32, 32, 8)
@@ -106,7 +111,7 @@ class AnomalyScore(Model):
     def untrained(
         cls, features: Any, network: Autoencoder | None = None, *, key: Any = None
     ) -> Self:
-        """Each column is standardised by itself, but an image's pixels all alike."""
+        """Return a new model that standardises each column by itself, but all pixels alike."""
         values = feature_array(features, column_names(features))
         if network is None:
             network = dense_autoencoder(max(math.prod(values.shape[1:]), 1))
@@ -128,24 +133,24 @@ class AnomalyScore(Model):
         )
 
     def __call__(self, features: Any) -> Array:
-        """The mean squared error of the standardised features. Higher is more unusual."""
+        """Return each event's mean squared error, in standardised features. Higher is odder."""
         return self.logits(features)
 
     @takes_one_event
     def encode(self, features: Any) -> Array:
-        """Each event's code."""
+        """Return each event's code, the output of the encoder."""
         return jnp.asarray(
             self.network.apply(self.variables, self.standardise(features), method="encode")
         )
 
     @takes_one_event
     def reconstruct(self, features: Any) -> Any:
-        """What the decoder makes of each event, as an array in the units of the features."""
+        """Return what the decoder makes of each event, as an array in the features' units."""
         rows = self.network.apply(self.variables, self.encode(features), method="decode")
         return self.restore(rows)
 
     def restore(self, inputs: Any) -> Any:
-        """The inverse of `standardise`."""
+        """Return standardised `inputs` in the features' units. It undoes `standardise`."""
         values: Any = inputs if isinstance(inputs, jax.core.Tracer) else np.asarray(inputs, float)
         values = values.reshape(len(values), *self.centre.shape)
         if self.squash is not None:
@@ -209,10 +214,15 @@ def train_autoencoder(
 ) -> AnomalyScore:
     """Train a network to reconstruct ordinary events through a narrow code.
 
+    The other arguments are those of `train_classifier`.
+
     Args:
         features: a table, an array of rows, or images as (events, height, width[, channels]).
         weights: of any scale. Some may be negative.
         network: `Autoencoder(encoder, decoder)` of your own modules, or a `dense_autoencoder`.
+
+    Returns:
+        An `AnomalyScore`, which gives each event's reconstruction error.
     """
     model = AnomalyScore.untrained(features, network, key=key)
     fitted = fit(

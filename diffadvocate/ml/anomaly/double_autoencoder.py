@@ -57,11 +57,14 @@ class DoubleAutoencoder(Decorrelated):
     """
 
     def abcd(self, features: Any, weights: Any = None, *, efficiency: float = 0.1) -> ABCDEstimate:
-        """The events that both autoencoders find unusual, and how many ordinary ones would be.
+        """Count the events that both autoencoders find unusual, and predict that count.
 
         Args:
             features: events that training has not seen.
             efficiency: the share of their weight that the cut on each error passes.
+
+        Returns:
+            The `ABCDEstimate` for cuts on the two errors.
         """
         require_concrete("abcd", features, weights, efficiency, self)
         FRACTION.check(efficiency=efficiency)
@@ -122,10 +125,12 @@ def train_double_autoencoder(
     progress: Progress | None = None,
     checkpoint: Path | str | None = None,
 ) -> Any:
-    """Train two autoencoders on MSE₁ + MSE₂ + λ·dCor² of their errors, without labels.
+    """Train two autoencoders whose errors are independent on ordinary events, without labels.
+
+    The loss is the sum of their mean errors plus λ·dCor², where dCor² is `disco_loss` of the two
+    errors. The other arguments are those of `train_autoencoder`.
 
     Args:
-        features, weights: as for `train_autoencoder`.
         strength: λ, by default 10.
         target: in place of λ, the dCor² to reach on validation events, as for DisCo training.
         closure: the factor of `closure_loss`, which guards the tails that dCor hardly sees. It is

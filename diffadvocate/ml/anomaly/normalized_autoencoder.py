@@ -86,7 +86,7 @@ class NormalizedAutoencoder(AnomalyScore):
     snapshots: Snapshots | None = None
 
     def energy(self, features: Any) -> Array:
-        """−log of the density of the standardised features, but for a constant."""
+        """Return error / temperature, which is −log of each event's density, up to a constant."""
         return self(features) / self.temperature
 
 
@@ -106,13 +106,16 @@ def train_normalized_autoencoder(
 
     The earth mover's distance between held-out events and samples of the model picks the epoch.
     Chains that diverge are left out. The history has both, as `distance` and `diverged`.
+    The other arguments are those of `train_autoencoder`.
 
     Args:
-        features: a table, an array of rows, or images as (events, height, width[, channels]).
-        weights: of any scale. Some may be negative.
-        network: as for `train_autoencoder`, or a trained autoencoder to start from.
+        network: an `Autoencoder`, or a trained `AnomalyScore` to start from.
+        nae: the loss and the Langevin chains of the second stage.
         settings: for both stages. The second validates on `validation_batch` of the held-out
             events, by default 512.
+
+    Returns:
+        A `NormalizedAutoencoder`, which also holds the plain one.
     """
     key = as_key(key)
     settings = job_settings(settings or FitSettings(patience=None), progress, checkpoint)

@@ -37,7 +37,10 @@ class ABCDStatus(enum.IntEnum):
 
 
 class ABCDEstimate(NamedTuple):
-    """Errors are one standard deviation. All yields but `subtracted` are after the subtraction."""
+    """The background that the ABCD method predicts in region A, and how well it closes.
+
+    Errors are one standard deviation. All yields but `subtracted` are after the subtraction.
+    """
 
     estimate: Any
     """B·C/D."""
@@ -61,7 +64,7 @@ class ABCDEstimate(NamedTuple):
     """An `ABCDStatus`. Unless it is OK, the estimate and what follows from it are NaN."""
 
     def interval(self, confidence: float = 0.6827) -> tuple[Any, Any]:
-        """A central interval for the background's mean in A, which covers at low counts too.
+        """Return (low, high), a central interval for A's mean that covers at low counts too.
 
         It is computed on the host, so call it outside `jit`.
         """
@@ -84,13 +87,17 @@ def abcd(
 ) -> ABCDEstimate:
     """Estimate the background in region A, where x > cuts[0] and y > cuts[1].
 
-    Where B, C or D has no positive yield it raises an error or, under `jit`, `vmap` or `grad`,
-    gives NaN and a status. It has derivatives in the weights.
+    B lies above the cut in x alone, C above that in y alone, and D above neither. Where one of them
+    has no positive yield it raises an error or, under `jit`, `vmap` or `grad`, gives NaN and a
+    status. It has derivatives by the weights, and refuses those by the cuts, x and y.
 
     Args:
         weights: of any sign. Events of weight zero count for nothing.
         subtract: backgrounds that are known from simulation, and taken off every region.
         signal: gives the result its `contamination`. It is not subtracted.
+
+    Returns:
+        An `ABCDEstimate`, with the estimate B·C/D, its error and the observed yield of A.
 
     >>> x, y = [1] * 10 + [0] * 40, [1, 0, 0, 0, 0] * 10
     >>> result = abcd(x, y, cuts=(0.5, 0.5))
@@ -115,10 +122,11 @@ def closure_scan(
     subtract: Simulated | Sequence[Simulated] = (),
     signal: Simulated | None = None,
 ) -> ABCDEstimate:
-    """`abcd` at each cut of `cuts[0]` in x with each of `cuts[1]` in y, in one pass.
+    """Run `abcd` at each cut of `cuts[0]` in x with each of `cuts[1]` in y, in one pass.
 
-    Every field has the shape (cuts in x, cuts in y). A pair of cuts without an estimate has NaN
-    and a status, and raises no error.
+    Returns:
+        An `ABCDEstimate` whose fields have the shape (cuts in x, cuts in y). A pair of cuts without
+        an estimate has NaN and a status, and raises no error.
     """
     try:
         x_cuts, y_cuts = cuts

@@ -37,10 +37,13 @@ def abcd_closure(
     y_range: tuple[float, float] = _EVERYTHING,
     name: str = "ABCD closure",
 ) -> Measurement:
-    """A·D/(B·C) of a channel: the true background in A over its estimate.
+    """State the closure of an ABCD estimate as a measurement, for an advocate to bound.
 
     Its shift is relative, so in a simulation that closes, the shift is the non-closure. Only
     events with low < x ≤ high of `x_range` count, and likewise in y, as in a validation region.
+
+    Returns:
+        The `Measurement` A·D/(B·C) in the regions of `abcd`: the background in A over its estimate.
 
     >>> abcd_closure("qcd", "score", "mass", cuts=(0.5, 80), x_range=(0, 0.9)).sums[0].labels()
     ['0.5 < score ≤ 0.9, 80 < mass']

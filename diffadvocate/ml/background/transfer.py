@@ -50,6 +50,7 @@ class Prediction(NamedTuple):
 
     @property
     def total(self) -> float:
+        """The predicted number of fakes in A."""
         return float(self.weights.sum())
 
     @property
@@ -60,7 +61,7 @@ class Prediction(NamedTuple):
 
 @flax.struct.dataclass(eq=False, repr=False)
 class TransferFactor(Trained):
-    """T(x): the fakes in C for each fake in D.
+    """A trained transfer factor T(x): the fakes in region C for each fake in D, at features x.
 
     Attributes:
         models: with `offsets` added, their logits are the three arguments of `transfer_loss`.
@@ -78,17 +79,21 @@ class TransferFactor(Trained):
         return self._output(features, 0, lambda x: jnp.minimum(x, self.ceiling))
 
     def __call__(self, features: Any) -> Array:
+        """Return T for each event."""
         return self._output(features, 0, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
 
     @takes_one_event
     def alpha(self, features: Any) -> Array:
+        """Return α, the density of the data in C over that in D, at each event."""
         parts = self.beta(features), self.gamma(features), self(features)
         return row_by_row(lambda beta, gamma, own: gamma * beta + (1 - gamma) * own, *parts)
 
     def beta(self, features: Any) -> Array:
+        """Return β, the density of the simulation in C over that in D, at each event."""
         return self._output(features, 1, jnp.exp)
 
     def gamma(self, features: Any) -> Array:
+        """Return γ, the density of the simulation over that of the data in D, at each event."""
         return self._output(features, 2, jax.nn.sigmoid)
 
     @takes_one_event
@@ -99,7 +104,7 @@ class TransferFactor(Trained):
         return row_by_row(lambda rows: link(jnp.add(rows, self.offsets[index])), logits)
 
     def predict(self, data_b: Any, simulation_b: Any = None) -> Prediction:
-        """T·data − T·simulation of region B. Each is features, or a pair (features, weights)."""
+        """Return the `Prediction` T·data − T·simulation from the samples of region B."""
         if simulation_b is None and len(self.models) > 1:
             raise InputError(
                 "This factor is for fakes alone, so the simulation of region B must be "
@@ -133,12 +138,17 @@ def train_transfer_factor(
     progress: Progress | None = None,
     checkpoint: Path | str | None = None,
 ) -> TransferFactor:
-    """Learn the factor that carries fakes from region D to C, to apply it from B to A.
+    """Learn the factor T that carries fakes from region D to C, to apply it from B to A.
+
+    Each sample is features, or a pair (features, weights). The simulation holds the backgrounds
+    that are not fakes. Its weights are normalised to the data, and may be negative. The other
+    arguments are those of `train_classifier`.
 
     Args:
-        data_c, data_d, simulation_c, simulation_d: each is features, or a pair (features,
-            weights). The simulation's weights are normalised to the data, and may be negative.
         network: a flax linen module with one output, which is trained in three copies.
+
+    Returns:
+        A `TransferFactor`, whose `predict` gives the fakes in A.
     """
     if (simulation_c is None) != (simulation_d is None):
         raise InputError("Give the simulation of both regions, C and D, or of neither.")

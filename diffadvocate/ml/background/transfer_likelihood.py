@@ -34,13 +34,18 @@ def transfer_loss(
     simulated: ArrayLike,
     weights: ArrayLike | None = None,
 ) -> Array:
-    """A weighted cross-entropy, which is least at the true log T, log β and logit γ.
+    """Compute the loss of a transfer factor, for a loop of your own over all four samples.
 
     Args:
-        log_factor, log_beta, logit_gamma: three networks' outputs for events of all four samples.
+        log_factor: each event's log T, where T is the fakes in region C for each fake in D.
+        log_beta: its log β, where β is the density of the simulation in C over that in D.
+        logit_gamma: its logit γ, where γ is the simulation's share of the data in D.
         in_c: true for events of region C, false for those of D.
         simulated: true for simulation, false for data.
         weights: the simulation's must be normalised to the data's luminosity.
+
+    Returns:
+        A weighted cross-entropy, which is least at the true T, β and γ.
     """
     outputs = [jnp.asarray(each, float).ravel() for each in (log_factor, log_beta, logit_gamma)]
     in_c, simulated = jnp.asarray(in_c, bool), jnp.asarray(simulated, bool)

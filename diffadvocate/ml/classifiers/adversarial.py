@@ -49,17 +49,20 @@ def adversarial_loss(
     *,
     strength: ArrayLike,
 ) -> Array:
-    """L = L_C − α·L_A, for a loop of your own in which one optimiser descends both networks.
+    """Compute the adversarial loss, for a loop in which one optimiser descends both networks.
 
-    The classifier's parameters get the gradient of L, and the adversary's that of L_A.
+    L_C is the classifier's cross-entropy, and L_A is that of the adversary, which guesses each
+    signal event's process. The classifier's parameters get the gradient of L, and the adversary's
+    that of L_A. `logits`, `labels` and `weights` are those of `classification_loss`.
 
     Args:
-        logits: the classifier's.
-        hidden: its last hidden layer, as (events, units).
-        adversary: from that layer, standardised on the signal, to one logit for each process.
-        processes: 0, 1, … for the signal (label 1); else the loss is NaN. The background's
-            are not read.
+        hidden: the classifier's last hidden layer, as (events, units).
+        adversary: maps that layer, standardised on the signal, to one logit for each process.
+        processes: 0, 1, … for the signal, or else the loss is NaN. The background's are not read.
         strength: α.
+
+    Returns:
+        L = L_C − α·L_A.
     """
     classifier = classification_loss(logits, labels, weights)
     signal, hidden = jnp.asarray(labels) == 1, jnp.asarray(hidden, float)
@@ -191,11 +194,12 @@ def train_adversarial(
 ) -> Any:
     """Train a classifier whose last hidden layer does not tell which signal an event is from.
 
+    The loss is that of `adversarial_loss`. The other arguments are those of `train_classifier`.
+
     Args:
-        features, labels, weights: as for `train_classifier`, with two classes.
-        processes: for each event a number or a name, such as its coupling. The background's
-            are not read. To the adversary, all processes have the same total weight.
-        strength: α in L = L_C − α·L_A.
+        processes: for each event a number or a name, such as its coupling. The background's are not
+            read. To the adversary, all processes have the same total weight.
+        strength: α, the factor of the adversary's loss.
         network: a flax linen module that ends in `nn.Dense(1)`, whose input the adversary reads.
 
     Returns:

@@ -36,7 +36,12 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
 def classification_loss(
     logits: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None
 ) -> Array:
-    """The weighted mean of the cross-entropy, Σ w·ℓ / Σ w.
+    """Return the weighted mean Σw·ℓ / Σw of the events' cross-entropies ℓ, for your own loop.
+
+    Args:
+        logits: a network's output, as (events,) for two classes or else (events, classes).
+        labels: each event's class, from 0 up.
+        weights: each event's w, by default 1.
 
     >>> round(float(classification_loss(jnp.zeros(2), jnp.array([0, 1]))), 3)
     0.693
@@ -116,10 +121,18 @@ def train_classifier(
 
     Args:
         features: an array with one row for each event, a dict of columns, or a table.
-        weights: of any scale. Some may be negative.
+        labels: 0 for background and 1 for signal, or 0, 1, 2, … for more classes.
+        weights: one for each event, of any scale and sign. By default all are 1.
+        key: a seed or a JAX key, by default 0. An array of keys trains an `Ensemble`.
         network: a flax linen module that gives one logit, or one for each of three or more classes.
         balance: give every class the same total weight, so that the odds of the score are the
             likelihood ratio. Otherwise the score is the signal's share of the weight.
+        settings: the epochs, the batch size and the other `FitSettings`.
+        progress: called as `progress(label, epochs_done, epochs)` after each epoch.
+        checkpoint: a file, replaced after each epoch, from which the same call resumes.
+
+    Returns:
+        The `Model` of the epoch that did best on the validation events.
     """
     model, events = labelled_events(features, labels, weights, network, key, balance)
     fitted = fit(

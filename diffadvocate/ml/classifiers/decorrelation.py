@@ -44,7 +44,7 @@ _DEFAULT_STRENGTHS = (10.0, 100.0)
 
 @flax.struct.dataclass(eq=False, repr=False)
 class Decorrelated(Trained):
-    """One or two classifiers, and how well they are decorrelated.
+    """One or two classifiers trained with a penalty λ·dCor², and how well they are decorrelated.
 
     Attributes:
         models: one for single DisCo and two for double.
@@ -70,7 +70,7 @@ class Decorrelated(Trained):
         return self.disco <= self.target and self.resolution <= 2 * self.target
 
     def __call__(self, features: Any) -> Any:
-        """The score or, for double DisCo, a pair of them."""
+        """Return each event's score or, for two networks, a pair of them."""
         return _one_or_both([model(features) for model in self.models])
 
     def logits(self, features: Any) -> Any:
@@ -104,8 +104,10 @@ def train_single_disco(
 ) -> Any:
     """Train a classifier whose score on background is independent of `variable`.
 
+    The loss is the cross-entropy of two classes plus λ·dCor², where dCor² is `disco_loss` of the
+    score and the variable on background. The other arguments are those of `train_classifier`.
+
     Args:
-        features, labels, weights, network: as for `train_classifier`, with two classes.
         variable: the other axis of an ABCD plane, or a mass. Only its order matters: it is
             replaced by the normal quantiles of its ranks in the background.
         strength: λ, the factor of dCor² in the loss.
@@ -141,7 +143,10 @@ def train_double_disco(
 ) -> Any:
     """Train two classifiers whose scores on background are independent of each other.
 
-    The arguments and the result are those of `train_single_disco`. `network` may be a pair.
+    The arguments are those of `train_single_disco`, and `network` may be a pair.
+
+    Returns:
+        A `Decorrelated` with two models. An array of strengths or targets gives a list of them.
     """
     networks = network_pair(network)
     first, events = labelled_events(features, labels, weights, networks[0], key)

@@ -30,9 +30,17 @@ def single_disco_loss(
     *,
     strength: ArrayLike,
 ) -> Array:
-    """Cross-entropy + λ·dCor²(score, variable), the second on background (label 0) only.
+    """Compute the loss of single DisCo training, for a loop of your own.
 
-    The score is the logit's sigmoid, and dCor² is the weighted, unbiased estimate.
+    The score is the logit's sigmoid, and dCor² is the unbiased `disco_loss` on the background
+    (label 0). `logits`, `labels` and `weights` are those of `classification_loss`.
+
+    Args:
+        variable: each event's value of what the score is to be independent of.
+        strength: λ.
+
+    Returns:
+        The cross-entropy + λ·dCor²(score, variable).
     """
     classification = classification_loss(logits, labels, weights)
     background = background_weights(labels, weights)
@@ -49,7 +57,13 @@ def double_disco_loss(
     *,
     strength: ArrayLike,
 ) -> Array:
-    """Two networks' cross-entropies + λ·dCor² of their scores on background, from their logits."""
+    """Compute the loss of double DisCo training from two networks' logits, `first` and `second`.
+
+    The other arguments are those of `single_disco_loss`.
+
+    Returns:
+        Both cross-entropies + λ·dCor² of the two scores on background.
+    """
     loss = single_disco_loss(first, score(second), labels, weights, strength=strength)
     return loss + classification_loss(second, labels, weights)
 
@@ -62,7 +76,19 @@ def closure_loss(
     efficiencies: Sequence[float] = EFFICIENCIES,
     softness: float = SOFTNESS,
 ) -> Array:
-    """The mean square of `soft_non_closure`. A miss of 10% at every cut gives about 0.05²."""
+    """Measure, differentiably, how far the ABCD method misses on the plane of x and y.
+
+    Each pair of cuts gives the yields A (above both), B and C (above one) and D (above neither),
+    with sigmoids for the steps. x and y are best unbounded, as logits are.
+
+    Args:
+        weights: one for each event. Give signal events 0.
+        efficiencies: the shares of the events that the cuts pass, on each axis.
+        softness: the sigmoids' width, in standard deviations for a normal variable.
+
+    Returns:
+        The mean square of (AD − BC) / (AD + BC). A miss of 10% at every cut gives about 0.05².
+    """
     misses = soft_non_closure(x, y, weights, efficiencies=efficiencies, softness=softness)
     return jnp.mean(misses**2)
 
@@ -79,12 +105,6 @@ def soft_non_closure(
 
     The denominator is the one that independent variables would give. The counted one would bias
     a batch with few events in A. It and the cuts use |weights|, so negative ones cannot void it.
-
-    Args:
-        x, y: best unbounded, as logits are.
-        weights: give signal events 0.
-        efficiencies: the shares of the events that the cuts pass, on each axis.
-        softness: the sigmoids' width, in standard deviations for a normal variable.
     """
     x, y = jnp.asarray(x, float), jnp.asarray(y, float)
     weights = jnp.ones(x.shape[:1]) if weights is None else jnp.asarray(weights, float)

@@ -16,7 +16,15 @@ _ROUNDING = 1e-12
 
 
 def auc(scores: Any, labels: Any, weights: Any = None) -> float:
-    """The chance that a signal event (label 1) outscores a background event. A tie counts half.
+    """Compute the area under a tagger's ROC curve.
+
+    Args:
+        scores: each event's score. Higher is more like signal.
+        labels: 0 for background and 1 for signal.
+        weights: one for each event, of any scale and sign. By default all are 1.
+
+    Returns:
+        The chance that a signal event outscores a background event. A tie counts half.
 
     >>> auc([0.1, 0.5, 0.5, 0.9], [0, 0, 1, 1])
     0.875
@@ -27,9 +35,13 @@ def auc(scores: Any, labels: Any, weights: Any = None) -> float:
 
 
 def rejection(scores: Any, labels: Any, weights: Any = None, *, efficiency: float = 0.5) -> float:
-    """1 / the background's efficiency at the signal's `efficiency`; inf if no background passes.
+    """Compute the background rejection of the cut that keeps `efficiency` of the signal.
 
-    Events tied at the cut pass in part, as if they were drawn at random.
+    Events tied at the cut pass in part, as if drawn at random. The other arguments are those of
+    `auc`.
+
+    Returns:
+        1 over the share of the background that passes, or infinity if none does.
 
     >>> rejection([1, 2, 3, 5, 4, 6], [0, 0, 0, 0, 1, 1], efficiency=1.0)
     4.0
@@ -49,22 +61,29 @@ def rejection(scores: Any, labels: Any, weights: Any = None, *, efficiency: floa
 def cut_at_efficiency(
     scores: Any, labels: Any, weights: Any = None, *, efficiency: float = 0.5
 ) -> float:
-    """The highest cut for which `scores >= cut` keeps at least `efficiency` of the signal."""
+    """Find a tagger's working point. The arguments are those of `rejection`.
+
+    Returns:
+        The highest cut for which `scores >= cut` keeps at least `efficiency` of the signal.
+    """
     require_concrete("cut_at_efficiency", scores, labels, weights, efficiency)
     cuts, _, signal = _roc(scores, labels, weights)
     return float(cuts[_first_reaching(signal, efficiency)])
 
 
 def jensen_shannon(values: Any, passed: Any, weights: Any = None, *, bins: Any = 50) -> float:
-    """The divergence, in bits, between the shapes of the events that pass and that fail.
+    """Measure how much a cut sculpts a distribution.
 
-    It is 0 for equal shapes and 1 for disjoint ones. A bin whose weights sum to less than 0
-    counts as empty.
+    A bin whose weights sum to less than 0 counts as empty.
 
     Args:
         values: the observable, such as the background's mass.
         passed: a boolean for each event.
         bins: their edges, or how many of equal width span `values`.
+
+    Returns:
+        The Jensen–Shannon divergence, in bits, between the shapes of the events that pass and that
+        fail. It is 0 for equal shapes and 1 for disjoint ones.
 
     >>> jensen_shannon([1, 1, 2, 2], [True, True, False, False])
     1.0

@@ -44,7 +44,7 @@ _FEW = 32
 
 
 class Hypotheses(NamedTuple):
-    """The signal's weighted distribution of its parameter."""
+    """The weighted distribution of the signal's parameter, from which the background's is drawn."""
 
     values: Any
     """The distinct values, as (hypotheses, parameters)."""
@@ -53,7 +53,7 @@ class Hypotheses(NamedTuple):
 
     @classmethod
     def of(cls, labels: Any, parameter: Any, weights: Any = None) -> "Hypotheses":
-        """From all training events. The background's entries of `parameter` are not read."""
+        """Return the distribution in the training events. The background's values are not read."""
         labels = binary_labels(labels)
         values, which = np.unique(_rows(parameter, labels == 1), axis=0, return_inverse=True)
         if len(values) < 2:
@@ -65,7 +65,7 @@ class Hypotheses(NamedTuple):
         return cls(values, shares / shares.sum())
 
     def draw(self, key: Array, count: int) -> tuple[Array, Array]:
-        """Values, and factors on the events' weights that are 1 unless a share is negative."""
+        """Return `count` values, and factors on their weights: 1, unless a share is negative."""
         shares = jnp.asarray(self.shares)
         cumulative = jnp.cumsum(abs(shares))
         which = jnp.searchsorted(
@@ -77,7 +77,7 @@ class Hypotheses(NamedTuple):
         return jnp.asarray(self.values)[which], jnp.sign(shares)[which] * cumulative[-1]
 
     def nearest(self, observable: Any) -> np.ndarray:
-        """The hypothesis nearest to each event, in the shape of `observable`. On the host."""
+        """Return the hypothesis nearest to each event's observable. It runs on the host."""
         values = np.asarray(self.values)
         scale = np.where(np.ptp(values, axis=0) > 0, np.ptp(values, axis=0), 1.0)
         observed = feature_array(observable, None, "the observable")
@@ -89,7 +89,7 @@ class Hypotheses(NamedTuple):
 
 @flax.struct.dataclass(eq=False, repr=False)
 class ParametricNetwork(Trained):
-    """Called with features and a hypothesis, it gives the score. It works under `jit` and `grad`.
+    """A classifier that takes a hypothesis, such as a signal's mass, beside the features.
 
     Attributes:
         model: reads the features, and the parameters as its last columns.
@@ -116,7 +116,7 @@ class ParametricNetwork(Trained):
 
     @takes_one_event
     def logits(self, features: Any, parameter: Any) -> Array:
-        """`parameter` is one hypothesis for all events, or one for each."""
+        """Return each event's raw output, at one `parameter` for all events or one for each."""
         values = _flat_features(features, self.names)
         count, width = len(values), len(self.model.centre) - self.parameter_count
         if values.shape[1] != width:
@@ -134,6 +134,7 @@ class ParametricNetwork(Trained):
 
     @takes_one_event
     def __call__(self, features: Any, parameter: Any) -> Array:
+        """Return each event's score from 0 to 1, the sigmoid of `logits`."""
         return row_by_row(jax.nn.sigmoid, self.logits(features, parameter))
 
 
@@ -147,12 +148,16 @@ def parametric_network_loss(
     hypotheses: Hypotheses | None,
     key: Array | None = None,
 ) -> Array:
-    """The weighted cross-entropy of `logits_of(features, parameter)`, for a loop of your own.
+    """Compute the loss of a parametric network, for a loop of your own.
 
     Args:
-        parameter: (events,) or (events, parameters).
-        hypotheses: the background's parameter is drawn from these with `key`. With None it is
-            used as given, which suits `Hypotheses.nearest` of an observable.
+        logits_of: the network, as a function of (features, parameter).
+        parameter: the signal's true value, as (events,) or (events, parameters).
+        hypotheses: the background's parameter is drawn from these with `key`. With None it is used
+            as given, which suits `Hypotheses.nearest` of an observable.
+
+    Returns:
+        The `classification_loss` of those logits, with these `labels` and `weights`.
     """
     labels, parameter = jnp.asarray(labels), jnp.asarray(parameter, float)
     weights = jnp.ones(labels.shape) if weights is None else jnp.asarray(weights, float)
@@ -214,8 +219,9 @@ def train_parametric_network(
 ) -> ParametricNetwork:
     """Train one classifier on signals at several values of a parameter, such as a mass.
 
+    The other arguments are those of `train_classifier`.
+
     Args:
-        features: an array with one row for each event, a dict of columns, or a table.
         labels: 1 for signal and 0 for background. The two get the same total weight.
         parameter: the signal's true value, as (events,) or (events, parameters).
         background: where the background's parameter comes from. "sampled": the signal's
@@ -223,6 +229,9 @@ def train_parametric_network(
             read. "observed": those entries hold an observable that measures the parameter, and
             each event gets the hypothesis nearest to it.
         network: a flax linen module from the features, then the parameters, to one logit.
+
+    Returns:
+        A `ParametricNetwork`, which is called with features and a hypothesis.
     """
     one_of("rule for the background", background, ("sampled", "observed"))
     labels = binary_labels(labels)

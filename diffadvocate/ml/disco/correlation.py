@@ -30,9 +30,11 @@ _FAR = 100
 
 
 def distance_correlation(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -> Array:
-    """dCor: 0 for independent variables, and 1 if one is a linear function of the other.
+    """Measure any dependence between x and y. The arguments are those of `disco_loss`.
 
-    It is the root of `disco_loss`, which see, or 0 where an unbiased estimate of that is negative.
+    Returns:
+        dCor, which is 0 for independent variables and 1 if one is a linear function of the other.
+        It is the root of `disco_loss`, or 0 where an unbiased estimate of that is negative.
 
     >>> round(float(distance_correlation([1, 2, 3, 4, 5], [1, 2, 9, 4, 4])), 4)
     0.7627
@@ -41,10 +43,11 @@ def distance_correlation(x: Any, y: Any, weights: Any = None, *, unbiased: bool 
 
 
 def disco_loss(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -> Array:
-    """dCor² = dCov²(x, y) / √(dCov²(x, x)·dCov²(y, y)), or 0 if x or y is constant.
+    """Compute the squared distance correlation of x and y, as a penalty on their dependence.
 
-    It takes O(n log n) time for scalars and O(n²) for vectors, in O(n) memory. It works under
-    `jit` and `vmap`, and has first derivatives in x, y and the weights.
+    The distance covariance dCov² is the mean product of the doubly centred distances between events
+    in x and in y. It takes O(n log n) time for n scalars and O(n²) for vectors, in O(n) memory. It
+    works under `jit` and `vmap`, and has first and second derivatives in x, y and the weights.
 
     Args:
         x: of shape (events,) or (events, features), like y.
@@ -52,6 +55,9 @@ def disco_loss(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -
             holds NaN, so a mask can select the background.
         unbiased: estimate each dCov² from sets of four distinct events. For independent variables
             the result then scatters about 0, and not about 3/n.
+
+    Returns:
+        dCor² = dCov²(x, y) / √(dCov²(x, x)·dCov²(y, y)), or 0 if x or y is constant.
     """
     events = paired_events(x, y, weights, fewest=4 if unbiased else 1)
     return _squared(unbiased, *filled_up(*events))

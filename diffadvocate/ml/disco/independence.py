@@ -26,6 +26,8 @@ _BATCH_EVENTS = 2**13
 
 
 class IndependenceTest(NamedTuple):
+    """The outcome of `independence_test`."""
+
     p_value: Array
     """The share of the draws, the events themselves included, that are at least as dependent."""
     statistic: Array
@@ -43,7 +45,7 @@ def independence_test(
     draws: int = 999,
     method: Method | None = None,
 ) -> IndependenceTest:
-    """Could x and y, as weighted, be independent? The inputs are those of `disco_loss`.
+    """Test whether x and y, as weighted, are independent. They are given as to `disco_loss`.
 
     Args:
         draws: the smallest p-value is 1 / (draws + 1).
@@ -51,6 +53,9 @@ def independence_test(
             if the weights do not depend on y. "sign_flip" gives each event's term of the
             statistic a random sign. It holds for any weights, in the limit of many events.
             By default, weights that are unequal or traced get "sign_flip".
+
+    Returns:
+        An `IndependenceTest`. A small `p_value` shows a dependence.
 
     >>> x = np.linspace(-1, 1, 50)
     >>> print(f"{independence_test(x, x**2, key=jax.random.key(0), draws=99).p_value:.2f}")

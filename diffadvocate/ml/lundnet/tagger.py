@@ -53,6 +53,7 @@ class LundTagger(Model):
         return _probe_graph(len(self.centre))
 
     def packs(self, trees: LundTrees, members: np.ndarray, multiple: int) -> LundGraph:
+        """Return one standardised graph for each row of jet numbers in `members`, stacked."""
         columns = _columns(trees, self.names or ())
         return pack(trees, self.standardise(columns), members, multiple)
 
@@ -66,7 +67,7 @@ class LundTagger(Model):
 
     @takes_one_event
     def logits(self, features: Any) -> Array:
-        """The network's output for each jet: (jets,) if it has one, else (jets, outputs)."""
+        """Return the raw output for each jet: (jets,) if there is one, else (jets, outputs)."""
         if is_traced(features, self):
             graph = _whole_graph(features, self.names or (), self.kt_cut)
             inputs = jnp.where(graph.real[:, None], self._scaled(graph.features), 0)
@@ -151,6 +152,8 @@ def train_lundnet(
 ) -> LundTagger:
     """Train a tagger to tell signal jets (label 1) from background (label 0), or more classes.
 
+    The other arguments are those of `train_classifier`.
+
     Args:
         constituents: in any form that `lund_trees` takes, or the trees themselves.
         weights: one for each jet, of any scale. Some may be negative.
@@ -158,8 +161,10 @@ def train_lundnet(
         kt_cut: see `LundTrees.cut`. By default none, or the one that the given trees have.
         network: a flax linen module from a `LundGraph` to each jet's logits. By default the
             published `LundNet`.
-        balance: give every class the same total weight.
         settings: by default 30 epochs. Batch sizes count jets, and are 64 unless given.
+
+    Returns:
+        A `LundTagger`, which is called on jets.
     """
     if kt_cut is None:
         kt_cut = constituents.kt_cut if isinstance(constituents, LundTrees) else 0.0

@@ -27,7 +27,7 @@ __all__ = ["Context", "Evaluation", "FitSettings", "Fitted", "History", "fit"]
 
 @dataclass(frozen=True)
 class FitSettings:
-    """How to train.
+    """The settings that every training takes.
 
     Attributes:
         epochs: the most passes over the training events.
@@ -37,8 +37,8 @@ class FitSettings:
         validation: about this share is held out to choose the epoch. With 0 it is the last.
         validation_batch: about how many of those to evaluate at once. By default all.
         patience: stop after this many epochs without a better one. None never stops early.
-        checkpoint: a file, replaced after each epoch. The same call resumes from it.
-        progress: called with a label, the epochs done and the most epochs.
+        checkpoint: used where the training function is given none.
+        progress: used where the training function is given none.
     """
 
     epochs: int = 100
@@ -146,14 +146,17 @@ def fit(
     momentum: float = 0.9,
     label: str = "training",
 ) -> Fitted:
-    """Descend `loss` over shuffled minibatches, and return the epoch that validated best.
+    """Train any loss by descent over shuffled minibatches, with early stopping.
+
+    `settings`, `progress` and `checkpoint` are those of `train_classifier`. A lane is one of
+    several runs that train side by side in one `vmap`.
 
     Args:
         loss: `loss(parameters, batch, context)` gives a number or an `Evaluation`. It is pure
             and hashable, as a function or a frozen dataclass is; equal ones compile once.
         parameters: a pytree of arrays, or a function that makes one from a key.
         events: a pytree of arrays with the events along their first axes.
-        key: one key, or an array of keys that makes one lane for each.
+        key: a seed or a key, or an array of keys that makes one lane for each.
         state: a pytree that the loss updates without gradients, such as batch statistics.
         adjust: `adjust(state, training, validation, hyper)` gives the state for the next epoch
             from this one's metrics, as a multiplier needs. Pure and hashable too.
@@ -165,6 +168,9 @@ def fit(
         average: validate and return the mean of the parameters over an epoch's steps, which is
             free of most of the batches' noise.
         momentum: Adam's β₁, unless the settings have their own optimiser.
+
+    Returns:
+        A `Fitted`, with the parameters and the state of the epoch that validated best.
 
     >>> x = np.linspace(0, 1, 500)
     >>> loss = lambda slope, batch, context: ((slope * batch["x"] - batch["y"]) ** 2).mean()

@@ -50,10 +50,11 @@ class Model(Trained):
         network: a flax linen module from standardised features to logits.
         parameters: its `params` collection.
         state: its other collections, such as `batch_stats`.
-        centre, scale: the network sees (features − centre) / scale. They have one event's shape.
+        centre: the network sees (features − centre) / scale. It has one event's shape.
+        scale: it has that shape too.
         names: the columns that it reads, or None if it was made from an array.
         history: how its training went.
-        squash: which of those then pass through arcsinh, to tame a sentinel or a long tail.
+        squash: which features then pass through arcsinh, to tame a sentinel or a long tail.
     """
 
     network: nn.Module = flax.struct.field(pytree_node=False)
@@ -75,7 +76,7 @@ class Model(Trained):
         squash_all: bool = False,
         inputs: Any = None,
     ) -> Self:
-        """An untrained model that brings `features` to about mean 0 and variance 1.
+        """Return an untrained model that brings `features` to about mean 0 and variance 1.
 
         Args:
             inputs: an example of what the network takes, if that is not rows of features.
@@ -112,7 +113,7 @@ class Model(Trained):
 
     @property
     def variables(self) -> dict[str, Any]:
-        """As `network.apply` takes them."""
+        """The parameters and the state, as `network.apply` takes them."""
         return {"params": self.parameters, **self.state}
 
     @property
@@ -127,7 +128,7 @@ class Model(Trained):
         return 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape).astype(np.float32)
 
     def apply(self, inputs: Any) -> Array:
-        """The logits for inputs that are standardised already."""
+        """Return the logits for inputs that are standardised already."""
         return _predict(self.network, self.variables, inputs)
 
     def apply_in_blocks(self, inputs: Any) -> Array:
@@ -138,10 +139,11 @@ class Model(Trained):
         return row_by_row(predict, inputs, at_once=max(numbers // self.centre.size, 256))
 
     def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> Self:
+        """Return a copy with the parameters, the state and the history of a training."""
         return dataclasses.replace(self, parameters=parameters, state=state, history=history)
 
     def standardise(self, features: Any, what: str = "features") -> Any:
-        """What the network is given. Outside `jit`, large offsets are removed in float64."""
+        """Return what the network is given. Outside `jit`, offsets are removed in float64."""
         values = feature_array(features, self.names, what)
         if values.shape[1:] != self.centre.shape:
             raise InputError(
@@ -165,12 +167,12 @@ class Model(Trained):
 
     @takes_one_event
     def logits(self, features: Any) -> Array:
-        """The network's output: (events,) if it has one, else (events, outputs)."""
+        """Return the network's raw output: (events,) if it has one, else (events, outputs)."""
         return self.apply_in_blocks(self.standardise(features))
 
     @takes_one_event
     def __call__(self, features: Any) -> Array:
-        """The score from 0 to 1 or, with several outputs, each class's probability."""
+        """Return each event's score from 0 to 1 or, with several outputs, its probabilities."""
         return row_by_row(probabilities, self.logits(features))
 
 

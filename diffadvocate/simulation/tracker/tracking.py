@@ -45,8 +45,9 @@ class FittedTrack(FourVector):
         hits: How many planes recorded it.
         chi2: NaN if the hits are too few, or have no field between them.
         curvature_error: The fit's error on q/pz, in 1/GeV.
-        residual_x, residual_y: With axes (plane, track): the hit less the fitted track, kinks
+        residual_x: With axes (plane, track): the hit less the fitted track, kinks
             included, in millimetres. A lost hit has 0.
+        residual_y: The same in y.
         true: The track that went in.
     """
 
@@ -61,6 +62,7 @@ class FittedTrack(FourVector):
 
     @property
     def ndf(self) -> Array:
+        """The fit's degrees of freedom: two for each hit, less its five parameters."""
         return 2 * self.hits - 5
 
 
@@ -74,16 +76,20 @@ def fit_tracks(
 ) -> FittedTrack:
     """Measure true `tracks` of `charge` ±1 in a detector that deviates from `tracker`.
 
+    A track that cannot cross the tracker raises an `InputError`; under `jit` it is NaN.
+
+    Args:
+        deviation: named parameters that are 0 in the nominal detector, such as {"field": 1e-3}.
+        key: a key or a seed; or the noise itself, standard normal numbers as from `track_noise`.
+            Either way the noise does not depend on the deviation.
+
+    Returns:
+        A `FittedTrack`, with the measured momentum of each track.
+
     >>> muon = FourVector(jnp.array([1.0]), jnp.array([0.5]), jnp.array([20.0]), 0.1057)
     >>> fitted = fit_tracks(jax.random.key(0), {"field": 1e-3, "x5": 0.02}, muon, +1)
     >>> round(float(fitted.pz[0]))
     20
-
-    Args:
-        key: a key or a seed; or the noise itself, standard normal numbers as from `track_noise`.
-            Either way the noise does not depend on the deviation.
-
-    A track that cannot cross the tracker raises an `InputError`; under `jit` it is NaN.
     """
     deviation = check_deviation(deviation, tracker)
     if not isinstance(tracks, FourVector):
@@ -117,7 +123,10 @@ def fit_events(
     *,
     tracker: Tracker = NOMINAL,
 ) -> dict[str, FittedTrack]:
-    """`fit_tracks` of those tracks that `charges` names, each with noise of its own.
+    """Run `fit_tracks` on those tracks that `charges` names, each with noise of its own.
+
+    Returns:
+        A `FittedTrack` for each of those names.
 
     >>> from diffadvocate.simulation import NO_SMEARING, b_to_jpsi_k, simulate
     >>> key, other_key = jax.random.split(jax.random.key(0))
@@ -169,7 +178,7 @@ def _unstack(fitted: FittedTrack) -> list[FittedTrack]:
 
 
 def track_noise(key: Any, shape: int | tuple[int, ...], tracker: Tracker = NOMINAL) -> Array:
-    """The noise that `fit_tracks` draws from `key`, for tracks of this shape.
+    """Return the noise that `fit_tracks` draws from `key`, for tracks of this shape.
 
     Its first axis has a row for each plane for the kinks in x and y, then for the hits' errors in
     x and y and last, if there are cuts, for their loss.
