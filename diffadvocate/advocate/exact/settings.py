@@ -24,4 +24,4 @@ class ExactSettings:
     def __post_init__(self) -> None:
         whole(2, 12).check_fields(self, "level")
         within(LEAST_EFFORT, MOST_EFFORT).check_fields(self, "effort")
-        POSITIVE.check_fields(self, "seconds")
+        POSITIVE._replace(wording="must be a time budget above 0").check_fields(self, "seconds")
