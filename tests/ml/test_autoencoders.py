@@ -381,7 +381,7 @@ def test_an_interrupted_training_resumes_in_its_second_stage(model, tmp_path):
         (lambda: train(np.full((9, 2), np.nan)), "finite"),
         (lambda: train(weights=-np.ones(4000)), "weights sum to"),
         (lambda: jet_images([[[1, 0, 0]]], 0), "pixels must be"),
-        (lambda: jet_images([[[1, 0, 0]]], blur=-1), "blur not negative"),
+        (lambda: jet_images([[[1, 0, 0]]], blur=-1), "blur must be 0 or more"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(call, cause):

@@ -19,7 +19,7 @@ from diffadvocate._util.progress import Progress
 from diffadvocate._util.settings import COUNT
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import feature_array
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
 from diffadvocate.ml.training.model import Model, mode_arguments, run_network
 from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 from diffadvocate.nn.networks import MLP
@@ -225,15 +225,6 @@ def train_autoencoder(
         An `AnomalyScore`, which gives each event's reconstruction error.
     """
     model = AnomalyScore.untrained(features, network, key=key)
-    fitted = fit(
-        _Reconstruction(model.network),
-        model.parameters,
-        unlabelled_events(model, features, weights),
-        key=key,
-        settings=settings,
-        progress=progress,
-        checkpoint=checkpoint,
-        state=model.state,
-        label="autoencoder",
-    )
-    return model.with_fit(fitted.parameters, fitted.state, fitted.history)
+    settings = job_settings(settings, progress, checkpoint)
+    loss, events = _Reconstruction(model.network), unlabelled_events(model, features, weights)
+    return model.trained_on(loss, events, key=key, settings=settings, label="autoencoder")

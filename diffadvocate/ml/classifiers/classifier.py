@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import class_labels, class_weights
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
 from diffadvocate.ml.training.model import Model, default_network, run_network
 from diffadvocate.ml.training.trained import trains_ensembles
 
@@ -135,15 +135,6 @@ def train_classifier(
         The `Model` of the epoch that did best on the validation events.
     """
     model, events = labelled_events(features, labels, weights, network, key, balance)
-    fitted = fit(
-        _Classification(model.network),
-        model.parameters,
-        events,
-        key=key,
-        settings=settings,
-        progress=progress,
-        checkpoint=checkpoint,
-        state=model.state,
-        strata=events["labels"],
-    )
-    return model.with_fit(fitted.parameters, fitted.state, fitted.history)
+    settings = job_settings(settings, progress, checkpoint)
+    loss = _Classification(model.network)
+    return model.trained_on(loss, events, key=key, settings=settings, strata=events["labels"])

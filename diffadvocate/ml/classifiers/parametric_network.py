@@ -26,7 +26,7 @@ from diffadvocate.ml.classifiers.classifier import (
     labelled_events,
 )
 from diffadvocate.ml.training.features import class_weights, feature_array
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, History, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, History, job_settings
 from diffadvocate.ml.training.model import HIDDEN, Model, run_network
 from diffadvocate.ml.training.signal_inputs import binary_labels, entries_of
 from diffadvocate.ml.training.trained import (
@@ -253,19 +253,9 @@ def train_parametric_network(
     model, events = labelled_events(np.hstack([values, rows]), labels, weights, network, key)
     padded = np.pad(hypotheses.values, ((0, 0), (values.shape[1], 0)))
     source = Hypotheses(model.standardise(padded)[:, -count:], hypotheses.shares.astype(np.float32))
-    fitted = fit(
-        _Parametric(model.network),
-        model.parameters,
-        events,
-        key=key,
-        settings=settings,
-        progress=progress,
-        checkpoint=checkpoint,
-        state=model.state,
-        hyper={"hypotheses": source if background == "sampled" else None},
-        strata=labels,
-    )
-    model = model.with_fit(fitted.parameters, fitted.state, fitted.history)
+    settings = job_settings(settings, progress, checkpoint)
+    loss, hyper = _Parametric(network), {"hypotheses": source if background == "sampled" else None}
+    model = model.trained_on(loss, events, key=key, settings=settings, hyper=hyper, strata=labels)
     return ParametricNetwork(model, names, count)
 
 

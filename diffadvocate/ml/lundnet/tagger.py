@@ -23,7 +23,7 @@ from diffadvocate.ml.classifiers.classifier import batch_cross_entropy, require_
 from diffadvocate.ml.lundnet.edge_conv import LundNet
 from diffadvocate.ml.lundnet.lund_graph import LundGraph, deal, joined, pack
 from diffadvocate.ml.training.features import class_labels, class_weights
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
 from diffadvocate.ml.training.model import Model, run_network
 from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 
@@ -173,7 +173,7 @@ def train_lundnet(
     weights = class_weights(weights, labels, balance)
     tagger = _untrained(trees, coordinates, int(labels.max()) + 1, network, key)
 
-    settings = settings or FitSettings(epochs=_EPOCHS)
+    settings = job_settings(settings or FitSettings(epochs=_EPOCHS), progress, checkpoint)
     batch = settings.batch_size or _BATCH
     # A small sample gets small packs, so that the split into training and validation is fine.
     most = int(np.clip(len(trees) // 64, 1, _JETS_IN_PACK))
@@ -192,18 +192,8 @@ def train_lundnet(
         # By default pack by pack, which bounds the memory and leaves no remainder out.
         validation_batch=max((settings.validation_batch or 0) // per_pack, 1),
     )
-    fitted = fit(
-        _Tagging(tagger.network),
-        tagger.parameters,
-        events,
-        key=key,
-        settings=settings,
-        progress=progress,
-        checkpoint=checkpoint,
-        state=tagger.state,
-        strata=events["labels"].mean(axis=1),
-    )
-    return tagger.with_fit(fitted.parameters, fitted.state, fitted.history)
+    loss, strata = _Tagging(tagger.network), events["labels"].mean(axis=1)
+    return tagger.trained_on(loss, events, key=key, settings=settings, strata=strata)
 
 
 def _untrained(

@@ -19,8 +19,9 @@ from diffadvocate._util.keys import as_key
 from diffadvocate._util.parallel import threaded_map
 from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
+from diffadvocate.ml.training.epoch import Loss
 from diffadvocate.ml.training.features import feature_array
-from diffadvocate.ml.training.fitting import Context, History
+from diffadvocate.ml.training.fitting import Context, History, fit
 from diffadvocate.ml.training.scaling import Squash, scaling
 from diffadvocate.ml.training.trained import Trained, takes_one_event
 from diffadvocate.nn.networks import MLP
@@ -164,6 +165,11 @@ class Model(Trained):
     def _scaled(self, values: Any) -> Any:
         inputs = (values - self.centre) / self.scale
         return inputs if self.squash is None else self.squash(inputs)
+
+    def trained_on(self, loss: Loss, events: Any, **options: Any) -> Self:
+        """Return a copy that `fit` has trained, with these of its options."""
+        fitted = fit(loss, self.parameters, events, state=self.state, **options)
+        return self.with_fit(fitted.parameters, fitted.state, fitted.history)
 
     @takes_one_event
     def logits(self, features: Any) -> Array:
