@@ -1,6 +1,7 @@
 """The one training loop: a pure step, scanned in blocks, with host work between the blocks."""
 
 import hashlib
+import json
 import math
 import os
 from collections.abc import Callable
@@ -178,6 +179,9 @@ def _save(path: Path, run: str, done: int, scores: list[float], tree: Any) -> No
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
     content = {"run": run, "done": done, "scores": np.array(scores), "leaves": leaves}
     content["checksum"] = _fingerprint(content)
+    # As one array: an entry of the archive for each leaf would slow short epochs.
+    layout = json.dumps([(leaf.dtype.name, leaf.shape, leaf.nbytes) for leaf in leaves])
+    content["leaves"] = np.frombuffer(b"".join(leaf.tobytes() for leaf in leaves), np.uint8), layout
     with atomic_path(path) as temporary:
         temporary.write_bytes(pack(content, compressed=False))
 
@@ -189,8 +193,13 @@ def _read(path: Path) -> dict[str, Any]:
     )
     try:
         raw = destination(path).read_bytes()
-        # Version 0.1.0 wrote msgpack, with no checksum.
-        stored = unpack(raw) if raw.startswith(b"PK") else flax.serialization.msgpack_restore(raw)
+        if raw.startswith(b"PK"):
+            stored = unpack(raw)
+            joined, layout = stored["leaves"][0], json.loads(stored["leaves"][1])
+            parts = zip(np.split(joined, np.cumsum([n for *_, n in layout])), layout, strict=False)
+            stored["leaves"] = [part.view(kind).reshape(shape) for part, (kind, shape, _) in parts]
+        else:  # Version 0.1.0 wrote msgpack, with no checksum.
+            stored = flax.serialization.msgpack_restore(raw)
         content = {key: stored.pop(key) for key in ("run", "done", "scores", "leaves")}
         is_whole = stored in ({}, {"checksum": _fingerprint(content)})
     except OSError as error:
@@ -210,8 +219,4 @@ def _restore(path: Path, run: str, template: Any) -> tuple[int, list[float], Any
             "Delete it, or name another file."
         )
     tree = jax.tree.unflatten(jax.tree.structure(template), content["leaves"])
-    # NPZ keeps the bytes of a bfloat16, but not its type.
-    tree = jax.tree.map(
-        lambda x, like: x.view(like.dtype) if x.dtype.kind == "V" else x, tree, template
-    )
     return content["done"], list(map(float, content["scores"])), tree
