@@ -1,13 +1,11 @@
 """Jets as pictures of where their transverse momentum goes."""
 
-import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
-from diffadvocate.errors import InputError
+from diffadvocate._util.settings import COUNT, NOT_NEGATIVE, POSITIVE
 from diffadvocate.jets.particles import read_particles
 from diffadvocate.jets.substructure import azimuth_difference
 
@@ -17,7 +15,7 @@ _JETS_AT_ONCE = 512
 def jet_images(
     constituents: Any, pixels: int = 16, *, reach: float = 0.8, blur: float = 0.5
 ) -> np.ndarray:
-    """Each pixel's share of its jet's summed pT, as (jets, pixels, pixels) in float32.
+    """Turn jets into images, as an autoencoder takes them.
 
     A jet is centred on its pT-weighted mean, turned so that it is widest along the first axis,
     and mirrored so that the upper half of each axis holds more pT. What falls outside is lost.
@@ -27,13 +25,15 @@ def jet_images(
         reach: the distance in rapidity and φ from the centre to each edge.
         blur: the standard deviation, in pixels, of a Gaussian that spreads each constituent.
 
+    Returns:
+        Each pixel's share of its jet's summed pT, as (jets, pixels, pixels) in float32.
+
     >>> jet_images([[[30, 0.0, 0.0], [10, 0.4, 0.0]]], 3, reach=0.6, blur=0)[0, :, 1].tolist()
     [0.25, 0.75, 0.0]
     """
-    if not (isinstance(pixels, Integral) and pixels >= 1):
-        raise InputError(f"pixels must be a whole number from 1 up, not {pixels!r}.")
-    if not (0 < reach < math.inf and 0 <= blur < math.inf):
-        raise InputError(f"reach must be positive and blur not negative, not {reach} and {blur}.")
+    COUNT.check(pixels=pixels)
+    POSITIVE.check(reach=reach)
+    NOT_NEGATIVE.check(blur=blur)
     particles = read_particles(constituents)
     counts = particles.counts
     starts = np.cumsum(counts) - counts

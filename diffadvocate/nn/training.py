@@ -1,6 +1,7 @@
 """The one training loop: a pure step, scanned in blocks, with host work between the blocks."""
 
 import hashlib
+import json
 import math
 import os
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from diffadvocate._util.atomic import atomic_path
 from diffadvocate._util.overwriting import destination
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT
+from diffadvocate._util.stored_arrays import pack, unpack
 from diffadvocate.errors import InputError
 
 State = TypeVar("State")
@@ -101,7 +104,7 @@ def train(
     progress: Progress | None = None,
     label: str = "training",
 ) -> Training[State]:
-    """Run `steps` steps, `block` at a time in one compiled loop.
+    """Run `steps` steps of `step(state, data) -> (state, metrics)`, `block` in each compiled loop.
 
     Args:
         step: pure and hashable, as a function or a frozen dataclass is. Equal steps share
@@ -115,12 +118,14 @@ def train(
         keep: how many of the last blocks' states to return, for averaging or mixing.
         checkpoint: a file, replaced after each block. The same call resumes from it.
 
+    Returns:
+        A `Training`, with the final or best state and every step's metrics.
+
     >>> descend = lambda x, _: (x - 0.2 * x, x**2)
     >>> train(descend, 1.0, steps=50, block=10).history.shape
     (50,)
     """
-    if steps < 1 or block < 1:
-        raise InputError(f"steps and block must be at least 1, not {steps} and {block}.")
+    COUNT.check(steps=steps, block=block)
     if refresh is not None:
         data = refresh(state, 0)
     done, best, recent = 0, state, [state] * min(keep, math.ceil(steps / block))
@@ -172,10 +177,13 @@ def _fingerprint(tree: Any) -> str:
 
 def _save(path: Path, run: str, done: int, scores: list[float], tree: Any) -> None:
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(tree)]
-    content = {"run": run, "done": done, "scores": scores, "leaves": leaves}
+    content = {"run": run, "done": done, "scores": np.array(scores), "leaves": leaves}
     content["checksum"] = _fingerprint(content)
+    # As one array: an entry of the archive for each leaf would slow short epochs.
+    layout = json.dumps([(leaf.dtype.name, leaf.shape, leaf.nbytes) for leaf in leaves])
+    content["leaves"] = np.frombuffer(b"".join(leaf.tobytes() for leaf in leaves), np.uint8), layout
     with atomic_path(path) as temporary:
-        temporary.write_bytes(flax.serialization.msgpack_serialize(content))
+        temporary.write_bytes(pack(content, compressed=False))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -184,13 +192,19 @@ def _read(path: Path) -> dict[str, Any]:
         "or name another file."
     )
     try:
-        stored = flax.serialization.msgpack_restore(destination(path).read_bytes())
+        raw = destination(path).read_bytes()
+        if raw.startswith(b"PK"):
+            stored = unpack(raw)
+            joined, layout = stored["leaves"][0], json.loads(stored["leaves"][1])
+            parts = zip(np.split(joined, np.cumsum([n for *_, n in layout])), layout, strict=False)
+            stored["leaves"] = [part.view(kind).reshape(shape) for part, (kind, shape, _) in parts]
+        else:  # Version 0.1.0 wrote msgpack, with no checksum.
+            stored = flax.serialization.msgpack_restore(raw)
         content = {key: stored.pop(key) for key in ("run", "done", "scores", "leaves")}
-        # Checkpoints of version 0.1.0 have no checksum.
         is_whole = stored in ({}, {"checksum": _fingerprint(content)})
     except OSError as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    except Exception as error:  # Damaged bytes make msgpack and NumPy raise errors of every type.
+    except Exception as error:  # Damaged bytes make zipfile and NumPy raise errors of every type.
         raise damaged from error
     if not is_whole:
         raise damaged
@@ -205,4 +219,4 @@ def _restore(path: Path, run: str, template: Any) -> tuple[int, list[float], Any
             "Delete it, or name another file."
         )
     tree = jax.tree.unflatten(jax.tree.structure(template), content["leaves"])
-    return content["done"], list(content["scores"]), tree
+    return content["done"], list(map(float, content["scores"])), tree

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import flax.linen as nn
@@ -15,10 +15,13 @@ from jax import Array
 
 from diffadvocate._util.inputs import column_names, event_weights
 from diffadvocate._util.precise import dot
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import COUNT
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import feature_array
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
 from diffadvocate.ml.training.model import Model, mode_arguments, run_network
+from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 from diffadvocate.nn.networks import MLP
 
 
@@ -42,12 +45,13 @@ class Autoencoder(nn.Module):
         super().__post_init__()
 
     def encode(self, inputs: Array, train: bool = False) -> Array:
+        """Return the codes of standardised events."""
         inputs = _rows(inputs) if isinstance(self.encoder, MLP) else inputs
         codes = self.encoder(inputs, **mode_arguments(self.encoder, train))
         return on_sphere(_rows(codes)).reshape(codes.shape) if self.spherical else codes
 
     def decode(self, codes: Array, train: bool = False) -> Array:
-        """One flat row for each event."""
+        """Return the standardised event that each code stands for, as a flat row."""
         codes = _rows(codes) if isinstance(self.decoder, MLP) else codes
         return _rows(self.decoder(codes, **mode_arguments(self.decoder, train)))
 
@@ -76,33 +80,38 @@ def dense_autoencoder(
     *,
     spherical: bool = False,
 ) -> Autoencoder:
-    """A fully connected encoder and its mirror image, for events of `size` numbers.
+    """Build a fully connected encoder and its mirror image, for events of `size` numbers.
 
     Args:
+        spherical: scale each code to a length of 1.
         latent: the length of the code. By default half of `size`, and at most 16.
         hidden: the widths of the encoder's ReLU layers.
+
+    Returns:
+        An untrained `Autoencoder`, to pass as `network`.
 
     >>> dense_autoencoder(8).decoder.widths
     (32, 32, 8)
     """
     latent = min(max(size // 2, 1), 16) if latent is None else latent
-    if not (isinstance(latent, Integral) and latent >= 1):
-        raise InputError(f"latent must be a whole number from 1 up, not {latent!r}.")
+    COUNT.check(latent=latent)
     if hidden is None:
         hidden = (32, 32) if size <= 32 else (128, 64)
     encoder = MLP((*hidden, int(latent)), jax.nn.relu)
     return Autoencoder(encoder, MLP((*hidden[::-1], size), jax.nn.relu), spherical)
 
 
-@flax.struct.dataclass
+@flax.struct.dataclass(eq=False, repr=False)
 class AnomalyScore(Model):
     """A `Model` whose network is an `Autoencoder`. Calling it gives each event's error."""
 
     network: Autoencoder = flax.struct.field(pytree_node=False)
 
     @classmethod
-    def untrained(cls, features: Any, network: Autoencoder | None = None, *, key: Array) -> Self:
-        """Each column is standardised by itself, but an image's pixels all alike."""
+    def untrained(
+        cls, features: Any, network: Autoencoder | None = None, *, key: Any = None
+    ) -> Self:
+        """Return a new model that standardises each column by itself, but all pixels alike."""
         values = feature_array(features, column_names(features))
         if network is None:
             network = dense_autoencoder(max(math.prod(values.shape[1:]), 1))
@@ -124,22 +133,24 @@ class AnomalyScore(Model):
         )
 
     def __call__(self, features: Any) -> Array:
-        """The mean squared error of the standardised features. Higher is more unusual."""
+        """Return each event's mean squared error, in standardised features. Higher is odder."""
         return self.logits(features)
 
+    @takes_one_event
     def encode(self, features: Any) -> Array:
-        """Each event's code."""
+        """Return each event's code, the output of the encoder."""
         return jnp.asarray(
             self.network.apply(self.variables, self.standardise(features), method="encode")
         )
 
+    @takes_one_event
     def reconstruct(self, features: Any) -> Any:
-        """What the decoder makes of each event, as an array in the units of the features."""
+        """Return what the decoder makes of each event, as an array in the features' units."""
         rows = self.network.apply(self.variables, self.encode(features), method="decode")
         return self.restore(rows)
 
     def restore(self, inputs: Any) -> Any:
-        """The inverse of `standardise`."""
+        """Return standardised `inputs` in the features' units. It undoes `standardise`."""
         values: Any = inputs if isinstance(inputs, jax.core.Tracer) else np.asarray(inputs, float)
         values = values.reshape(len(values), *self.centre.shape)
         if self.squash is not None:
@@ -190,29 +201,30 @@ class _Reconstruction:
         return Evaluation((batch["weights"] * errors).mean(), state)
 
 
+@trains_ensembles
 def train_autoencoder(
     features: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: Autoencoder | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> AnomalyScore:
     """Train a network to reconstruct ordinary events through a narrow code.
+
+    The other arguments are those of `train_classifier`.
 
     Args:
         features: a table, an array of rows, or images as (events, height, width[, channels]).
         weights: of any scale. Some may be negative.
         network: `Autoencoder(encoder, decoder)` of your own modules, or a `dense_autoencoder`.
+
+    Returns:
+        An `AnomalyScore`, which gives each event's reconstruction error.
     """
     model = AnomalyScore.untrained(features, network, key=key)
-    fitted = fit(
-        _Reconstruction(model.network),
-        model.parameters,
-        unlabelled_events(model, features, weights),
-        key=key,
-        settings=settings,
-        state=model.state,
-        label="autoencoder",
-    )
-    return model.with_fit(fitted.parameters, fitted.state, fitted.history)
+    settings = job_settings(settings, progress, checkpoint)
+    loss, events = _Reconstruction(model.network), unlabelled_events(model, features, weights)
+    return model.trained_on(loss, events, key=key, settings=settings, label="autoencoder")

@@ -6,6 +6,7 @@ in D are ratios of densities. The simulation holds the backgrounds that are not 
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -17,20 +18,19 @@ from jax import Array
 
 from diffadvocate._util.inputs import Names, column_names, event_weights
 from diffadvocate._util.keys import as_key
+from diffadvocate._util.progress import Progress
 from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
 from diffadvocate.ml.background.transfer_likelihood import (
     SAMPLES,
     TransferObjective,
     calibrated,
-    transfer_loss,
 )
 from diffadvocate.ml.training.features import effective_count, feature_array
 from diffadvocate.ml.training.fitting import FitSettings, History, fit
 from diffadvocate.ml.training.model import HIDDEN, Model
+from diffadvocate.ml.training.trained import Trained, takes_one_event, trains_ensembles
 from diffadvocate.nn.networks import MLP
-
-__all__ = ["Prediction", "TransferFactor", "train_transfer_factor", "transfer_loss"]
 
 # A smooth activation, since ratios of densities are smooth.
 NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
@@ -50,6 +50,7 @@ class Prediction(NamedTuple):
 
     @property
     def total(self) -> float:
+        """The predicted number of fakes in A."""
         return float(self.weights.sum())
 
     @property
@@ -58,9 +59,9 @@ class Prediction(NamedTuple):
         return float(np.linalg.norm(self.weights))
 
 
-@flax.struct.dataclass
-class TransferFactor:
-    """T(x): the fakes in C for each fake in D.
+@flax.struct.dataclass(eq=False, repr=False)
+class TransferFactor(Trained):
+    """A trained transfer factor T(x): the fakes in region C for each fake in D, at features x.
 
     Attributes:
         models: with `offsets` added, their logits are the three arguments of `transfer_loss`.
@@ -73,27 +74,37 @@ class TransferFactor:
     ceiling: float
     history: History
 
-    def __call__(self, features: Any) -> Array:
-        return self._output(0, features, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
+    def logits(self, features: Any) -> Array:
+        """Return log T for each event."""
+        return self._output(features, 0, lambda x: jnp.minimum(x, self.ceiling))
 
+    def __call__(self, features: Any) -> Array:
+        """Return T for each event."""
+        return self._output(features, 0, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
+
+    @takes_one_event
     def alpha(self, features: Any) -> Array:
+        """Return α, the density of the data in C over that in D, at each event."""
         parts = self.beta(features), self.gamma(features), self(features)
         return row_by_row(lambda beta, gamma, own: gamma * beta + (1 - gamma) * own, *parts)
 
     def beta(self, features: Any) -> Array:
-        return self._output(1, features, jnp.exp)
+        """Return β, the density of the simulation in C over that in D, at each event."""
+        return self._output(features, 1, jnp.exp)
 
     def gamma(self, features: Any) -> Array:
-        return self._output(2, features, jax.nn.sigmoid)
+        """Return γ, the density of the simulation over that of the data in D, at each event."""
+        return self._output(features, 2, jax.nn.sigmoid)
 
-    def _output(self, index: int, features: Any, link: Callable[[Any], Array]) -> Array:
+    @takes_one_event
+    def _output(self, features: Any, index: int, link: Callable[[Any], Array]) -> Array:
         if index >= len(self.models):
             return row_by_row(jnp.zeros_like, self(features))
         logits = self.models[index].logits(features)
         return row_by_row(lambda rows: link(jnp.add(rows, self.offsets[index])), logits)
 
     def predict(self, data_b: Any, simulation_b: Any = None) -> Prediction:
-        """T·data − T·simulation of region B. Each is features, or a pair (features, weights)."""
+        """Return the `Prediction` T·data − T·simulation from the samples of region B."""
         if simulation_b is None and len(self.models) > 1:
             raise InputError(
                 "This factor is for fakes alone, so the simulation of region B must be "
@@ -114,22 +125,30 @@ class TransferFactor:
         return Prediction(moved(data_b, "data_b"), subtracted)
 
 
+@trains_ensembles
 def train_transfer_factor(
     data_c: Any,
     data_d: Any,
     simulation_c: Any = None,
     simulation_d: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> TransferFactor:
-    """Learn the factor that carries fakes from region D to C, to apply it from B to A.
+    """Learn the factor T that carries fakes from region D to C, to apply it from B to A.
+
+    Each sample is features, or a pair (features, weights). The simulation holds the backgrounds
+    that are not fakes. Its weights are normalised to the data, and may be negative. The other
+    arguments are those of `train_classifier`.
 
     Args:
-        data_c, data_d, simulation_c, simulation_d: each is features, or a pair (features,
-            weights). The simulation's weights are normalised to the data, and may be negative.
         network: a flax linen module with one output, which is trained in three copies.
+
+    Returns:
+        A `TransferFactor`, whose `predict` gives the fakes in A.
     """
     if (simulation_c is None) != (simulation_d is None):
         raise InputError("Give the simulation of both regions, C and D, or of neither.")
@@ -159,6 +178,8 @@ def train_transfer_factor(
         {"inputs": inputs, **events},
         key=key,
         settings=settings,
+        progress=progress,
+        checkpoint=checkpoint,
         state=tuple(model.state for model in models),
         hyper={"offsets": offsets, "priors": priors},
         strata=samples,

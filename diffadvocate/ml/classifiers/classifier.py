@@ -1,6 +1,7 @@
 """A weighted classifier."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -10,10 +11,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import class_labels, class_weights
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
 from diffadvocate.ml.training.model import Model, default_network, run_network
+from diffadvocate.ml.training.trained import trains_ensembles
 
 
 def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
@@ -33,7 +36,12 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
 def classification_loss(
     logits: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None
 ) -> Array:
-    """The weighted mean of the cross-entropy, Σ w·ℓ / Σ w.
+    """Return the weighted mean Σw·ℓ / Σw of the events' cross-entropies ℓ, for your own loop.
+
+    Args:
+        logits: a network's output, as (events,) for two classes or else (events, classes).
+        labels: each event's class, from 0 up.
+        weights: each event's w, by default 1.
 
     >>> round(float(classification_loss(jnp.zeros(2), jnp.array([0, 1]))), 3)
     0.693
@@ -69,7 +77,7 @@ def labelled_events(
     labels: Any,
     weights: Any,
     network: nn.Module | None,
-    key: Array,
+    key: Any,
     balance: bool = True,
 ) -> tuple[Model, dict[str, np.ndarray]]:
     """An untrained classifier, and its `inputs`, `labels` and `weights` as `fit` takes them."""
@@ -96,33 +104,37 @@ class _Classification:
         return Evaluation(batch_cross_entropy(logits, batch), state)
 
 
+@trains_ensembles
 def train_classifier(
     features: Any,
     labels: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     network: nn.Module | None = None,
     balance: bool = True,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> Model:
     """Train a network to tell signal (label 1) from background (label 0), or more classes apart.
 
     Args:
         features: an array with one row for each event, a dict of columns, or a table.
-        weights: of any scale. Some may be negative.
+        labels: 0 for background and 1 for signal, or 0, 1, 2, … for more classes.
+        weights: one for each event, of any scale and sign. By default all are 1.
+        key: a seed or a JAX key, by default 0. An array of keys trains an `Ensemble`.
         network: a flax linen module that gives one logit, or one for each of three or more classes.
         balance: give every class the same total weight, so that the odds of the score are the
             likelihood ratio. Otherwise the score is the signal's share of the weight.
+        settings: the epochs, the batch size and the other `FitSettings`.
+        progress: called as `progress(label, epochs_done, epochs)` after each epoch.
+        checkpoint: a file, replaced after each epoch, from which the same call resumes.
+
+    Returns:
+        The `Model` of the epoch that did best on the validation events.
     """
     model, events = labelled_events(features, labels, weights, network, key, balance)
-    fitted = fit(
-        _Classification(model.network),
-        model.parameters,
-        events,
-        key=key,
-        settings=settings,
-        state=model.state,
-        strata=events["labels"],
-    )
-    return model.with_fit(fitted.parameters, fitted.state, fitted.history)
+    settings = job_settings(settings, progress, checkpoint)
+    loss = _Classification(model.network)
+    return model.trained_on(loss, events, key=key, settings=settings, strata=events["labels"])

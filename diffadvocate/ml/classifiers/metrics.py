@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from diffadvocate._util.inputs import event_values, event_weights
+from diffadvocate._util.inputs import event_values, event_weights, require_concrete
+from diffadvocate._util.settings import EFFICIENCY
 from diffadvocate.errors import InputError
 from diffadvocate.ml.training.features import class_weights
 from diffadvocate.ml.training.signal_inputs import binary_labels
@@ -15,23 +16,37 @@ _ROUNDING = 1e-12
 
 
 def auc(scores: Any, labels: Any, weights: Any = None) -> float:
-    """The chance that a signal event (label 1) outscores a background event. A tie counts half.
+    """Compute the area under a tagger's ROC curve.
+
+    Args:
+        scores: each event's score. Higher is more like signal.
+        labels: 0 for background and 1 for signal.
+        weights: one for each event, of any scale and sign. By default all are 1.
+
+    Returns:
+        The chance that a signal event outscores a background event. A tie counts half.
 
     >>> auc([0.1, 0.5, 0.5, 0.9], [0, 0, 1, 1])
     0.875
     """
+    require_concrete("auc", scores, labels, weights)
     _, background, signal = _roc(scores, labels, weights)
     return float(np.trapezoid(signal, background))
 
 
 def rejection(scores: Any, labels: Any, weights: Any = None, *, efficiency: float = 0.5) -> float:
-    """1 / the background's efficiency at the signal's `efficiency`; inf if no background passes.
+    """Compute the background rejection of the cut that keeps `efficiency` of the signal.
 
-    Events tied at the cut pass in part, as if they were drawn at random.
+    Events tied at the cut pass in part, as if drawn at random. The other arguments are those of
+    `auc`.
+
+    Returns:
+        1 over the share of the background that passes, or infinity if none does.
 
     >>> rejection([1, 2, 3, 5, 4, 6], [0, 0, 0, 0, 1, 1], efficiency=1.0)
     4.0
     """
+    require_concrete("rejection", scores, labels, weights, efficiency)
     _, background, signal = _roc(scores, labels, weights)
     last = _first_reaching(signal, efficiency)
     passing = float(np.interp(efficiency, signal[[last - 1, last]], background[[last - 1, last]]))
@@ -46,25 +61,34 @@ def rejection(scores: Any, labels: Any, weights: Any = None, *, efficiency: floa
 def cut_at_efficiency(
     scores: Any, labels: Any, weights: Any = None, *, efficiency: float = 0.5
 ) -> float:
-    """The highest cut for which `scores >= cut` keeps at least `efficiency` of the signal."""
+    """Find a tagger's working point. The arguments are those of `rejection`.
+
+    Returns:
+        The highest cut for which `scores >= cut` keeps at least `efficiency` of the signal.
+    """
+    require_concrete("cut_at_efficiency", scores, labels, weights, efficiency)
     cuts, _, signal = _roc(scores, labels, weights)
     return float(cuts[_first_reaching(signal, efficiency)])
 
 
 def jensen_shannon(values: Any, passed: Any, weights: Any = None, *, bins: Any = 50) -> float:
-    """The divergence, in bits, between the shapes of the events that pass and that fail.
+    """Measure how much a cut sculpts a distribution.
 
-    It is 0 for equal shapes and 1 for disjoint ones. A bin whose weights sum to less than 0
-    counts as empty.
+    A bin whose weights sum to less than 0 counts as empty.
 
     Args:
         values: the observable, such as the background's mass.
         passed: a boolean for each event.
         bins: their edges, or how many of equal width span `values`.
 
+    Returns:
+        The Jensen–Shannon divergence, in bits, between the shapes of the events that pass and that
+        fail. It is 0 for equal shapes and 1 for disjoint ones.
+
     >>> jensen_shannon([1, 1, 2, 2], [True, True, False, False])
     1.0
     """
+    require_concrete("jensen_shannon", values, passed, weights, bins)
     values = event_values(values, np.size(values), "values")
     passed = event_values(passed, len(values), "passed")
     weights = event_weights(weights, len(values))
@@ -106,6 +130,5 @@ def _roc(scores: Any, labels: Any, weights: Any) -> tuple[np.ndarray, np.ndarray
 
 def _first_reaching(signal: np.ndarray, efficiency: float) -> int:
     """With negative weights the efficiency can fall again, so a binary search would not do."""
-    if not 0 < efficiency <= 1:
-        raise InputError(f"efficiency must be above 0 and at most 1, not {efficiency}.")
+    EFFICIENCY.check(efficiency=efficiency)
     return int(np.argmax(signal >= efficiency * (1 - _ROUNDING)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -13,9 +14,11 @@ import scipy.spatial
 from jax import Array
 from jax.typing import ArrayLike
 
-from diffadvocate._util.inputs import Names, column_names
+from diffadvocate._util.inputs import Names, column_names, traced_namespace
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import one_of
 from diffadvocate._util.sizes import row_by_row
-from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.errors import InputError
 from diffadvocate.ml.classifiers.classifier import (
     batch_cross_entropy,
     classification_loss,
@@ -23,20 +26,25 @@ from diffadvocate.ml.classifiers.classifier import (
     labelled_events,
 )
 from diffadvocate.ml.training.features import class_weights, feature_array
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, History, job_settings
 from diffadvocate.ml.training.model import HIDDEN, Model, run_network
 from diffadvocate.ml.training.signal_inputs import binary_labels, entries_of
+from diffadvocate.ml.training.trained import (
+    Trained,
+    batch_of_one,
+    takes_one_event,
+    trains_ensembles,
+)
 from diffadvocate.nn.networks import MLP
 
 # A smooth activation interpolates between the hypotheses better than ReLU does.
 NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
-_RULES = ("sampled", "observed")
 # Up to this many hypotheses, comparing with all of them is faster than a binary search.
 _FEW = 32
 
 
 class Hypotheses(NamedTuple):
-    """The signal's weighted distribution of its parameter."""
+    """The weighted distribution of the signal's parameter, from which the background's is drawn."""
 
     values: Any
     """The distinct values, as (hypotheses, parameters)."""
@@ -45,7 +53,7 @@ class Hypotheses(NamedTuple):
 
     @classmethod
     def of(cls, labels: Any, parameter: Any, weights: Any = None) -> "Hypotheses":
-        """From all training events. The background's entries of `parameter` are not read."""
+        """Return the distribution in the training events. The background's values are not read."""
         labels = binary_labels(labels)
         values, which = np.unique(_rows(parameter, labels == 1), axis=0, return_inverse=True)
         if len(values) < 2:
@@ -57,7 +65,7 @@ class Hypotheses(NamedTuple):
         return cls(values, shares / shares.sum())
 
     def draw(self, key: Array, count: int) -> tuple[Array, Array]:
-        """Values, and factors on the events' weights that are 1 unless a share is negative."""
+        """Return `count` values, and factors on their weights: 1, unless a share is negative."""
         shares = jnp.asarray(self.shares)
         cumulative = jnp.cumsum(abs(shares))
         which = jnp.searchsorted(
@@ -69,7 +77,7 @@ class Hypotheses(NamedTuple):
         return jnp.asarray(self.values)[which], jnp.sign(shares)[which] * cumulative[-1]
 
     def nearest(self, observable: Any) -> np.ndarray:
-        """The hypothesis nearest to each event, in the shape of `observable`. On the host."""
+        """Return the hypothesis nearest to each event's observable. It runs on the host."""
         values = np.asarray(self.values)
         scale = np.where(np.ptp(values, axis=0) > 0, np.ptp(values, axis=0), 1.0)
         observed = feature_array(observable, None, "the observable")
@@ -79,9 +87,9 @@ class Hypotheses(NamedTuple):
         return values[which].reshape(np.shape(observable))
 
 
-@flax.struct.dataclass
-class ParametricNetwork:
-    """Called with features and a hypothesis, it gives the score. It works under `jit` and `grad`.
+@flax.struct.dataclass(eq=False, repr=False)
+class ParametricNetwork(Trained):
+    """A classifier that takes a hypothesis, such as a signal's mass, beside the features.
 
     Attributes:
         model: reads the features, and the parameters as its last columns.
@@ -93,8 +101,22 @@ class ParametricNetwork:
     names: Names = flax.struct.field(pytree_node=False)
     parameter_count: int = flax.struct.field(pytree_node=False)
 
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """`model`, as a tuple like that of every trained object."""
+        return (self.model,)
+
+    @property
+    def history(self) -> History | None:
+        """The losses of each epoch of the training."""
+        return self.model.history
+
+    def _as_batch(self, features: Any) -> Any:
+        return batch_of_one(features, self.names, (len(self.model.centre) - self.parameter_count,))
+
+    @takes_one_event
     def logits(self, features: Any, parameter: Any) -> Array:
-        """`parameter` is one hypothesis for all events, or one for each."""
+        """Return each event's raw output, at one `parameter` for all events or one for each."""
         values = _flat_features(features, self.names)
         count, width = len(values), len(self.model.centre) - self.parameter_count
         if values.shape[1] != width:
@@ -106,12 +128,13 @@ class ParametricNetwork:
                 f"parameter must be {one[0]} number(s), for all events or for each of {count}; "
                 f"not shape {given}. To scan hypotheses, use a loop or jax.vmap."
             )
-        traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((values, parameter)))
-        xp = jnp if traced else np
+        xp = traced_namespace(values, parameter)
         rows = feature_array(xp.asarray(parameter).reshape(-1, *one), None, "parameter")
         return self.model.logits(xp.hstack([values, xp.broadcast_to(rows, (count, *one))]))
 
+    @takes_one_event
     def __call__(self, features: Any, parameter: Any) -> Array:
+        """Return each event's score from 0 to 1, the sigmoid of `logits`."""
         return row_by_row(jax.nn.sigmoid, self.logits(features, parameter))
 
 
@@ -125,12 +148,16 @@ def parametric_network_loss(
     hypotheses: Hypotheses | None,
     key: Array | None = None,
 ) -> Array:
-    """The weighted cross-entropy of `logits_of(features, parameter)`, for a loop of your own.
+    """Compute the loss of a parametric network, for a loop of your own.
 
     Args:
-        parameter: (events,) or (events, parameters).
-        hypotheses: the background's parameter is drawn from these with `key`. With None it is
-            used as given, which suits `Hypotheses.nearest` of an observable.
+        logits_of: the network, as a function of (features, parameter).
+        parameter: the signal's true value, as (events,) or (events, parameters).
+        hypotheses: the background's parameter is drawn from these with `key`. With None it is used
+            as given, which suits `Hypotheses.nearest` of an observable.
+
+    Returns:
+        The `classification_loss` of those logits, with these `labels` and `weights`.
     """
     labels, parameter = jnp.asarray(labels), jnp.asarray(parameter, float)
     weights = jnp.ones(labels.shape) if weights is None else jnp.asarray(weights, float)
@@ -176,21 +203,25 @@ class _Parametric:
         return Evaluation(batch_cross_entropy(logits, batch), state)
 
 
+@trains_ensembles
 def train_parametric_network(
     features: Any,
     labels: Any,
     parameter: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     background: Literal["sampled", "observed"] = "sampled",
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> ParametricNetwork:
     """Train one classifier on signals at several values of a parameter, such as a mass.
 
+    The other arguments are those of `train_classifier`.
+
     Args:
-        features: an array with one row for each event, a dict of columns, or a table.
         labels: 1 for signal and 0 for background. The two get the same total weight.
         parameter: the signal's true value, as (events,) or (events, parameters).
         background: where the background's parameter comes from. "sampled": the signal's
@@ -198,9 +229,11 @@ def train_parametric_network(
             read. "observed": those entries hold an observable that measures the parameter, and
             each event gets the hypothesis nearest to it.
         network: a flax linen module from the features, then the parameters, to one logit.
+
+    Returns:
+        A `ParametricNetwork`, which is called with features and a hypothesis.
     """
-    if background not in _RULES:
-        raise unknown_name("rule for the background", str(background), _RULES)
+    one_of("rule for the background", background, ("sampled", "observed"))
     labels = binary_labels(labels)
     hypotheses = Hypotheses.of(labels, parameter, weights)
     names = column_names(features)
@@ -220,17 +253,9 @@ def train_parametric_network(
     model, events = labelled_events(np.hstack([values, rows]), labels, weights, network, key)
     padded = np.pad(hypotheses.values, ((0, 0), (values.shape[1], 0)))
     source = Hypotheses(model.standardise(padded)[:, -count:], hypotheses.shares.astype(np.float32))
-    fitted = fit(
-        _Parametric(model.network),
-        model.parameters,
-        events,
-        key=key,
-        settings=settings,
-        state=model.state,
-        hyper={"hypotheses": source if background == "sampled" else None},
-        strata=labels,
-    )
-    model = model.with_fit(fitted.parameters, fitted.state, fitted.history)
+    settings = job_settings(settings, progress, checkpoint)
+    loss, hyper = _Parametric(network), {"hypotheses": source if background == "sampled" else None}
+    model = model.trained_on(loss, events, key=key, settings=settings, hyper=hyper, strata=labels)
     return ParametricNetwork(model, names, count)
 
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from diffadvocate._util.float64 import with_float64
+from diffadvocate.ml.disco.all_pairs import quotient
 from diffadvocate.ml.disco.concordance import take, totals_by
 from diffadvocate.ml.disco.distance_sums import (
     Ranks,
@@ -29,9 +30,11 @@ _FAR = 100
 
 
 def distance_correlation(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -> Array:
-    """dCor: 0 for independent variables, and 1 if one is a linear function of the other.
+    """Measure any dependence between x and y. The arguments are those of `disco_loss`.
 
-    It is the root of `disco_loss`, which see, or 0 where an unbiased estimate of that is negative.
+    Returns:
+        dCor, which is 0 for independent variables and 1 if one is a linear function of the other.
+        It is the root of `disco_loss`, or 0 where an unbiased estimate of that is negative.
 
     >>> round(float(distance_correlation([1, 2, 3, 4, 5], [1, 2, 9, 4, 4])), 4)
     0.7627
@@ -40,10 +43,11 @@ def distance_correlation(x: Any, y: Any, weights: Any = None, *, unbiased: bool 
 
 
 def disco_loss(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -> Array:
-    """dCor² = dCov²(x, y) / √(dCov²(x, x)·dCov²(y, y)), or 0 if x or y is constant.
+    """Compute the squared distance correlation of x and y, as a penalty on their dependence.
 
-    It takes O(n log n) time for scalars and O(n²) for vectors, in O(n) memory. It works under
-    `jit` and `vmap`, and has first derivatives in x, y and the weights.
+    The distance covariance dCov² is the mean product of the doubly centred distances between events
+    in x and in y. It takes O(n log n) time for n scalars and O(n²) for vectors, in O(n) memory. It
+    works under `jit` and `vmap`, and has first and second derivatives in x, y and the weights.
 
     Args:
         x: of shape (events,) or (events, features), like y.
@@ -51,6 +55,9 @@ def disco_loss(x: Any, y: Any, weights: Any = None, *, unbiased: bool = False) -
             holds NaN, so a mask can select the background.
         unbiased: estimate each dCov² from sets of four distinct events. For independent variables
             the result then scatters about 0, and not about 3/n.
+
+    Returns:
+        dCor² = dCov²(x, y) / √(dCov²(x, x)·dCov²(y, y)), or 0 if x or y is constant.
     """
     events = paired_events(x, y, weights, fewest=4 if unbiased else 1)
     return _squared(unbiased, *filled_up(*events))
@@ -74,7 +81,7 @@ def _squared(unbiased: bool, x: Array, y: Array, weights: Array | None) -> Array
 @partial(_squared.defjvp, symbolic_zeros=True)
 def _squared_jvp(unbiased: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
     wanted = Wanted(*(not isinstance(each, SymbolicZero | None) for each in tangents))
-    value, *slopes = with_float64(_ValueAndSlopes(unbiased, wanted), *_given(*primals))
+    value, *slopes = with_float64(_ValueAndSlopes(unbiased, wanted), *_given(*primals), smooth=True)
     moves = [tangent for tangent, moved in zip(tangents, wanted, strict=True) if moved]
     change = sum((slope * move).sum() for slope, move in zip(slopes, moves, strict=True))
     return value, jnp.asarray(change, value.dtype)
@@ -145,7 +152,7 @@ def _without_lone_outliers(z: Array, live: Array) -> Array:
 def _per_total(weights: Array) -> Array:
     """1/Σw, or zero if there is no sum to divide by."""
     total, size = weights.astype(float).sum(), jnp.abs(weights.astype(float)).sum()
-    return jnp.where(jnp.abs(total) <= _ROUNDING * size, 0, 1 / total)
+    return quotient(1.0, jnp.where(jnp.abs(total) <= _ROUNDING * size, 0, total))
 
 
 def squared_correlation(

@@ -1,8 +1,9 @@
 """Jet taggers that read the Lund tree."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -12,14 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffadvocate._util.host import on_host
+from diffadvocate._util.inputs import is_traced
+from diffadvocate._util.progress import Progress
+from diffadvocate._util.refused_gradients import refused_gradient
 from diffadvocate.errors import InputError
 from diffadvocate.jets.lund_tree import COORDINATES, LundTrees, lund_trees
 from diffadvocate.ml.classifiers.classifier import batch_cross_entropy, require_logits_for
 from diffadvocate.ml.lundnet.edge_conv import LundNet
 from diffadvocate.ml.lundnet.lund_graph import LundGraph, deal, joined, pack
 from diffadvocate.ml.training.features import class_labels, class_weights
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, job_settings
 from diffadvocate.ml.training.model import Model, run_network
+from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 
 LUNDNET_5 = COORDINATES
 LUNDNET_3 = ("ln_z", "ln_delta", "ln_kt")
@@ -28,9 +34,10 @@ _EPOCHS, _BATCH = 30, 64
 _JETS_IN_PACK = 16
 # Scoring rounds its sizes up coarsely, so that few of them need compiling.
 _JETS_AT_ONCE, _NODE_MULTIPLE = 32, 256
+_NO_GRADIENT = "A LundTagger has no gradient by the constituents: clustering them is discrete."
 
 
-@flax.struct.dataclass
+@flax.struct.dataclass(eq=False, repr=False)
 class LundTagger(Model):
     """A `Model` that takes jets' constituents, or their `LundTrees`, in place of features.
 
@@ -46,11 +53,26 @@ class LundTagger(Model):
         return _probe_graph(len(self.centre))
 
     def packs(self, trees: LundTrees, members: np.ndarray, multiple: int) -> LundGraph:
+        """Return one standardised graph for each row of jet numbers in `members`, stacked."""
         columns = _columns(trees, self.names or ())
         return pack(trees, self.standardise(columns), members, multiple)
 
+    def _as_batch(self, features: Any) -> Any:
+        # One jet is an array of (particles, coordinates), or a dict of flat columns.
+        columns = features.values() if isinstance(features, Mapping) else ()
+        if {getattr(each, "ndim", 0) for each in columns} == {1}:
+            return {name: column[None] for name, column in features.items()}
+        is_one = isinstance(features, np.ndarray | Array) and features.ndim == 2
+        return features[None] if is_one and not features.dtype.names else None
+
+    @takes_one_event
     def logits(self, features: Any) -> Array:
-        """The network's output for each jet: (jets,) if it has one, else (jets, outputs)."""
+        """Return the raw output for each jet: (jets,) if there is one, else (jets, outputs)."""
+        if is_traced(features, self):
+            graph = _whole_graph(features, self.names or (), self.kt_cut)
+            inputs = jnp.where(graph.real[:, None], self._scaled(graph.features), 0)
+            zero = refused_gradient(features, _NO_GRADIENT)
+            return self.apply(graph._replace(features=inputs.astype(np.float32))) + zero
         trees = lund_trees(features, self.kt_cut)
         logits = np.zeros((len(trees) + 1, *self.output_shape), np.float32)
         if len(trees):
@@ -65,6 +87,33 @@ class LundTagger(Model):
 
 def _columns(trees: LundTrees, names: Sequence[str]) -> dict[str, np.ndarray]:
     return {name: trees.coordinate(name) for name in names}
+
+
+def _whole_graph(jets: Any, names: Sequence[str], kt_cut: float) -> LundGraph:
+    """All jets in one pack, not standardised. Traced ones are clustered on the host too."""
+
+    def packed(jets: Any, multiple: int) -> LundGraph:
+        trees = lund_trees(jets, kt_cut)
+        features = np.stack(list(_columns(trees, names).values()), axis=1)
+        packs = pack(trees, features, np.arange(len(trees))[None], multiple)
+        return LundGraph(*(each[0] for each in packs))
+
+    if not is_traced(jets):
+        return jax.device_put(packed(jets, _NODE_MULTIPLE))
+    arrays, structure = jax.tree.flatten(jax.lax.stop_gradient(jets))
+    if isinstance(jets, list) or np.ndim(arrays[0]) < 2:
+        raise InputError("Traced jets must be one padded array, or a dict of padded arrays.")
+    count, particles = arrays[0].shape[:2]
+    # A jet has fewer splittings than particles, so this is room for all.
+    nodes = count * particles
+
+    def table(*given: np.ndarray) -> np.ndarray:
+        graph = packed(jax.tree.unflatten(structure, given), nodes)
+        return np.column_stack([graph.features.view(np.int32), *graph[1:4]])
+
+    rows = on_host(table, jax.ShapeDtypeStruct((nodes, len(names) + 4), np.int32), *arrays)
+    features = rows[:, :-4].view(np.float32)
+    return LundGraph(features, rows[:, -4], rows[:, -3:-1], rows[:, -1], jnp.ones(count, bool))
 
 
 def _probe_graph(coordinates: int) -> LundGraph:
@@ -86,19 +135,24 @@ class _Tagging:
         return Evaluation(batch_cross_entropy(logits, jets), state)
 
 
+@trains_ensembles
 def train_lundnet(
     constituents: Any,
     labels: Any,
     weights: Any = None,
     *,
-    key: Array,
+    key: Array | int | None = None,
     coordinates: Sequence[str] = LUNDNET_5,
     kt_cut: float | None = None,
     network: nn.Module | None = None,
     balance: bool = True,
     settings: FitSettings | None = None,
+    progress: Progress | None = None,
+    checkpoint: Path | str | None = None,
 ) -> LundTagger:
     """Train a tagger to tell signal jets (label 1) from background (label 0), or more classes.
+
+    The other arguments are those of `train_classifier`.
 
     Args:
         constituents: in any form that `lund_trees` takes, or the trees themselves.
@@ -107,8 +161,10 @@ def train_lundnet(
         kt_cut: see `LundTrees.cut`. By default none, or the one that the given trees have.
         network: a flax linen module from a `LundGraph` to each jet's logits. By default the
             published `LundNet`.
-        balance: give every class the same total weight.
         settings: by default 30 epochs. Batch sizes count jets, and are 64 unless given.
+
+    Returns:
+        A `LundTagger`, which is called on jets.
     """
     if kt_cut is None:
         kt_cut = constituents.kt_cut if isinstance(constituents, LundTrees) else 0.0
@@ -117,7 +173,7 @@ def train_lundnet(
     weights = class_weights(weights, labels, balance)
     tagger = _untrained(trees, coordinates, int(labels.max()) + 1, network, key)
 
-    settings = settings or FitSettings(epochs=_EPOCHS)
+    settings = job_settings(settings or FitSettings(epochs=_EPOCHS), progress, checkpoint)
     batch = settings.batch_size or _BATCH
     # A small sample gets small packs, so that the split into training and validation is fine.
     most = int(np.clip(len(trees) // 64, 1, _JETS_IN_PACK))
@@ -136,20 +192,12 @@ def train_lundnet(
         # By default pack by pack, which bounds the memory and leaves no remainder out.
         validation_batch=max((settings.validation_batch or 0) // per_pack, 1),
     )
-    fitted = fit(
-        _Tagging(tagger.network),
-        tagger.parameters,
-        events,
-        key=key,
-        settings=settings,
-        state=tagger.state,
-        strata=events["labels"].mean(axis=1),
-    )
-    return tagger.with_fit(fitted.parameters, fitted.state, fitted.history)
+    loss, strata = _Tagging(tagger.network), events["labels"].mean(axis=1)
+    return tagger.trained_on(loss, events, key=key, settings=settings, strata=strata)
 
 
 def _untrained(
-    trees: LundTrees, names: Sequence[str], classes: int, network: nn.Module | None, key: Array
+    trees: LundTrees, names: Sequence[str], classes: int, network: nn.Module | None, key: Any
 ) -> LundTagger:
     if isinstance(names, str) or not len(names):
         raise InputError(f"coordinates must be a list of names from {COORDINATES}, not {names!r}.")

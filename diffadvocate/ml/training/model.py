@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -18,9 +19,11 @@ from diffadvocate._util.keys import as_key
 from diffadvocate._util.parallel import threaded_map
 from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
+from diffadvocate.ml.training.epoch import Loss
 from diffadvocate.ml.training.features import feature_array
-from diffadvocate.ml.training.fitting import Context, History
+from diffadvocate.ml.training.fitting import Context, History, fit
 from diffadvocate.ml.training.scaling import Squash, scaling
+from diffadvocate.ml.training.trained import Trained, takes_one_event
 from diffadvocate.nn.networks import MLP
 
 HIDDEN = (32, 32, 32)
@@ -40,18 +43,19 @@ def default_network(outputs: int = 1) -> MLP:
     return MLP((*HIDDEN, outputs), jax.nn.relu)
 
 
-@flax.struct.dataclass
-class Model:
+@flax.struct.dataclass(eq=False, repr=False)
+class Model(Trained):
     """A network that takes features as users hold them. It is a pytree, and works under `jit`.
 
     Attributes:
         network: a flax linen module from standardised features to logits.
         parameters: its `params` collection.
         state: its other collections, such as `batch_stats`.
-        centre, scale: the network sees (features − centre) / scale. They have one event's shape.
+        centre: the network sees (features − centre) / scale. It has one event's shape.
+        scale: it has that shape too.
         names: the columns that it reads, or None if it was made from an array.
         history: how its training went.
-        squash: which of those then pass through arcsinh, to tame a sentinel or a long tail.
+        squash: which features then pass through arcsinh, to tame a sentinel or a long tail.
     """
 
     network: nn.Module = flax.struct.field(pytree_node=False)
@@ -69,11 +73,11 @@ class Model:
         features: Any,
         network: nn.Module | None = None,
         *,
-        key: Array,
+        key: Array | int | None = None,
         squash_all: bool = False,
         inputs: Any = None,
     ) -> Self:
-        """An untrained model that brings `features` to about mean 0 and variance 1.
+        """Return an untrained model that brings `features` to about mean 0 and variance 1.
 
         Args:
             inputs: an example of what the network takes, if that is not rows of features.
@@ -96,8 +100,21 @@ class Model:
         return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
 
     @property
+    def models(self) -> tuple["Model", ...]:
+        """The model itself, as a tuple like that of every trained object."""
+        return (self,)
+
+    @property
+    def description(self) -> str:
+        """One line that names the network, its size and its inputs."""
+        count = sum(map(np.size, jax.tree.leaves(self.parameters)))
+        reads = ", ".join(map(str, self.names or ())) or f"events of shape {np.shape(self.centre)}"
+        reads = textwrap.shorten(reads, 60, placeholder=" …")
+        return f"{type(self.network).__name__} with {count:,} parameters, which reads {reads}"
+
+    @property
     def variables(self) -> dict[str, Any]:
-        """As `network.apply` takes them."""
+        """The parameters and the state, as `network.apply` takes them."""
         return {"params": self.parameters, **self.state}
 
     @property
@@ -112,7 +129,7 @@ class Model:
         return 2 * np.sin(np.arange(np.prod(shape)) ** 2).reshape(shape).astype(np.float32)
 
     def apply(self, inputs: Any) -> Array:
-        """The logits for inputs that are standardised already."""
+        """Return the logits for inputs that are standardised already."""
         return _predict(self.network, self.variables, inputs)
 
     def apply_in_blocks(self, inputs: Any) -> Array:
@@ -123,10 +140,11 @@ class Model:
         return row_by_row(predict, inputs, at_once=max(numbers // self.centre.size, 256))
 
     def with_fit(self, parameters: Any, state: Any, history: History | None = None) -> Self:
+        """Return a copy with the parameters, the state and the history of a training."""
         return dataclasses.replace(self, parameters=parameters, state=state, history=history)
 
     def standardise(self, features: Any, what: str = "features") -> Any:
-        """What the network is given. Outside `jit`, large offsets are removed in float64."""
+        """Return what the network is given. Outside `jit`, offsets are removed in float64."""
         values = feature_array(features, self.names, what)
         if values.shape[1:] != self.centre.shape:
             raise InputError(
@@ -148,12 +166,19 @@ class Model:
         inputs = (values - self.centre) / self.scale
         return inputs if self.squash is None else self.squash(inputs)
 
+    def trained_on(self, loss: Loss, events: Any, **options: Any) -> Self:
+        """Return a copy that `fit` has trained, with these of its options."""
+        fitted = fit(loss, self.parameters, events, state=self.state, **options)
+        return self.with_fit(fitted.parameters, fitted.state, fitted.history)
+
+    @takes_one_event
     def logits(self, features: Any) -> Array:
-        """The network's output: (events,) if it has one, else (events, outputs)."""
+        """Return the network's raw output: (events,) if it has one, else (events, outputs)."""
         return self.apply_in_blocks(self.standardise(features))
 
+    @takes_one_event
     def __call__(self, features: Any) -> Array:
-        """The score from 0 to 1 or, with several outputs, each class's probability."""
+        """Return each event's score from 0 to 1 or, with several outputs, its probabilities."""
         return row_by_row(probabilities, self.logits(features))
 
 
