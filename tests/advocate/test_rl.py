@@ -117,18 +117,15 @@ def test_updates_are_double_dueling_q_learning_by_flax_and_optax():
             estimate = jnp.log1p(highest - q(network, before)[each, batch.action])
             return optax.huber_loss(estimate, wanted).mean()
 
-        updates, state = optax.adam(0.01, eps=0, eps_root=1e-13).update(
-            jax.grad(loss)(network), state
-        )
+        updates, state = optax.adam(0.01).update(jax.grad(loss)(network), state)
         return optax.apply_updates(network, updates), state
 
     @jax.jit
     def ours(learner):
         targets = values.targets(learner.network, batch, values.log_shortfalls(target, after), 0.99)
-        return dqn.adam(learner, jax.grad(values.loss)(learner.network, batch, targets), 0.01)
+        return learner.stepped(jax.grad(values.loss)(learner.network, batch, targets), 0.01)
 
-    zeros = jax.tree.map(np.zeros_like, online)
-    learner, state = dqn.Learner(online, zeros, zeros, np.int32(0)), optax.adam(0.01).init(online)
+    learner, state = dqn.Learner.of(online), optax.adam(0.01).init(online)
     for _ in range(10):
         learner, (online, state) = ours(learner), reference(online, state)
     for got, expected in zip(*map(jax.tree.leaves, (learner.network, online)), strict=True):

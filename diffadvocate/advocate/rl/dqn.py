@@ -45,9 +45,15 @@ class Learner(NamedTuple):
     """What changes at every update: the network, and Adam's state."""
 
     network: values.Network
-    mean: values.Network
-    mean_square: values.Network
-    updates: Array
+    moments: optax.OptState
+
+    @classmethod
+    def of(cls, network: values.Network) -> "Learner":
+        return cls(network, optax.scale_by_adam().init(network))
+
+    def stepped(self, gradient: values.Network, rate: Array) -> "Learner":
+        direction, moments = optax.scale_by_adam().update(gradient, self.moments)
+        return Learner(optax.tree.add_scale(self.network, -rate, direction), moments)
 
 
 class DQNState(NamedTuple):
@@ -69,11 +75,11 @@ class DQN:
         inputs, hidden = walk.observation.size, tuple(self.settings.hidden)
         key, network_key = jax.random.split(key)
         network = values.init_network(network_key, inputs, hidden, environment.actions)
-        zeros, none = optax.tree.zeros_like(network), jnp.int32(0)
+        none = jnp.int32(0)
         return DQNState(
             jax.random.key_data(key),
             Explorer(walk, walk.fit, Tally(none, none), none),
-            Learner(network, zeros, zeros, none),
+            Learner.of(network),
             Replay.empty(self.settings.replay_capacity, inputs),
         )
 
@@ -153,7 +159,7 @@ class DQN:
             gradient = jax.grad(values.loss)(learner.network, lesson[0], targets)
             # Waiting for the backward pass's last result lets XLA update the kernels in place.
             is_finite = jnp.isfinite(gradient[0].bias[0])
-            return adam(learner, gradient, rate * is_finite), None
+            return learner.stepped(gradient, rate * is_finite), None
 
         # The target network stands still, so it takes all the batches in one pass.
         later = values.log_shortfalls(
@@ -167,19 +173,6 @@ def act(network: values.Network, observations: Array, epsilon: ArrayLike, unifor
     """ε-greedy actions, from two rows of random numbers in [0, 1)."""
     random = (uniform[1] * (network[-1].bias.size - 1)).astype(int)
     return jnp.where(uniform[0] < epsilon, random, values.greedy_actions(network, observations))
-
-
-def adam(learner: Learner, gradient: values.Network, rate: Array) -> Learner:
-    """optax's Adam, with the corrections folded into the rate: that saves three divisions."""
-    count = learner.updates + 1
-    mean = optax.tree.update_moment(gradient, learner.mean, 0.9, 1)
-    mean_square = optax.tree.update_moment(gradient, learner.mean_square, 0.999, 2)
-    rate = rate * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
-    network = jax.tree.map(
-        lambda weight, mean, square: weight - rate * mean * jax.lax.rsqrt(square + 1e-16),
-        *(learner.network, mean, mean_square),
-    )
-    return Learner(network, mean, mean_square, count)
 
 
 def _share_left(done: Tally, budget: Tally) -> Array:
