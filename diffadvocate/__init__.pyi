@@ -11,6 +11,7 @@ from .advocate.advice.scenarios import sensitivity as sensitivity
 from .advocate.bound import bound as bound
 from .advocate.bound import sweep as sweep
 from .advocate.bound import sweep_slopes as sweep_slopes
+from .advocate.differentiable.limit import limit as limit
 from .advocate.exact.settings import ExactSettings as ExactSettings
 from .advocate.h_matrix import efficiency_weights as efficiency_weights
 from .advocate.h_matrix import h_matrix as h_matrix

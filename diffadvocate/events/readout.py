@@ -142,7 +142,7 @@ def _selection(positions: Positions, size: int) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((np.ones(len(entries)), entries, ends), (len(positions), size))
 
 
-def _gathered(sums: jax.Array, positions: Positions) -> jax.Array:
+def arguments_of(sums: jax.Array, positions: Positions) -> jax.Array:
     layers = np.array(list(itertools.zip_longest(*positions, fillvalue=len(sums))))
     return sums[layers[0]] if len(layers) == 1 else jnp.append(sums, 0)[layers].sum(axis=0)
 
@@ -221,7 +221,7 @@ class Readout:
     def fractions(self, sums: jax.Array, nominal_sums: jax.Array) -> jax.Array:
         """Every row's numerator and denominator, (2, rows), for use inside `jit`."""
         parts = [
-            formula.fraction(_gathered(sums, where), _gathered(nominal_sums, where))
+            formula.fraction(arguments_of(sums, where), arguments_of(nominal_sums, where))
             for formula, where in zip(self.formulas, self.positions, strict=True)
         ]
         return jnp.concatenate(parts, axis=1)

@@ -1,15 +1,28 @@
 """All maps on given grids that keep to their ranges and slopes, as one convex family."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from diffadvocate._util.arrays import Array, namespace
 from diffadvocate.advocate.sequential_lp import Program
 from diffadvocate.problem.grid import Grid
 from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.problem.weighting import Shape, Shapes
 from diffadvocate.solvers.interior_point.mehrotra import Lattice, Solution, solve_on_lattice
+
+
+def edges_of(knots: Sequence[Array], slopes: Sequence[float]) -> tuple[Array, Array, Array]:
+    """A grid's edges, axis after axis: their heads, their tails, and the most that w steps."""
+    xp, shape = namespace(knots), tuple(map(len, knots))
+    numbers, heads, tails, steps = np.arange(math.prod(shape)).reshape(shape), [], [], []
+    for axis, (slope, own) in enumerate(zip(slopes, knots, strict=True)):
+        lines = np.moveaxis(numbers, axis, -1).reshape(-1, len(own))
+        heads.append(lines[:, 1:].ravel())
+        tails.append(lines[:, :-1].ravel())
+        steps.append(xp.tile(slope * xp.diff(own), len(lines)))
+    return np.concatenate(heads), np.concatenate(tails), xp.concatenate(steps)
 
 
 class GridMaps:
@@ -25,16 +38,12 @@ class GridMaps:
         self._starts = np.cumsum([0, *sizes])
         heads, tails, steps = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)]
         for (name, grid), start in zip(grids.items(), self._starts, strict=False):
-            numbers = start + np.arange(grid.size).reshape(grid.shape)
             low, high = maps[name].range
-            for axis, (slope, knots) in enumerate(zip(maps[name].slopes, grid.knots, strict=False)):
-                if slope < math.inf:
-                    lines = np.moveaxis(numbers, axis, -1).reshape(-1, len(knots))
-                    allowed = slope * np.diff(knots)
-                    binding = np.flatnonzero(allowed < high - low)
-                    heads.append(lines[:, binding + 1].ravel())
-                    tails.append(lines[:, binding].ravel())
-                    steps.append(np.tile(allowed[binding], len(lines)))
+            head, tail, step = edges_of(grid.knots, maps[name].slopes or (math.inf,))
+            binding = step < high - low
+            heads.append(start + head[binding])
+            tails.append(start + tail[binding])
+            steps.append(step[binding])
         levels = [np.reshape([*maps[n].range, maps[n].unchanged], (3, -1)) for n in grids]
         spread = [
             np.broadcast_to(each, (3, size)) for each, size in zip(levels, sizes, strict=True)

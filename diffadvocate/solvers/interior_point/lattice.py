@@ -8,6 +8,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, reverse_cuthill_mckee
 
+from diffadvocate._util.arrays import namespace
+
 # Knots whose w can differ by less than this share of its span are one knot.
 NEGLIGIBLE_STEP = 1e-10
 
@@ -25,7 +27,8 @@ class Lattice:
     @cached_property
     def usual_span(self) -> np.ndarray:
         """The checks hold w near 1, however high its ceiling is. A shift is in any unit."""
-        return np.minimum(self.high - self.low, np.where(self.low < 0, np.inf, 2))
+        xp = namespace(self.low)
+        return xp.minimum(self.high - self.low, xp.where(self.low < 0, np.inf, 2))
 
     @cached_property
     def relative_steps(self) -> np.ndarray:

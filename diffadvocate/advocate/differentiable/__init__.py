@@ -1,0 +1,1 @@
+"""The limit as a function that works under `jit`, `vmap` and `grad`."""
