@@ -17,7 +17,7 @@ from harness import benchmark_parser, process
 FOLDER = Path(__file__).resolve().parent
 SCRIPTS = [
     *("study", "surface", "preset", "simulation", "lp", "exact", "flows", "size"),
-    "mismodellings",
+    *("mismodellings", "limit"),
     *("parametric", "rl", "tracker", "disco", "training", "decorrelated", "nae", "lundnet"),
 ]
 

@@ -50,9 +50,7 @@ def test_the_readme_and_the_pages_that_follow_it(tmp_path, monkeypatch):
     down = names["result"].down
     assert names["w"].mean() - 1 == pytest.approx(down.found, abs=0.01)
     assert down.limit < down.found < -0.1
-    # Less can hide at the mass that is nearest to the J/ψ's.
-    efficiency = np.asarray(names["efficiency"])
-    assert efficiency[:2].max() < efficiency[2] < 0.95
+    assert np.all(names["limits"][-1] < 0.5 * names["limits"][0])
 
     method = run_examples("docs/method.md", {})
     assert method["proved"] == pytest.approx(method["up"].limit, abs=1e-12)
@@ -63,6 +61,9 @@ def test_the_python_page(tmp_path, monkeypatch):
     names = run_examples("docs/python.md", {})
     assert names["loaded"].up.limit == names["result"].up.limit
     assert names["advice"].ranking[0].width < names["advice"].current.width
+    # Less can hide at the mass that is nearest to the J/ψ's.
+    efficiency = np.asarray(names["efficiency"])
+    assert efficiency[:2].max() < efficiency[2] < 0.95
 
 
 @pytest.mark.slow

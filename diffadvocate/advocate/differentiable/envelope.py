@@ -49,7 +49,9 @@ def enveloped(
     # A check without a price may be undefined at the worst case.
     shifts = above / jnp.where(jnp.append(True, saddle.prices.sum(axis=0) > 0), below, 1)
     beyond = shifts[1:] - _change(intervals)
-    lagrangian = sign * shifts[0] + (saddle.prices[0] * beyond[0] - saddle.prices[1] * beyond[1]).sum()
+    lagrangian = (
+        sign * shifts[0] + (saddle.prices[0] * beyond[0] - saddle.prices[1] * beyond[1]).sum()
+    )
     for derivatives, numbers in zip(saddle.by_assumptions, assumptions, strict=True):
         lagrangian += (derivatives * _change(numbers)).sum()
     # Where there is no limit, there is no gradient either.

@@ -5,7 +5,7 @@ A linear program on a grid gives the multipliers. The limit is the cost of a flo
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from diffadvocate.advocate.differentiable.transport import along_a_line, in_a_pl
 from diffadvocate.advocate.exact.grid_maps import edges_of
 from diffadvocate.advocate.sequential_lp import MOST_STEPS, SMALLEST_DENOMINATOR
 from diffadvocate.events.readout import Readout
+from diffadvocate.events.terms import Terms
 from diffadvocate.problem.grid import Grid
 from diffadvocate.solvers.interior_point.compiled import solve_compiled
 from diffadvocate.solvers.interior_point.lattice import Lattice
@@ -31,7 +32,7 @@ MOST_ROWS, FEWEST_EVENTS = {1: 128, 2: 32}, {1: 0, 2: 10_000}
 KNOTS_ON_A_LINE, SIDES, FEW_ROWS = 2048, (32, 64), 4
 # A plane's flow gets about this many knots for each event, up to this many along each side.
 KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 5, 1024
-SMALLEST_BLOCK = 16
+SMALLEST_BLOCK, GAP = 16, 1e-8
 # As shares of what w can do to them: the gain that ends Dinkelbach's method, and a broken row.
 PRECISION, BROKEN = 1e-5, 1e-5
 
@@ -79,95 +80,115 @@ class _Body:
 
     def __call__(self, *leaves: Array) -> list[Array]:
         wide = [a.astype(float) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in leaves]
-        results = _solved(self.readout, self.sign, *self.structure.unflatten(wide))
+        results = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddle()
         return [each.astype(leaves[-1].dtype) for each in results]
 
 
-def _solved(
-    readout: Readout,
-    sign: int,
-    channels: list[TracedChannel],
-    intervals: Array,
-    assumptions: Array,
-    attention: Array,
-) -> tuple[Array, ...]:
-    (low, high), slopes = assumptions[:2], assumptions[2:]
-    mapped = [channel.terms for channel in channels if channel.features]
-    features = jnp.concatenate([x for channel in channels for x in channel.features])
+class _Optimum(NamedTuple):
+    """Of the grid's program for numerator − pivot·denominator."""
 
-    def on_events(form: Array, parts: list[Any] = mapped) -> Array:
-        """The c for which Σ c·w is the part of form·sums that depends on w."""
-        own = [t.weights * (gathered(form, t.positions) * t.amounts).sum(axis=1) for t in parts]
-        return jnp.concatenate(own)
+    solution: Solution
+    pivot: Array
+    gain: Array
+    denominator: Array
+    count: Array
+    is_open: Array
+    passes: Array
 
-    # The knots follow the events, with every bin of a sum counting alike.
-    absolute = [replace(t, weights=abs(t.weights), amounts=abs(t.amounts)) for t in mapped]
-    sizes = sum(each.sums() for each in absolute)
-    masses = on_events(attention / jnp.where(sizes > 0, sizes, 1), absolute)
-    side = fine_side = KNOTS_ON_A_LINE
-    if len(slopes) == 2:
-        side = SIDES[intervals.shape[1] > FEW_ROWS]
-        fine_side = 2 ** round(math.log2(KNOTS_FOR_EACH_EVENT * len(features)) / 2)
-        fine_side = min(fine_side, LONGEST_SIDE)
-    points, orders, fine = lay_out(features, slopes, high - low, masses, fine_side)
-    grid = Grid(tuple(knots.reshape(side, -1).mean(axis=1) for knots in fine))
 
-    # Each row's numerator and denominator are linear in the sums, and so in w at the knots.
-    nominal_sums = sum(channel.terms.sums() for channel in channels)
-    own_points = (part for each in _by_channel(points, channels) for part in each)
-    shares = sum(t.sums(1.0, grid.matrix(x)) for t, x in zip(mapped, own_points, strict=True))
-    by_sums = jax.jacfwd(readout.fractions)(nominal_sums, nominal_sums)
-    ends = jnp.where(jnp.isfinite(intervals), intervals, 0)
-    outward = (np.array([[-1], [1]]) * jnp.isfinite(intervals))[..., None]
-    forms = (outward * (by_sums[0, 1:] - ends[..., None] * by_sums[1, 1:])).reshape(-1, len(sizes))
-    room = jnp.where(jnp.isfinite(intervals), outward[..., 0] * ends, 1).ravel()
-    rows, (above, below) = forms @ shares, by_sums[:, 0] @ shares
-    bounds = rows.sum(axis=1) + room
+class _Program:
+    """The problem on a grid. Each row's numerator and denominator are linear in w at the knots."""
 
-    heads, tails, steps = edges_of(grid.knots, [1.0] * len(slopes))
-    floor, ceiling = (jnp.full(grid.size, end) for end in (low, high))
-    lattice = Lattice(floor, ceiling, heads, tails, steps.clip(max=2 * (high - low)))
-    block = max(grid.size // side, SMALLEST_BLOCK)
+    def __init__(
+        self,
+        readout: Readout,
+        sign: int,
+        channels: list[TracedChannel],
+        intervals: Array,
+        assumptions: Array,
+        attention: Array,
+    ) -> None:
+        (low, high), self.slopes = assumptions[:2], assumptions[2:]
+        self.terms = [channel.terms for channel in channels if channel.features]
+        features = jnp.concatenate([x for channel in channels for x in channel.features])
+        order = jnp.array([0, low, 1, high]), jnp.append(self.slopes, intervals[1] - intervals[0])
+        self.is_sound = (
+            (jnp.diff(order[0]) >= 0).all() & (order[1] >= 0).all() & jnp.isfinite(features).all()
+        )
 
-    def dinkelbach(state: tuple) -> tuple:
-        _, pivot, gain, _, count, _ = state
-        pivot += gain
-        objective = sign * above - pivot * below
-        solution = solve_compiled(lattice, -objective, rows, bounds, block, 1e-8)
-        denominator = 1 + below @ (solution.x - 1)
-        gain = (objective @ (solution.x - 1) - pivot) / denominator
-        is_open = below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(solution.x - 1))
-        goes_on = is_open & (denominator > SMALLEST_DENOMINATOR) & (count < MOST_STEPS)
-        return solution, pivot, gain, denominator, count + 1, goes_on
+        # The knots follow the events, with every bin of a sum counting alike.
+        absolute = [replace(t, weights=abs(t.weights), amounts=abs(t.amounts)) for t in self.terms]
+        sizes = sum(each.sums() for each in absolute)
+        masses = _on_events(attention / jnp.where(sizes > 0, sizes, 1), absolute)
+        side = finest = KNOTS_ON_A_LINE
+        if len(self.slopes) == 2:
+            side = SIDES[intervals.shape[1] > FEW_ROWS]
+            finest = 2 ** round(math.log2(KNOTS_FOR_EACH_EVENT * len(features)) / 2)
+            finest = min(finest, LONGEST_SIDE)
+        self.layout = lay_out(features, self.slopes, high - low, masses, finest)
+        self.grid = grid = Grid(
+            tuple(self.layout.knots.reshape(len(self.slopes), side, -1).mean(2))
+        )
+        heads, tails, steps = edges_of(grid.knots, [1.0] * len(self.slopes))
+        floor, ceiling = (jnp.full(grid.size, end) for end in (low, high))
+        self.lattice = Lattice(floor, ceiling, heads, tails, steps.clip(max=2 * (high - low)))
 
-    start = Solution(floor, 0 * bounds, 0 * steps), 0.0, 0.0, 1.0, 0, True
-    solution, pivot, _, denominator, count, _ = jax.lax.while_loop(
-        lambda state: state[-1], dinkelbach, start
-    )
-    x, multipliers, _ = solution
-    form = sign * by_sums[0, 0] - pivot * by_sums[1, 0] - multipliers @ forms
-    weights = on_events(form)
-    if len(slopes) == 1:
-        transport = along_a_line(points, orders[0], weights, grid, lattice, solution)
-    else:
-        transport = in_a_plane(points, weights, fine, grid, solution, low, high)
-    excess = transport.cost - weights.sum() + multipliers @ room - pivot
+        points = (part for each in _by_channel(self.layout.points, channels) for part in each)
+        pairs = zip(self.terms, points, strict=True)
+        self.shares = sum(terms.sums(1.0, grid.matrix(x)) for terms, x in pairs)
+        nominal_sums = sum(channel.terms.sums() for channel in channels)
+        above, self.below = jax.jacfwd(readout.fractions)(nominal_sums, nominal_sums)
+        self.target, self.is_closed = sign * above[0], jnp.isfinite(intervals)
+        ends, outward = jnp.where(self.is_closed, intervals, 0), self.is_closed * np.c_[[-1, 1]]
+        self.forms = jnp.vstack(outward[..., None] * (above[1:] - ends[..., None] * self.below[1:]))
+        self.room = jnp.where(self.is_closed, outward * ends, 1).ravel()
+        """The checks pass while the forms of the sums rise by no more than this."""
 
-    denominators = 1 + by_sums[1, 1:] @ (shares @ (x - 1))
-    prices = multipliers.reshape(2, -1) * abs(outward[..., 0]) * denominators / denominator
-    by_slopes = jnp.where(slopes > 0, transport.by_axis / slopes, 0)
-    is_sound = (
-        (rows @ x - bounds <= BROKEN * abs(rows).sum(axis=1)).all()
-        & (intervals[0] <= intervals[1]).all()
-        & (denominator > SMALLEST_DENOMINATOR)
-        & (count <= MOST_STEPS)
-        & (jnp.array([0, low, 1, 0]) <= jnp.array([low, 1, high, slopes.min()])).all()
-        & jnp.isfinite(features).all()
-    )
-    return (
-        jnp.where(is_sound, pivot + excess / denominator, np.nan),
-        prices,
-        transport.w,
-        transport.gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
-        jnp.append(transport.by_range, by_slopes) / denominator,
-    )
+    def saddle(self) -> Saddle:
+        """With the events of all channels in one array."""
+        solution, pivot, _, scale, _, is_open, passes = self._solved()
+        (x, multipliers, _), slopes = solution, self.slopes
+        form = self.target - pivot * self.below[0] - multipliers @ self.forms
+        weights = _on_events(form, self.terms)
+        transport = (along_a_line if len(slopes) == 1 else in_a_plane)(
+            self.layout, weights, self.grid, self.lattice, solution
+        )
+        excess = transport.cost - weights.sum() + multipliers @ self.room - pivot
+        denominators = 1 + self.below[1:] @ (self.shares @ (x - 1))
+        by_slopes = jnp.where(slopes > 0, transport.by_axis / slopes, 0)
+        return Saddle(
+            jnp.where(self.is_sound & passes & ~is_open, pivot + excess / scale, np.nan),
+            multipliers.reshape(2, -1) * self.is_closed * denominators / scale,
+            transport.w,
+            transport.gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
+            jnp.append(transport.by_range, by_slopes) / scale,
+        )
+
+    def _solved(self) -> _Optimum:
+        """By Dinkelbach's method, which takes one step unless the target is a ratio."""
+        above, below, rows = (f @ self.shares for f in (self.target, self.below[0], self.forms))
+        bounds = rows.sum(axis=1) + self.room
+        block = max(self.grid.size // self.grid.shape[0], SMALLEST_BLOCK)
+
+        def step(last: _Optimum) -> _Optimum:
+            objective = above - (pivot := last.pivot + last.gain) * below
+            solution = solve_compiled(self.lattice, -objective, rows, bounds, block, GAP)
+            denominator = 1 + below @ (change := solution.x - 1)
+            gain = (objective @ change - pivot) / denominator
+            is_open = below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
+            is_open |= denominator < SMALLEST_DENOMINATOR
+            passes = (rows @ change - self.room <= BROKEN * abs(rows).sum(axis=1)).all()
+            return _Optimum(solution, pivot, gain, denominator, last.count + 1, is_open, passes)
+
+        def goes_on(last: _Optimum) -> Array:
+            is_defined = last.denominator > SMALLEST_DENOMINATOR
+            return last.is_open & is_defined & (last.count < MOST_STEPS)
+
+        nothing = Solution(self.lattice.low, bounds, self.lattice.steps)
+        return jax.lax.while_loop(goes_on, step, _Optimum(nothing, 0.0, 0.0, 1.0, 0, True, False))
+
+
+def _on_events(form: Array, terms: list[Terms]) -> Array:
+    """The c for which Σ c·w over the events is form·sums."""
+    own = [t.weights * (gathered(form, t.positions) * t.amounts).sum(axis=1) for t in terms]
+    return jnp.concatenate(own)

@@ -52,7 +52,9 @@ def saddle_by_callback(traced: TracedProblem, sign: int) -> Saddle:
         rest = iter(given)
         own = jax.device_get([next(rest) if leaf is None else leaf for leaf in fixed])
         try:
-            problem = structure.unflatten(a.item() if np.ndim(a) == 0 else a for a in map(np.asarray, own))
+            problem = structure.unflatten(
+                a.item() if np.ndim(a) == 0 else a for a in map(np.asarray, own)
+            )
             # These copies run the checks that traced numbers have escaped.
             problem = problem.with_maps(lambda each: each.restated())
             saddle = saddle_on_host(problem, names, sign)

@@ -33,10 +33,17 @@ class Transport(NamedTuple):
     """The part of the cost that is paid for moving along each axis."""
 
 
-def lay_out(
-    features: Array, slopes: Array, span: Array, masses: Array, count: int
-) -> tuple[Array, Array, Array]:
-    """The events' (events, axes) places, their order along each axis, and `count` knots on each."""
+class Layout(NamedTuple):
+    points: Array
+    """The events' (events, axes) places."""
+    orders: Array
+    """Their order along each axis."""
+    knots: Array
+    """(axes, knots)."""
+
+
+def lay_out(features: Array, slopes: Array, span: Array, masses: Array, count: int) -> Layout:
+    """With `count` knots on each axis."""
     levels = np.r_[0, 1 / (1 + np.exp(-np.linspace(-9, 9, 91))), 1]
 
     def ruler(values: Array, slope: Array) -> tuple[Array, ...]:
@@ -54,24 +61,23 @@ def lay_out(
         # A short axis leaves some of its knots unused, beyond its last event.
         along = jnp.linspace(0, jnp.maximum(marks[-1], longest / MOST_ASPECT**0.5), count)
         even = jnp.interp(along, marks, stations) + (along - marks[-1]).clip(0) * along[-1]
-        even += NARROWEST * span * np.arange(count)
+        even += (ramp := NARROWEST * span * np.arange(count))
         # One step of Lloyd's algorithm puts a knot on each value of a discrete feature.
         nearest = Locator((even[1:] + even[:-1]) / 2)(places)
         held, moment = (histogram(nearest, masses * f, count) for f in (1, places - even[nearest]))
         moved = even + moment / jnp.where(held > 0, held, 1)
-        return jax.lax.cummax(moved - NARROWEST * span * np.arange(count)) + (
-            NARROWEST * span * np.arange(count)
-        )
+        return jax.lax.cummax(moved - ramp) + ramp
 
     places, orders, stations, marks = jax.vmap(ruler)(features.T, slopes)
     axes = zip(places, stations, marks, strict=True)
-    return places.T, orders, jnp.stack([knots(*each, marks.max()) for each in axes])
+    return Layout(places.T, orders, jnp.stack([knots(*each, marks.max()) for each in axes]))
 
 
 def along_a_line(
-    points: Array, order: Array, weights: Array, grid: Grid, lattice: Lattice, solution: Solution
+    layout: Layout, weights: Array, grid: Grid, lattice: Lattice, solution: Solution
 ) -> Transport:
     """The events take over what the program leaves at their knots, and the rest flows in turn."""
+    points, (order,), _ = layout
     corners, (low, high) = grid.matrix(points), (lattice.low[0], lattice.high[0])
     left, held = weights @ corners + outflow([solution.flows]), abs(weights) @ corners
     kept = abs(weights) * (corners @ (left / jnp.where(held > 0, held, 1)))
@@ -86,22 +92,17 @@ def along_a_line(
 
 
 def in_a_plane(
-    points: Array,
-    weights: Array,
-    knots: Array,
-    coarse: Grid,
-    solution: Solution,
-    low: Array,
-    high: Array,
+    layout: Layout, weights: Array, coarse: Grid, lattice: Lattice, solution: Solution
 ) -> Transport:
-    """The program's flow, refined by primal–dual steps on grids that double up to `knots`."""
+    """The program's flow, refined by primal–dual steps on grids that double up to the layout's."""
+    (points, _, knots), low, high = layout, lattice.low[0], lattice.high[0]
     side, finest = coarse.shape[0], knots.shape[1]
-    layout = GridFlow(tuple(knots), ())
+    rounding = GridFlow(tuple(knots), ())
     space = Space(low, high, np.ones(2), np.zeros(2), np.zeros(2))
-    tally = jnp.zeros(layout.tally_size)
-    for places, entries in layout.entries(space, points.T, weights):
+    tally = jnp.zeros(rounding.tally_size)
+    for places, entries in rounding.entries(space, points.T, weights):
         tally = added(tally, places, entries)
-    masses = layout.masses(tally)
+    masses = rounding.masses(tally)
     offsets = tally[masses.size : -1].reshape(2, 2, 2, finest, finest)
 
     def joined(side: int) -> tuple[Array, list[Array], Array]:
@@ -144,11 +145,10 @@ def in_a_plane(
     by_range = _by_range(jnp.where(stays, left, 0))
     by_axis = jnp.stack([(abs(flow) * gap).sum() for flow, gap in zip(flows, gaps, strict=True)])
     # Rounding is paid for by the distance, as the flows are.
-    by_axis *= (cost - by_range @ jnp.stack([low, high]) - (w * jnp.where(stays, 0, left)).sum()) / (
-        by_axis.sum() + 1e-30
-    )
-    fine = Grid(tuple(knots))
-    values, pull = jax.vjp(lambda x: fine.matrix(x) @ w.ravel(), points)
+    by_axis *= (
+        cost - by_range @ jnp.stack([low, high]) - (w * jnp.where(stays, 0, left)).sum()
+    ) / (by_axis.sum() + 1e-30)
+    values, pull = jax.vjp(lambda x: Grid(tuple(knots)).matrix(x) @ w.ravel(), points)
     return Transport(cost, values, pull(jnp.ones_like(values))[0].clip(-1, 1), by_range, by_axis)
 
 

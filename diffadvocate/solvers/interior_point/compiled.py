@@ -4,6 +4,7 @@ Cut into blocks as wide as the longest edge, Newton's band matrix is block-tridi
 factorises it. The rows are a dense border.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -27,6 +28,7 @@ def solve_compiled(
 
     Every step must be finite and above zero, and each head must follow its tail by 1 to `block`.
     """
+    lattice = replace(lattice)  # What it caches must not outlive this trace.
     heads, tails = lattice.heads, lattice.tails
     cost_scale, row_scales = (abs(each) @ lattice.usual_span for each in (cost, rows))
     cost_scale, row_scales = (jnp.where(each > 0, each, 1) for each in (cost_scale, row_scales))
@@ -51,7 +53,9 @@ def solve_compiled(
         return onward, best, jnp.fmin(least, errors.distance), steps + 1, goes_on
 
     start = system.start()
-    best = jax.lax.while_loop(lambda state: state[-1], iterated, (start, start, jnp.inf, 0, True))[1]
+    best = jax.lax.while_loop(lambda state: state[-1], iterated, (start, start, jnp.inf, 0, True))[
+        1
+    ]
     w, multipliers, flows = system.solution(best)
     return Solution(w, multipliers * cost_scale / row_scales, flows * cost_scale)
 

@@ -1,0 +1,131 @@
+"""`limit` against `bound`, an independent solver, and finite differences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toys
+
+import diffadvocate as da
+from diffadvocate.advocate.exact.grid_maps import edges_of
+from diffadvocate.solvers.interior_point.compiled import solve_compiled
+from diffadvocate.solvers.interior_point.lattice import Lattice
+
+
+def turned(knobs, dimensions, events, target=None, checks=(), tracks=1, width=0.4):
+    """Its knobs turn a feature, the weights, a tolerance, the slopes and the range."""
+    rng, names = np.random.default_rng(0), toys.names(dimensions)
+    signal, control = (
+        {name: rng.gamma(shape, 1, events) for name in (*names, "y")} for shape in (4, 3)
+    )
+    signal["x0"] = signal["x0"] + 0.3 * knobs[0]
+    weights = rng.normal(1, 0.5, events) * (1 + 0.3 * knobs[1] * np.tanh(control["x0"] - 3))
+    uses = [da.Apply("w"), da.Apply("w", x0="y")][:tracks]
+    slopes = dict.fromkeys(names, 0.15 / tracks**2 * (1 + knobs[3]))
+    return da.Problem(
+        {"s": da.Channel(signal, apply=uses), "c": da.Channel(control, weights, uses)},
+        target or da.efficiency("s"),
+        [da.Check(da.efficiency("c"), 0.03 * (1 + knobs[2])), *checks],
+        da.Map(names, (1 - width * (1 + knobs[4]), 1 + width), slopes),
+    )
+
+
+def calls_back(function, *arguments):
+    return "callback" in str(jax.make_jaxpr(function)(*arguments))
+
+
+def assert_follows_bound(direction, precision, *sizes, **options):
+    """Its value, and its gradient by finite differences of `bound`'s limit."""
+
+    def proved(knobs):
+        problem = turned(knobs, *sizes, **options)
+        return da.bound(problem, directions=direction).sides[direction].limit
+
+    def limit(knobs):
+        return da.limit(turned(knobs, *sizes, **options), direction)
+
+    value, gradient = jax.jit(jax.value_and_grad(limit))(jnp.zeros(5))
+    assert value == pytest.approx(proved(np.zeros(5)), rel=precision)
+    expected = [(proved(step) - proved(-step)) / 0.06 for step in 0.03 * np.eye(5)]
+    np.testing.assert_allclose(gradient, expected, rtol=0.05, atol=0.002 * abs(value))
+    return calls_back(limit, jnp.zeros(5))
+
+
+def test_a_mean_of_a_numpy_function_in_one_feature():
+    target = da.mean("s", lambda events: np.sqrt(events["x0"] + 1))
+    assert_follows_bound("down", 1e-3, 1, 400, target=target)
+
+
+def test_few_events_in_several_features_are_solved_on_the_host():
+    assert assert_follows_bound("up", 1e-4, 3, 120, target=da.efficiency("s", "c"))
+
+
+@pytest.mark.slow
+def test_a_plane_is_compiled():
+    assert not assert_follows_bound("up", 0.03, 2, 8000)
+
+
+@pytest.mark.slow
+def test_one_map_on_two_tracks():
+    assert_follows_bound("up", 1e-4, 1, 2000, tracks=2, width=0.1)
+
+
+def test_stacked_problems_are_one_vmap_and_nan_marks_those_without_a_limit():
+    channels = jax.tree.map(np.float32, toys.gaussians(dimensions=1, events=500))
+    channels["signal"] = da.Channel(channels["signal"], cut=lambda events: events["x0"] < 2)
+    shape = da.efficiency("control", "control", bins=da.Bins("x0", count=4))
+
+    def problem(observed):
+        checks = [
+            da.Check(da.efficiency("control"), interval=(-np.inf, 0.02)),
+            da.Check(shape, observed=np.array(observed), error=0.02, n_sigma=2),
+        ]
+        return toys.problem(channels, checks=checks, range=(0.5, 1.5))
+
+    problems = [problem([1, 1, 1, 1.0]), problem([0.95, 1, 1, 1.06]), problem([1.2, 1.2, 1.2, 1.2])]
+    stacked = jax.tree.map(lambda *each: jnp.stack(each), *problems)
+    limits = jax.jit(jax.vmap(lambda each: da.limit(each, "up")))
+    assert not calls_back(limits, stacked)
+    *values, conflicting = limits(stacked)
+    for value, each in zip(values, problems, strict=False):
+        up = da.bound(each, directions="up").up
+        assert up.proof.attained - 1e-6 <= value <= 1.001 * up.limit
+    assert np.isnan(conflicting)
+
+
+def test_the_host_gives_nan_inside_jit_and_names_the_cause_outside():
+    channels = toys.gaussians(events=100)
+
+    def limit(observed):
+        check = da.Check(da.efficiency("control"), observed=observed, error=0.01, n_sigma=1)
+        return da.limit(toys.problem(channels, checks=[check]), "down")
+
+    assert np.isnan(jax.jit(jax.value_and_grad(limit))(3.0)).all()
+    with pytest.raises(da.InfeasibleError, match="control efficiency"):
+        limit(3.0)
+
+
+def test_problems_without_a_limit_are_refused():
+    channels = toys.gaussians(dimensions=1, events=200)
+    curved = da.Measurement("root", [da.Sum("signal")], jnp.sqrt)
+    for problem, direction, cause in [
+        (toys.problem(channels, target=curved), "up", "curved function"),
+        (toys.problem(channels, slope=None), "up", "neither a max_slope"),
+        (toys.problem(channels), "upwards", "Did you mean"),
+    ]:
+        with pytest.raises(da.InputError, match=cause):
+            da.limit(problem, direction)
+
+
+def test_the_compiled_program_matches_highs():
+    rng = np.random.default_rng(0)
+    knots = [np.sort(rng.normal(size=size)) for size in (7, 5)]
+    cost, rows = rng.normal(size=35), rng.normal(size=(3, 35))
+    bounds = rows.sum(axis=1) + 0.1
+    walls, one = np.c_[rows, -bounds], np.eye(36)[-1]
+    expected = toys.highs_optimum(knots, 0.7, -1, np.r_[cost, 0], one, walls)
+    arrays = np.zeros(35), np.full(35, 2.0), *edges_of(knots, (0.7, 0.7))
+    with jax.enable_x64():
+        solve = jax.jit(lambda own, *program: solve_compiled(Lattice(*own), *program, block=6))
+        x = np.asarray(solve(arrays, cost, rows, bounds).x)
+    assert cost @ x == pytest.approx(expected, abs=1e-4)
