@@ -10,7 +10,7 @@ import numpy as np
 from diffadvocate._util.arrays import Array, Locator, added, histogram
 from diffadvocate.advocate.proof.costs import arc_cost, grid_cost, outflow, padded
 from diffadvocate.advocate.proof.flows import GridFlow
-from diffadvocate.advocate.proof.search.grid_flow import MOST_STEPS, primal_dual
+from diffadvocate.advocate.proof.search.grid_flow import primal_dual
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.problem.grid import Grid
 from diffadvocate.solvers.interior_point.lattice import Lattice
@@ -20,6 +20,10 @@ from diffadvocate.solvers.interior_point.steps import Solution
 MOST_ASPECT = 3
 # As a share of the range: no cell is narrower, so that the knots rise even at a slope of zero.
 NARROWEST = 1e-9
+# Knots × steps on one grid, and the most steps. Fewer would leave a cost that jitters.
+WORK, MOST_STEPS = 2**28, 2000
+# An unfinished w is too steep here and too flat there, which must be left to cancel.
+STEEPEST = 10
 
 
 class Transport(NamedTuple):
@@ -130,7 +134,7 @@ def in_a_plane(
             (w - centre) / unit,
             [flow / scale for flow in flows],
         )
-        steps = MOST_STEPS // (1 + (side == finest))
+        steps = min(WORK // side**2, MOST_STEPS)
         w, flows = primal_dual(*jax.tree.map(jnp.float32, arguments), np.int32(steps))
         w, flows = centre + unit * w.astype(float), [scale * f.astype(float) for f in flows]
 
@@ -149,7 +153,7 @@ def in_a_plane(
         cost - by_range @ jnp.stack([low, high]) - (w * jnp.where(stays, 0, left)).sum()
     ) / (by_axis.sum() + 1e-30)
     values, pull = jax.vjp(lambda x: Grid(tuple(knots)).matrix(x) @ w.ravel(), points)
-    return Transport(cost, values, pull(jnp.ones_like(values))[0].clip(-1, 1), by_range, by_axis)
+    return Transport(cost, values, pull(jnp.ones_like(values))[0].clip(-STEEPEST, STEEPEST), by_range, by_axis)
 
 
 def _by_range(left: Array) -> Array:
