@@ -25,7 +25,7 @@ MASS, SLOPE, TOLERANCE = 1.6, 0.25, 0.03
 PRICE_OF_PRECISION = 0.05
 MUONS = {"pt_plus": "mup", "pt_minus": "mum"}
 
-network, optimiser = da.MLP((16, 16, 1)), optax.adam(2e-2)
+network, optimiser = da.MLP((16, 16, 1)), optax.adam(1e-2)
 
 
 def draw(key: jax.Array, mass: float, events: int, features: list[str]) -> dict:
@@ -42,7 +42,7 @@ def weights_of(params: dict, channels: dict) -> dict:
         inputs = jnp.log(jnp.stack([channels[name][f] for f in sorted(channels[name])], axis=1))
         return network.apply(params[name], inputs)[:, 0]
 
-    return {"signal": jax.nn.sigmoid(2 + score("signal")), "jpsi": jax.nn.softplus(score("jpsi"))}
+    return {"signal": jax.nn.sigmoid(2 + score("signal")), "jpsi": jnp.exp(score("jpsi"))}
 
 
 def problem_of(channels: dict, weights: dict | None = None) -> da.Problem:

@@ -111,7 +111,7 @@ def test_problems_without_a_limit_are_refused():
     for problem, direction, cause in [
         (toys.problem(channels, target=curved), "up", "curved function"),
         (toys.problem(channels, slope=None), "up", "neither a max_slope"),
-        (toys.problem(channels), "upwards", "Did you mean"),
+        (toys.problem(channels), "upwards", "Unknown direction"),
     ]:
         with pytest.raises(da.InputError, match=cause):
             da.limit(problem, direction)

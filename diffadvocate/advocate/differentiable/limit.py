@@ -7,9 +7,9 @@ import jax.numpy as jnp
 
 from diffadvocate._util.inputs import is_traced
 from diffadvocate.advocate.bound import checked_directions, require_problem
+from diffadvocate.advocate.differentiable.callback import saddle_by_callback
 from diffadvocate.advocate.differentiable.envelope import enveloped
 from diffadvocate.advocate.differentiable.on_device import is_compiled, saddle_on_device
-from diffadvocate.advocate.differentiable.on_host import saddle_by_callback, saddle_on_host
 from diffadvocate.advocate.differentiable.traced import TracedProblem
 from diffadvocate.advocate.result import SIGNS, Direction
 from diffadvocate.errors import InputError
@@ -65,7 +65,7 @@ def limit(problem: Problem, direction: Direction) -> jax.Array:
     if is_compiled(traced):
         saddle = saddle_on_device(traced, sign, assumptions[0])
         if not is_traced(saddle) and math.isnan(saddle.limit):
-            saddle = saddle_on_host(problem, list(traced.channels), sign)  # It names the cause.
+            saddle = saddle_by_callback(traced, sign)  # The host names the cause.
     else:
         saddle = saddle_by_callback(traced, sign)
     return enveloped(traced.readout, sign, saddle, *numbers)

@@ -1,18 +1,16 @@
 """The saddle point of any problem that has a limit, from the prover on the host."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate._util.arrays import Array
-from diffadvocate._util.inputs import is_traced
 from diffadvocate._util.parallel import single_threaded_blas
 from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.differentiable.envelope import Saddle
-from diffadvocate.advocate.differentiable.traced import TracedProblem, whole
+from diffadvocate.advocate.differentiable.traced import whole
 from diffadvocate.advocate.exact.far_ends import far_ends, notes_on
 from diffadvocate.advocate.exact.multigrid import prepare
 from diffadvocate.advocate.exact.optimum import PRECISION
@@ -26,46 +24,12 @@ from diffadvocate.advocate.proof.tree import Tree
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.advocate.sequential_lp import Maximum, Program, SequentialLP
 from diffadvocate.errors import InputError
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.reducer import Entry
 from diffadvocate.problem.bases import Corners
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shape, Shapes
 from diffadvocate.solvers.interior_point.mehrotra import Solution, solve_on_lattice
-
-
-def saddle_by_callback(traced: TracedProblem, sign: int) -> Saddle:
-    """What is not traced stays on the host, in its own precision."""
-    leaves, structure = jax.tree.flatten(traced.problem)
-    if not is_traced(leaves):
-        return saddle_on_host(traced.problem, list(traced.channels), sign)
-    fixed = [None if is_traced(leaf) else leaf for leaf in leaves]
-    names, kind = list(traced.channels), jnp.result_type(float)
-    features = [channel.features for channel in traced.channels.values()]
-    shapes = Saddle(
-        jax.ShapeDtypeStruct((), kind),
-        jax.ShapeDtypeStruct(traced.intervals.shape, kind),
-        jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:1], kind), features),
-        jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, kind), features),
-        [jax.ShapeDtypeStruct((2 + len(m.slopes),), kind) for m in traced.problem.allowed.values()],
-    )
-
-    def solved(*given: Array) -> Saddle:
-        rest = iter(given)
-        own = jax.device_get([next(rest) if leaf is None else leaf for leaf in fixed])
-        try:
-            problem = structure.unflatten(
-                a.item() if np.ndim(a) == 0 else a for a in map(np.asarray, own)
-            )
-            # These copies run the checks that traced numbers have escaped.
-            problem = problem.with_maps(lambda each: each.restated())
-            saddle = saddle_on_host(problem, names, sign)
-        except InputError:
-            return jax.tree.map(lambda each: np.full(each.shape, np.nan, kind), shapes)
-        return jax.tree.map(lambda each: np.asarray(each, kind), saddle)
-
-    given = jax.lax.stop_gradient(list(filter(is_traced, leaves)))
-    if not is_traced(given):  # Under `grad` alone.
-        return solved(*given)
-    return jax.pure_callback(solved, shapes, *given, vmap_method="sequential")
 
 
 @single_threaded_blas()
@@ -85,11 +49,25 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
         family = _NodeMaps(view)
         slp = SequentialLP(sample, "all", family)
         maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
-    shapes = family.shapes(maximum.point.x)
+    shapes, reading = family.shapes(maximum.point.x), maximum.point.reading
+    slack = sign * (end.proved.limit - maximum.reach)
+    by_assumptions = _by_assumptions(problem, family, maximum, slack)
+    # Pairs of events follow the noise that an explicit w misses, so they say more where they can.
+    pairs = {n: f for n, f in pairs.items() if not (view.factors or view.spaces[n].gridded)}
+    nets = dict.fromkeys(pairs, np.zeros(1))
+    if pairs and sample.is_fractional:
+        prices = np.r_[sign, maximum.multipliers[0] - maximum.multipliers[1]]
+        form = reading.denominator[0] * prices @ reading.shift_slope
+        trees = {name: flow.tree for name, flow in pairs.items()}
+        nets = view.tally({n: t.size for n, t in trees.items()}, _at_nodes, view, trees, form)
+        for name, flow in pairs.items():
+            places = view.spaces[name].features_at(flow.tree.nodes)
+            lengths = abs(places[flow.heads] - places[flow.tails])
+            by_assumptions[name][2:] = abs(flow.flows) @ lengths / reading.denominator[0]
 
     def gradient(name: str, x: np.ndarray) -> np.ndarray:
-        if name in pairs and not (view.factors or view.spaces[name].gridded):
-            return _pulls(pairs[name], view.spaces[name], x)
+        if name in pairs:
+            return _pulls(pairs[name], nets[name], view.spaces[name], x)
         steps = 1e-3 * np.diag([spread.width for spread in sample.features[name]])
         changes = [shapes[name](x + step) - shapes[name](x - step) for step in steps]
         return np.transpose(changes) / (2 * np.diag(steps))
@@ -99,19 +77,18 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
         events = whole(problem, name)
         uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
         inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
-    slack = sign * (end.proved.limit - maximum.reach)
     return Saddle(
         np.float64(sign * end.proved.limit),
         maximum.multipliers,
         [[shapes[name](x) for name, x in each] for each in inputs],
         [[gradient(name, x) for name, x in each] for each in inputs],
-        _by_assumptions(problem, family, maximum, slack),
+        list(by_assumptions.values()),
     )
 
 
 def _by_assumptions(
     problem: Problem, family: Any, maximum: Maximum, slack: float
-) -> list[np.ndarray]:
+) -> dict[str, np.ndarray]:
     """From the program's duals. The slack counts as transport, which grows with the slopes."""
     solution: Any = maximum.optimum
     lattice = family.lattice
@@ -128,15 +105,23 @@ def _by_assumptions(
         lengths = abs(points[lattice.heads[arcs] - start] - points[lattice.tails[arcs] - start])
         derivatives[name] = np.r_[own.clip(max=0).sum(), own.clip(0).sum(), flows[arcs] @ lengths]
         start += basis.size
-    return list(derivatives.values())
+    return derivatives
 
 
-def _pulls(flow: TreeFlow, space: Space, features: np.ndarray) -> np.ndarray:
-    """The gradient of w at each event: as steep as it may be, along the arcs that meet there."""
+def _at_nodes(chunk: Chunk, view: View, trees: dict[str, Tree], form: Array) -> Iterator[Entry]:
+    """The events' weights in the Lagrangian."""
+    for name, features in view.features(chunk):
+        if name in trees:
+            nodes = trees[name].locate(view.spaces[name].place(features))
+            yield name, nodes, view.weights(chunk, form)
+
+
+def _pulls(flow: TreeFlow, nets: np.ndarray, space: Space, features: np.ndarray) -> np.ndarray:
+    """The gradient of w at each event, along its node's arcs. Weight that stays feels none."""
     tree, gradients = flow.tree, np.zeros(features.shape)
     ends, amounts = np.r_[flow.tails, flow.heads], np.tile(flow.flows, 2)
     nodes = tree.locate(space.place(features))
-    moved = np.bincount(ends, abs(amounts), tree.size)
+    moved = np.maximum(np.bincount(ends, abs(amounts), tree.size), abs(nets))
     for axis, places in zip(space.axes, tree.nodes, strict=True):
         ways = np.tile(np.sign(places[flow.tails] - places[flow.heads]), 2)
         means = np.bincount(ends, amounts * ways, tree.size) / np.where(moved > 0, moved, 1)

@@ -153,7 +153,8 @@ def in_a_plane(
         cost - by_range @ jnp.stack([low, high]) - (w * jnp.where(stays, 0, left)).sum()
     ) / (by_axis.sum() + 1e-30)
     values, pull = jax.vjp(lambda x: Grid(tuple(knots)).matrix(x) @ w.ravel(), points)
-    return Transport(cost, values, pull(jnp.ones_like(values))[0].clip(-STEEPEST, STEEPEST), by_range, by_axis)
+    gradients = pull(jnp.ones_like(values))[0].clip(-STEEPEST, STEEPEST)
+    return Transport(cost, values, gradients, by_range, by_axis)
 
 
 def _by_range(left: Array) -> Array:
