@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffadvocate._util.arrays import Array, Locator, added, histogram
+from diffadvocate._util.lapack import unbatched_on_cpu
 from diffadvocate.advocate.proof.costs import arc_cost, grid_cost, outflow, padded
 from diffadvocate.advocate.proof.flows import GridFlow
 from diffadvocate.advocate.proof.search.grid_flow import primal_dual
@@ -24,6 +25,8 @@ NARROWEST = 1e-9
 WORK, MOST_STEPS = 2**28, 2000
 # An unfinished w is too steep here and too flat there, which must be left to cancel.
 STEEPEST = 10
+
+_eigh = unbatched_on_cpu(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 
 
 class Transport(NamedTuple):
@@ -181,7 +184,7 @@ def _currents(sources: Array, gaps: Array) -> list[Array]:
         jnp.diag(padded(c, 0, 1, 0) + padded(c, 0, 0, 1)) - jnp.diag(c, 1) - jnp.diag(c, -1)
         for c in conductances
     ]
-    (down, rows), (across, columns) = (map(jnp.float64, jnp.linalg.eigh(m)) for m in laplacians)
+    (down, rows), (across, columns) = (map(jnp.float64, _eigh(m)) for m in laplacians)
     # The constant mode is the net weight, which no flow can carry off.
     rates = (down[:, None] + across).clip(min=1e-7).at[0, 0].set(np.inf)
     potential = rows @ (rows.T @ sources @ columns / rates) @ columns.T

@@ -13,12 +13,17 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from diffadvocate._util.arrays import added, gathered
+from diffadvocate._util.lapack import unbatched_on_cpu
 from diffadvocate.solvers.interior_point.lattice import Lattice
 from diffadvocate.solvers.interior_point.normal_equations import GUARD
 from diffadvocate.solvers.interior_point.steps import GAP, MOST_ITERATIONS, Solution, System
 
-_cholesky = partial(jax.lax.linalg.cholesky, symmetrize_input=False)
-_solve_lower = partial(solve_triangular, lower=True)
+
+@unbatched_on_cpu
+def _inverse_factor(matrix: Array) -> Array:
+    """L⁻¹, where L·Lᵀ has the matrix's lower triangle."""
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(factor, jnp.eye(len(matrix)), lower=True)
 
 
 def solve_compiled(
@@ -76,20 +81,18 @@ class _BlockEquations:
         def factorised(inverse: Array, own: tuple[Array, Array]) -> tuple[Array, tuple]:
             entries, diagonal = own
             link = entries[:, :block] @ inverse.T
-            factor = _cholesky(entries[:, block:] + jnp.diag(diagonal) - link @ link.T)
-            inverse = _solve_lower(factor, jnp.eye(block))
+            inverse = _inverse_factor(entries[:, block:] + jnp.diag(diagonal) - link @ link.T)
             return inverse, (inverse, link)
 
         by_block = lower.reshape(-1, block, 2 * block), diagonal
         _, (self.inverses, self.links) = jax.lax.scan(factorised, jnp.eye(block), by_block)
         self.border = self._forward(rows.T)
         coupling = self.border.T @ self.border
-        self.corner = _cholesky(coupling + jnp.diag(GUARD * jnp.diag(coupling) + give))
+        self.corner = _inverse_factor(coupling + jnp.diag(GUARD * jnp.diag(coupling) + give))
 
     def solve(self, force: Array, offset: Array) -> tuple[Array, Array]:
         whitened = self._forward(force)
-        halfway = _solve_lower(self.corner, whitened @ self.border + offset)
-        d_multipliers = _solve_lower(self.corner, halfway, trans=1)
+        d_multipliers = (self.corner @ (whitened @ self.border + offset)) @ self.corner
 
         def backward(carried: Array, own: tuple) -> tuple[Array, Array]:
             inverse, link, right = own
