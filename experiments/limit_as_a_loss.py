@@ -25,7 +25,7 @@ MASS, SLOPE, TOLERANCE = 1.6, 0.25, 0.03
 PRICE_OF_PRECISION = 0.05
 MUONS = {"pt_plus": "mup", "pt_minus": "mum"}
 
-network, optimiser = da.MLP((16, 16, 1)), optax.adam(1e-2)
+network, optimiser = da.MLP((16, 16, 1)), optax.adam(2e-2)
 
 
 def draw(key: jax.Array, mass: float, events: int, features: list[str]) -> dict:

@@ -1,5 +1,7 @@
 """`limit` against `bound`, an independent solver, and finite differences."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,7 +48,7 @@ def assert_follows_bound(direction, precision, *sizes, **options):
 
     value, gradient = jax.jit(jax.value_and_grad(limit))(jnp.zeros(5))
     assert value == pytest.approx(proved(np.zeros(5)), rel=precision)
-    expected = [(proved(step) - proved(-step)) / 0.06 for step in 0.03 * np.eye(5)]
+    expected = [(proved(each) - proved(-each)) / 0.06 for each in 0.03 * np.eye(5)]
     np.testing.assert_allclose(gradient, expected, rtol=0.05, atol=0.002 * abs(value))
     return calls_back(limit, jnp.zeros(5))
 
@@ -62,7 +64,18 @@ def test_few_events_in_several_features_are_solved_on_the_host():
 
 @pytest.mark.slow
 def test_a_plane_is_compiled():
-    assert not assert_follows_bound("up", 0.03, 2, 8000)
+    """Here `bound` wastes more, in proportion to the slopes, so the differences are its own."""
+
+    def limit(knobs):
+        return da.limit(turned(knobs, 2, 8000), "up")
+
+    assert not calls_back(limit, jnp.zeros(5))
+    both = jax.jit(jax.value_and_grad(limit))
+    value, gradient = both(np.zeros(5))
+    up = da.bound(turned(np.zeros(5), 2, 8000), directions="up").up
+    assert max(up.proof.attained, 0.97 * up.limit) < value < 1.03 * up.limit
+    expected = [(both(each)[0] - both(-each)[0]) / 0.1 for each in 0.05 * np.eye(5)]
+    np.testing.assert_allclose(gradient, expected, rtol=0.05)
 
 
 @pytest.mark.slow
@@ -86,6 +99,9 @@ def test_stacked_problems_are_one_vmap_and_nan_marks_those_without_a_limit():
     stacked = jax.tree.map(lambda *each: jnp.stack(each), *problems)
     limits = jax.jit(jax.vmap(lambda each: da.limit(each, "up")))
     assert not calls_back(limits, stacked)
+    # Batched LAPACK calls can deadlock on a CPU.
+    lowered = limits.trace(stacked).lower(lowering_platforms=("cpu",)).as_text()
+    assert not re.search(r"lapack_.*: \(tensor<\d+x\d+x\d+xf", lowered)
     *values, conflicting = limits(stacked)
     for value, each in zip(values, problems, strict=False):
         up = da.bound(each, directions="up").up

@@ -1,5 +1,7 @@
 """The host's saddle point, from within `jit`, `vmap` and `grad`."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,11 +34,13 @@ def saddle_by_callback(traced: TracedProblem, sign: int) -> Saddle:
         rest = iter(given)
         own = jax.device_get([next(rest) if leaf is None else leaf for leaf in fixed])
         try:
-            problem = structure.unflatten(
-                a.item() if np.ndim(a) == 0 else a for a in map(np.asarray, own)
-            )
-            for each in problem.maps.values():
-                each.restated()  # It runs the checks that traced numbers have escaped.
+            numbers = [a.item() if a.ndim == 0 else a for a in map(np.asarray, own)]
+            problem = jax.tree.unflatten(structure, numbers)
+            # Making copies runs the input checks that traced numbers have escaped.
+            for assumed in problem.maps.values():
+                assumed.restated()
+            for check in problem.checks:
+                replace(check)
             saddle = saddle_on_host(problem, names, sign)
         except InputError:
             return jax.tree.map(lambda each: np.full(each.shape, np.nan, kind), shapes)

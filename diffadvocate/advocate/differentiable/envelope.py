@@ -41,7 +41,7 @@ def enveloped(
     assumptions: Sequence[Array],
 ) -> Array:
     """The saddle's limit, with the Lagrangian's derivatives by the last four arguments."""
-    sums = 0
+    sums: Array = 0
     for (terms, features), *own in zip(channels, saddle.w, saddle.gradients, strict=True):
         uses = zip(features, *own, strict=True)
         sums += terms.sums(math.prod(w + (g * _change(x)).sum(axis=1) for x, w, g in uses))

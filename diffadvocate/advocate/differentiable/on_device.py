@@ -62,8 +62,8 @@ def saddle_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> Sa
     leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arguments))
     body = _Body(traced.readout, sign, structure)
     limit, prices, w, gradients, by_assumptions = with_float64(body, *leaves)
-    by_channel = (_by_channel(each, channels) for each in (w, gradients))
-    return Saddle(limit, prices, *by_channel, [by_assumptions])
+    own_w, own_gradients = (_by_channel(each, channels) for each in (w, gradients))
+    return Saddle(limit, prices, own_w, own_gradients, [by_assumptions])
 
 
 def _by_channel(values: Array, channels: list[TracedChannel]) -> list[list[Array]]:
@@ -81,7 +81,7 @@ class _Body:
     def __call__(self, *leaves: Array) -> list[Array]:
         wide = [a.astype(float) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in leaves]
         results = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddle()
-        return [each.astype(leaves[-1].dtype) for each in results]
+        return [each.astype(leaves[-1].dtype) for each in jax.tree.leaves(results)]
 
 
 class _Optimum(NamedTuple):

@@ -61,7 +61,7 @@ class TracedEvents(Events):
         traced = {name: each.astype(float) for name, each in columns.items() if name not in fixed}
         names, kind = list(traced) * is_smooth, jnp.result_type(float)
 
-        def evaluated(given: Mapping[str, Array]) -> np.ndarray:
+        def evaluated(given: dict[str, Array]) -> np.ndarray:
             own = {name: np.asarray(each, float) for name, each in (fixed | given).items()}
             rows = [function(own)]
             for name in names:

@@ -106,7 +106,7 @@ def in_a_plane(
     side, finest = coarse.shape[0], knots.shape[1]
     rounding = GridFlow(tuple(knots), ())
     space = Space(low, high, np.ones(2), np.zeros(2), np.zeros(2))
-    tally = jnp.zeros(rounding.tally_size)
+    tally: Array = jnp.zeros(rounding.tally_size)
     for places, entries in rounding.entries(space, points.T, weights):
         tally = added(tally, places, entries)
     masses = rounding.masses(tally)

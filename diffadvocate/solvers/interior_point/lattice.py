@@ -8,7 +8,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, reverse_cuthill_mckee
 
-from diffadvocate._util.arrays import namespace
+from diffadvocate._util.arrays import Array, namespace
 
 # Knots whose w can differ by less than this share of its span are one knot.
 NEGLIGIBLE_STEP = 1e-10
@@ -18,11 +18,11 @@ NEGLIGIBLE_STEP = 1e-10
 class Lattice:
     """All w with low ≤ w ≤ high and |w[heads] − w[tails]| ≤ steps. Linked knots share a range."""
 
-    low: np.ndarray
-    high: np.ndarray
-    heads: np.ndarray
-    tails: np.ndarray
-    steps: np.ndarray
+    low: Array
+    high: Array
+    heads: Array
+    tails: Array
+    steps: Array
 
     @cached_property
     def usual_span(self) -> np.ndarray:
