@@ -24,6 +24,7 @@ def saddle_by_callback(traced: TracedProblem, sign: int) -> Saddle:
     features = [channel.features for channel in traced.channels.values()]
     shapes = Saddle(
         jax.ShapeDtypeStruct((), kind),
+        jax.ShapeDtypeStruct((), kind),
         jax.ShapeDtypeStruct(traced.intervals.shape, kind),
         jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:1], kind), features),
         jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, kind), features),

@@ -20,8 +20,10 @@ class Saddle(NamedTuple):
     """The worst case and its prices, for a target that has been turned to point upwards."""
 
     limit: Array
-    prices: Array
-    """(2, rows of the checks): the gain for each unit that the low or the high end yields."""
+    denominator: Array
+    """The target's, at the worst case."""
+    multipliers: Array
+    """(2, rows of the checks): each end's price, over its row's denominator."""
     w: list[list[Array]]
     """For each channel and each of its applications, the map's value at the events."""
     gradients: list[list[Array]]
@@ -46,12 +48,10 @@ def enveloped(
         uses = zip(features, *own, strict=True)
         sums += terms.sums(math.prod(w + (g * _change(x)).sum(axis=1) for x, w, g in uses))
     above, below = readout.fractions(sums, nominal_sums)
-    # A check without a price may be undefined at the worst case.
-    shifts = above / jnp.where(jnp.append(True, saddle.prices.sum(axis=0) > 0), below, 1)
-    beyond = shifts[1:] - _change(intervals)
-    lagrangian = (
-        sign * shifts[0] + (saddle.prices[0] * beyond[0] - saddle.prices[1] * beyond[1]).sum()
-    )
+    ends = jnp.where(jnp.isfinite(intervals), intervals, 0)
+    at_low, at_high = saddle.multipliers * (above[1:] - ends * below[1:])
+    lagrangian = (sign * above[0] - saddle.limit * below[0]) / saddle.denominator
+    lagrangian += (at_low - at_high).sum()
     for derivatives, numbers in zip(saddle.by_assumptions, assumptions, strict=True):
         lagrangian += (derivatives * _change(numbers)).sum()
     # Where there is no limit, there is no gradient either.

@@ -31,7 +31,7 @@ MOST_ROWS, FEWEST_EVENTS = {1: 128, 2: 32}, {1: 0, 2: 10_000}
 # The program's knots on a line, and along each side of a plane with few rows and with more.
 KNOTS_ON_A_LINE, SIDES, FEW_ROWS = 2048, (32, 64), 4
 # A plane's flow gets about this many knots for each event, up to this many along each side.
-KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 5, 1024
+KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 3, 1024
 SMALLEST_BLOCK, GAP = 16, 1e-8
 # As shares of what w can do to them: the gain that ends Dinkelbach's method, and a broken row.
 PRECISION, BROKEN = 1e-5, 1e-5
@@ -61,9 +61,9 @@ def saddle_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> Sa
     arguments = channels, traced.intervals, assumptions, jnp.asarray(traced.attention)
     leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arguments))
     body = _Body(traced.readout, sign, structure)
-    limit, prices, w, gradients, by_assumptions = with_float64(body, *leaves)
+    limit, scale, multipliers, w, gradients, by_assumptions = with_float64(body, *leaves)
     own_w, own_gradients = (_by_channel(each, channels) for each in (w, gradients))
-    return Saddle(limit, prices, own_w, own_gradients, [by_assumptions])
+    return Saddle(limit, scale, multipliers, own_w, own_gradients, [by_assumptions])
 
 
 def _by_channel(values: Array, channels: list[TracedChannel]) -> list[list[Array]]:
@@ -147,18 +147,18 @@ class _Program:
     def saddle(self) -> Saddle:
         """With the events of all channels in one array."""
         solution, pivot, _, scale, _, is_open, passes = self._solved()
-        (x, multipliers, _), slopes = solution, self.slopes
+        multipliers, slopes = solution.multipliers, self.slopes
         form = self.target - pivot * self.below[0] - multipliers @ self.forms
         weights = _on_events(form, self.terms)
         transport = (along_a_line if len(slopes) == 1 else in_a_plane)(
             self.layout, weights, self.grid, self.lattice, solution
         )
         excess = transport.cost - weights.sum() + multipliers @ self.room - pivot
-        denominators = 1 + self.below[1:] @ (self.shares @ (x - 1))
         by_slopes = jnp.where(slopes > 0, transport.by_axis / slopes, 0)
         return Saddle(
             jnp.where(self.is_sound & passes & ~is_open, pivot + excess / scale, np.nan),
-            multipliers.reshape(2, -1) * self.is_closed * denominators / scale,
+            scale,
+            multipliers.reshape(2, -1) * self.is_closed / scale,
             transport.w,
             transport.gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
             jnp.append(transport.by_range, by_slopes) / scale,

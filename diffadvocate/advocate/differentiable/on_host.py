@@ -22,7 +22,7 @@ from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.tree import Tree
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.advocate.sequential_lp import Maximum, Program, SequentialLP
+from diffadvocate.advocate.sequential_lp import SMALLEST_DENOMINATOR, Maximum, Program, SequentialLP
 from diffadvocate.errors import InputError
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.reducer import Entry
@@ -79,7 +79,8 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
         inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
     return Saddle(
         np.float64(sign * end.proved.limit),
-        maximum.multipliers,
+        reading.denominator[0],
+        maximum.multipliers / reading.denominator[1:].clip(min=SMALLEST_DENOMINATOR),
         [[shapes[name](x) for name, x in each] for each in inputs],
         [[gradient(name, x) for name, x in each] for each in inputs],
         list(by_assumptions.values()),
