@@ -4,7 +4,9 @@ A linear program on a grid gives the multipliers. The limit is the cost of a flo
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +17,13 @@ from diffadvocate._util.arrays import Array, gathered
 from diffadvocate._util.float64 import with_float64
 from diffadvocate.advocate.differentiable.envelope import Saddle
 from diffadvocate.advocate.differentiable.traced import TracedChannel, TracedProblem
-from diffadvocate.advocate.differentiable.transport import along_a_line, in_a_plane, lay_out
+from diffadvocate.advocate.differentiable.transport import (
+    Transport,
+    along_a_line,
+    in_a_plane,
+    lay_out,
+    on_the_grid,
+)
 from diffadvocate.advocate.exact.grid_maps import edges_of
 from diffadvocate.advocate.sequential_lp import MOST_STEPS, SMALLEST_DENOMINATOR
 from diffadvocate.events.readout import Readout
@@ -33,6 +41,8 @@ KNOTS_ON_A_LINE, SIDES, FEW_ROWS = 2048, (32, 64), 4
 # A plane's flow gets about this many knots for each event, up to this many along each side.
 KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 3, 1024
 SMALLEST_BLOCK, GAP = 16, 1e-8
+# A secant reaches this share of the way to either side.
+SECANT = 0.2
 # As shares of what w can do to them: the gain that ends Dinkelbach's method, and a broken row.
 PRECISION, BROKEN = 1e-5, 1e-5
 
@@ -55,15 +65,21 @@ def is_compiled(traced: TracedProblem) -> bool:
     )
 
 
-def saddle_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> Saddle:
+def saddles_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> list[Saddle]:
     """`assumptions` holds the range and then the slopes."""
     channels = list(traced.channels.values())
     arguments = channels, traced.intervals, assumptions, jnp.asarray(traced.attention)
     leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arguments))
     body = _Body(traced.readout, sign, structure)
-    limit, scale, multipliers, w, gradients, by_assumptions = with_float64(body, *leaves)
-    own_w, own_gradients = (_by_channel(each, channels) for each in (w, gradients))
-    return Saddle(limit, scale, multipliers, own_w, own_gradients, [by_assumptions])
+    arrays, fields = with_float64(body, *leaves), len(Saddle._fields)
+    return [
+        each._replace(
+            w=_by_channel(each.w, channels),
+            gradients=_by_channel(each.gradients, channels),
+            by_assumptions=[each.by_assumptions],
+        )
+        for each in (Saddle(*arrays[n : n + fields]) for n in range(0, len(arrays), fields))
+    ]
 
 
 def _by_channel(values: Array, channels: list[TracedChannel]) -> list[list[Array]]:
@@ -80,7 +96,7 @@ class _Body:
 
     def __call__(self, *leaves: Array) -> list[Array]:
         wide = [a.astype(float) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in leaves]
-        results = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddle()
+        results = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddles()
         return [each.astype(leaves[-1].dtype) for each in jax.tree.leaves(results)]
 
 
@@ -144,30 +160,52 @@ class _Program:
         self.room = jnp.where(self.is_closed, outward * ends, 1).ravel()
         """The checks pass while the forms of the sums rise by no more than this."""
 
-    def saddle(self) -> Saddle:
-        """With the events of all channels in one array."""
-        solution, pivot, _, scale, _, is_open, passes = self._solved()
+    def saddles(self) -> list[Saddle]:
+        """The first has the limit. The events of all channels are in one array."""
+        optimum, is_line = self._solved(self.room), len(self.slopes) == 1
+        saddle = self._saddle(optimum, along_a_line if is_line else in_a_plane)
+        is_solved = self.is_sound & optimum.passes & ~optimum.is_open
+        saddle = saddle._replace(limit=jnp.where(is_solved, saddle.limit, np.nan))
+        if is_line or len(self.room) <= 2:
+            return [saddle]
+        # The multipliers are best for the coarse grid only, so the cost changes with them by as
+        # much as the fine w misses the checks. Their derivatives are mixed second derivatives of
+        # the coarse optimum, which a secant along those misses gives.
+        own = jnp.split(saddle.w, np.cumsum([len(t.weights) for t in self.terms])[:-1])
+        sums, at_one = sum(map(Terms.sums, self.terms, own)), self.shares.sum(axis=1)
+        # A ratio hardly fixes the level of the fine w, whose drift is no miss.
+        level = optimum.denominator / (1 + self.below[0] @ (sums - at_one))
+        change = level * sums - self.shares @ optimum.solution.x
+        ends = jax.lax.map(
+            lambda room: (self._saddle(end := self._solved(room), on_the_grid), end.passes),
+            self.room + np.c_[[-SECANT, SECANT]] * (self.forms @ change),
+        )
+        share = ends[1].all() * 0.5 / SECANT
+        lower, upper = (jax.tree.map(itemgetter(index), ends[0]) for index in (0, 1))
+        return [saddle, lower._replace(share=share), upper._replace(share=-share)]
+
+    def _saddle(self, optimum: _Optimum, transported: Callable[..., Transport]) -> Saddle:
+        solution, pivot, _, scale, *_ = optimum
         multipliers, slopes = solution.multipliers, self.slopes
         form = self.target - pivot * self.below[0] - multipliers @ self.forms
         weights = _on_events(form, self.terms)
-        transport = (along_a_line if len(slopes) == 1 else in_a_plane)(
-            self.layout, weights, self.grid, self.lattice, solution
-        )
+        transport = transported(self.layout, weights, self.grid, self.lattice, solution)
         excess = transport.cost - weights.sum() + multipliers @ self.room - pivot
         by_slopes = jnp.where(slopes > 0, transport.by_axis / slopes, 0)
         return Saddle(
-            jnp.where(self.is_sound & passes & ~is_open, pivot + excess / scale, np.nan),
+            pivot + excess / scale,
             scale,
             multipliers.reshape(2, -1) * self.is_closed / scale,
             transport.w,
             transport.gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
             jnp.append(transport.by_range, by_slopes) / scale,
+            jnp.ones(()),
         )
 
-    def _solved(self) -> _Optimum:
+    def _solved(self, room: Array) -> _Optimum:
         """By Dinkelbach's method, which takes one step unless the target is a ratio."""
         above, below, rows = (f @ self.shares for f in (self.target, self.below[0], self.forms))
-        bounds = rows.sum(axis=1) + self.room
+        bounds = rows.sum(axis=1) + room
         block = max(self.grid.size // self.grid.shape[0], SMALLEST_BLOCK)
 
         def step(last: _Optimum) -> _Optimum:
@@ -177,7 +215,7 @@ class _Program:
             gain = (objective @ change - pivot) / denominator
             is_open = below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
             is_open |= denominator < SMALLEST_DENOMINATOR
-            passes = (rows @ change - self.room <= BROKEN * abs(rows).sum(axis=1)).all()
+            passes = (rows @ change - room <= BROKEN * abs(rows).sum(axis=1)).all()
             return _Optimum(solution, pivot, gain, denominator, last.count + 1, is_open, passes)
 
         def goes_on(last: _Optimum) -> Array:

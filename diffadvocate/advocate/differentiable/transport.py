@@ -80,6 +80,18 @@ def lay_out(features: Array, slopes: Array, span: Array, masses: Array, count: i
     return Layout(places.T, orders, jnp.stack([knots(*each, marks.max()) for each in axes]))
 
 
+def on_the_grid(
+    layout: Layout, weights: Array, grid: Grid, lattice: Lattice, solution: Solution
+) -> Transport:
+    """The program's own optimum, which bounds only the maps on its grid."""
+    w, _, flows = solution
+    left = added(weights @ grid.matrix(layout.points), lattice.heads, -flows)
+    by_axis = (abs(flows) * lattice.steps).reshape(len(grid.knots), -1).sum(axis=1)
+    values, gradients = _at(grid, w, layout.points)
+    by_range = _by_range(added(left, lattice.tails, flows))
+    return Transport(weights @ values, values, gradients, by_range, by_axis)
+
+
 def along_a_line(
     layout: Layout, weights: Array, grid: Grid, lattice: Lattice, solution: Solution
 ) -> Transport:
@@ -155,9 +167,13 @@ def in_a_plane(
     by_axis *= (
         cost - by_range @ jnp.stack([low, high]) - (w * jnp.where(stays, 0, left)).sum()
     ) / (by_axis.sum() + 1e-30)
-    values, pull = jax.vjp(lambda x: Grid(tuple(knots)).matrix(x) @ w.ravel(), points)
-    gradients = pull(jnp.ones_like(values))[0].clip(-STEEPEST, STEEPEST)
-    return Transport(cost, values, gradients, by_range, by_axis)
+    return Transport(cost, *_at(Grid(tuple(knots)), w.ravel(), points), by_range, by_axis)
+
+
+def _at(grid: Grid, w: Array, points: Array) -> tuple[Array, Array]:
+    """A map's values and its gradients."""
+    values, pull = jax.vjp(lambda x: grid.matrix(x) @ w, points)
+    return values, pull(jnp.ones_like(values))[0].clip(-STEEPEST, STEEPEST)
 
 
 def _by_range(left: Array) -> Array:
