@@ -78,7 +78,7 @@ def saddles_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> l
             gradients=_by_channel(each.gradients, channels),
             by_assumptions=[each.by_assumptions],
         )
-        for each in (Saddle(*arrays[n : n + fields]) for n in range(0, len(arrays), fields))
+        for each in (Saddle._make(arrays[n : n + fields]) for n in range(0, len(arrays), fields))
     ]
 
 
@@ -151,7 +151,7 @@ class _Program:
 
         points = (part for each in _by_channel(self.layout.points, channels) for part in each)
         pairs = zip(self.terms, points, strict=True)
-        self.shares = sum(terms.sums(1.0, grid.matrix(x)) for terms, x in pairs)
+        self.shares: Array = sum(terms.sums(1.0, grid.matrix(x)) for terms, x in pairs)
         nominal_sums = sum(channel.terms.sums() for channel in channels)
         above, self.below = jax.jacfwd(readout.fractions)(nominal_sums, nominal_sums)
         self.target, self.is_closed = sign * above[0], jnp.isfinite(intervals)
@@ -171,7 +171,8 @@ class _Program:
         # The multipliers are best for the coarse grid only, so the cost changes with them by as
         # much as the fine w misses the checks. Their derivatives are mixed second derivatives of
         # the coarse optimum, which a secant along those misses gives.
-        own = jnp.split(saddle.w, np.cumsum([len(t.weights) for t in self.terms])[:-1])
+        w: Array = saddle.w
+        own = jnp.split(w, np.cumsum([len(t.weights) for t in self.terms])[:-1])
         sums, at_one = sum(map(Terms.sums, self.terms, own)), self.shares.sum(axis=1)
         # A ratio hardly fixes the level of the fine w, whose drift is no miss.
         level = optimum.denominator / (1 + self.below[0] @ (sums - at_one))
