@@ -1,0 +1,233 @@
+"""The saddle point for one map of one or two features, wholly in compiled code.
+
+A linear program on a grid gives the multipliers. The limit is the cost of a flow for them.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffadvocate._util.arrays import Array, gathered
+from diffadvocate._util.float64 import with_float64
+from diffadvocate.advocate.differentiable.envelope import Saddle
+from diffadvocate.advocate.differentiable.traced import TracedChannel, TracedProblem
+from diffadvocate.advocate.differentiable.transport import (
+    Transport,
+    along_a_line,
+    in_a_plane,
+    lay_out,
+    on_the_grid,
+)
+from diffadvocate.advocate.exact.grid_maps import edges_of
+from diffadvocate.advocate.sequential_lp import MOST_STEPS, SMALLEST_DENOMINATOR
+from diffadvocate.events.readout import Readout
+from diffadvocate.events.terms import Terms
+from diffadvocate.problem.grid import Grid
+from diffadvocate.solvers.interior_point.compiled import solve_compiled
+from diffadvocate.solvers.interior_point.lattice import Lattice
+from diffadvocate.solvers.interior_point.steps import Solution
+
+# By the number of features: the most rows of checks, and the fewest events. In a plane, a grid
+# wastes too much on fewer events, and the host matches them in pairs.
+MOST_ROWS, FEWEST_EVENTS = {1: 128, 2: 32}, {1: 0, 2: 10_000}
+# The program's knots on a line, and along each side of a plane with few rows and with more.
+KNOTS_ON_A_LINE, SIDES, FEW_ROWS = 2048, (32, 64), 4
+# A plane's flow gets about this many knots for each event, up to this many along each side.
+KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 3, 1024
+SMALLEST_BLOCK, GAP = 16, 1e-8
+# A secant reaches this share of the way to either side.
+SECANT = 0.2
+# As shares of what w can do to them: the gain that ends Dinkelbach's method, and a broken row.
+PRECISION, BROKEN = 1e-5, 1e-5
+
+
+def is_compiled(traced: TracedProblem) -> bool:
+    """It depends on the problem's structure and sizes alone, and never on its numbers."""
+    problem, readout = traced.problem, traced.readout
+    assumed, *others = problem.allowed.values()
+    uses = [len(channel.features) for channel in traced.channels.values()]
+    events = sum(len(x) for channel in traced.channels.values() for x in channel.features)
+    dimensions = len(assumed.features)
+    return (
+        not (others or assumed.resolution or problem.backgrounds)
+        and max(uses) == 1
+        and len(assumed.max_slope) == dimensions
+        and not any(isinstance(slope, float) and slope == math.inf for slope in assumed.slopes)
+        and traced.intervals.shape[1] <= MOST_ROWS.get(dimensions, -1)
+        and events >= FEWEST_EVENTS[dimensions]
+        and all(map(readout.is_fractional, range(len(readout.formulas))))
+    )
+
+
+def saddles_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> list[Saddle]:
+    """`assumptions` holds the range and then the slopes."""
+    channels = list(traced.channels.values())
+    arguments = channels, traced.intervals, assumptions, jnp.asarray(traced.attention)
+    leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arguments))
+    body = _Body(traced.readout, sign, structure)
+    arrays, fields = with_float64(body, *leaves), len(Saddle._fields)
+    return [
+        each._replace(
+            w=_by_channel(each.w, channels),
+            gradients=_by_channel(each.gradients, channels),
+            by_assumptions=[each.by_assumptions],
+        )
+        for each in (Saddle._make(arrays[n : n + fields]) for n in range(0, len(arrays), fields))
+    ]
+
+
+def _by_channel(values: Array, channels: list[TracedChannel]) -> list[list[Array]]:
+    ends = np.cumsum([sum(map(len, channel.features)) for channel in channels])
+    parts = jnp.split(values, ends[:-1])
+    return [[part] * len(channel.features) for part, channel in zip(parts, channels, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Body:
+    readout: Readout
+    sign: int
+    structure: Any
+
+    def __call__(self, *leaves: Array) -> list[Array]:
+        wide = [a.astype(float) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in leaves]
+        results = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddles()
+        return [each.astype(leaves[-1].dtype) for each in jax.tree.leaves(results)]
+
+
+class _Optimum(NamedTuple):
+    """Of the grid's program for numerator − pivot·denominator."""
+
+    solution: Solution
+    pivot: Array
+    gain: Array
+    denominator: Array
+    count: Array
+    is_open: Array
+    passes: Array
+
+
+class _Program:
+    """The problem on a grid. Each row's numerator and denominator are linear in w at the knots."""
+
+    def __init__(
+        self,
+        readout: Readout,
+        sign: int,
+        channels: list[TracedChannel],
+        intervals: Array,
+        assumptions: Array,
+        attention: Array,
+    ) -> None:
+        (low, high), self.slopes = assumptions[:2], assumptions[2:]
+        self.terms = [channel.terms for channel in channels if channel.features]
+        features = jnp.concatenate([x for channel in channels for x in channel.features])
+        order = jnp.array([0, low, 1, high]), jnp.append(self.slopes, intervals[1] - intervals[0])
+        self.is_sound = (
+            (jnp.diff(order[0]) >= 0).all() & (order[1] >= 0).all() & jnp.isfinite(features).all()
+        )
+
+        # The knots follow the events, with every bin of a sum counting alike.
+        absolute = [replace(t, weights=abs(t.weights), amounts=abs(t.amounts)) for t in self.terms]
+        sizes = sum(each.sums() for each in absolute)
+        masses = _on_events(attention / jnp.where(sizes > 0, sizes, 1), absolute)
+        side = finest = KNOTS_ON_A_LINE
+        if len(self.slopes) == 2:
+            side = SIDES[intervals.shape[1] > FEW_ROWS]
+            finest = 2 ** round(math.log2(KNOTS_FOR_EACH_EVENT * len(features)) / 2)
+            finest = min(finest, LONGEST_SIDE)
+        self.layout = lay_out(features, self.slopes, high - low, masses, finest)
+        self.grid = grid = Grid(
+            tuple(self.layout.knots.reshape(len(self.slopes), side, -1).mean(2))
+        )
+        heads, tails, steps = edges_of(grid.knots, [1.0] * len(self.slopes))
+        floor, ceiling = (jnp.full(grid.size, end) for end in (low, high))
+        self.lattice = Lattice(floor, ceiling, heads, tails, steps.clip(max=2 * (high - low)))
+
+        points = (part for each in _by_channel(self.layout.points, channels) for part in each)
+        pairs = zip(self.terms, points, strict=True)
+        self.shares: Array = sum(terms.sums(1.0, grid.matrix(x)) for terms, x in pairs)
+        nominal_sums = sum(channel.terms.sums() for channel in channels)
+        above, self.below = jax.jacfwd(readout.fractions)(nominal_sums, nominal_sums)
+        self.target, self.is_closed = sign * above[0], jnp.isfinite(intervals)
+        ends, outward = jnp.where(self.is_closed, intervals, 0), self.is_closed * np.c_[[-1, 1]]
+        self.forms = jnp.vstack(outward[..., None] * (above[1:] - ends[..., None] * self.below[1:]))
+        self.room = jnp.where(self.is_closed, outward * ends, 1).ravel()
+        """The checks pass while the forms of the sums rise by no more than this."""
+
+    def saddles(self) -> list[Saddle]:
+        """The first has the limit. The events of all channels are in one array."""
+        optimum, is_line = self._solved(self.room), len(self.slopes) == 1
+        saddle = self._saddle(optimum, along_a_line if is_line else in_a_plane)
+        is_solved = self.is_sound & optimum.passes & ~optimum.is_open
+        saddle = saddle._replace(limit=jnp.where(is_solved, saddle.limit, np.nan))
+        if is_line or len(self.room) <= 2:
+            return [saddle]
+        # The multipliers are best for the coarse grid only, so the cost changes with them by as
+        # much as the fine w misses the checks. Their derivatives are mixed second derivatives of
+        # the coarse optimum, which a secant along those misses gives.
+        w: Array = saddle.w
+        own = jnp.split(w, np.cumsum([len(t.weights) for t in self.terms])[:-1])
+        sums, at_one = sum(map(Terms.sums, self.terms, own)), self.shares.sum(axis=1)
+        # A ratio hardly fixes the level of the fine w, whose drift is no miss.
+        level = optimum.denominator / (1 + self.below[0] @ (sums - at_one))
+        change = level * sums - self.shares @ optimum.solution.x
+        ends = jax.lax.map(
+            lambda room: (self._saddle(end := self._solved(room), on_the_grid), end.passes),
+            self.room + np.c_[[-SECANT, SECANT]] * (self.forms @ change),
+        )
+        share = ends[1].all() * 0.5 / SECANT
+        lower, upper = (jax.tree.map(itemgetter(index), ends[0]) for index in (0, 1))
+        return [saddle, lower._replace(share=share), upper._replace(share=-share)]
+
+    def _saddle(self, optimum: _Optimum, transported: Callable[..., Transport]) -> Saddle:
+        solution, pivot, _, scale, *_ = optimum
+        multipliers, slopes = solution.multipliers, self.slopes
+        form = self.target - pivot * self.below[0] - multipliers @ self.forms
+        weights = _on_events(form, self.terms)
+        transport = transported(self.layout, weights, self.grid, self.lattice, solution)
+        excess = transport.cost - weights.sum() + multipliers @ self.room - pivot
+        by_slopes = jnp.where(slopes > 0, transport.by_axis / slopes, 0)
+        return Saddle(
+            pivot + excess / scale,
+            scale,
+            multipliers.reshape(2, -1) * self.is_closed / scale,
+            transport.w,
+            transport.gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
+            jnp.append(transport.by_range, by_slopes) / scale,
+            jnp.ones(()),
+        )
+
+    def _solved(self, room: Array) -> _Optimum:
+        """By Dinkelbach's method, which takes one step unless the target is a ratio."""
+        above, below, rows = (f @ self.shares for f in (self.target, self.below[0], self.forms))
+        bounds = rows.sum(axis=1) + room
+        block = max(self.grid.size // self.grid.shape[0], SMALLEST_BLOCK)
+
+        def step(last: _Optimum) -> _Optimum:
+            objective = above - (pivot := last.pivot + last.gain) * below
+            solution = solve_compiled(self.lattice, -objective, rows, bounds, block, GAP)
+            denominator = 1 + below @ (change := solution.x - 1)
+            gain = (objective @ change - pivot) / denominator
+            is_open = below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
+            is_open |= denominator < SMALLEST_DENOMINATOR
+            passes = (rows @ change - room <= BROKEN * abs(rows).sum(axis=1)).all()
+            return _Optimum(solution, pivot, gain, denominator, last.count + 1, is_open, passes)
+
+        def goes_on(last: _Optimum) -> Array:
+            is_defined = last.denominator > SMALLEST_DENOMINATOR
+            return last.is_open & is_defined & (last.count < MOST_STEPS)
+
+        nothing = Solution(self.lattice.low, bounds, self.lattice.steps)
+        return jax.lax.while_loop(goes_on, step, _Optimum(nothing, 0.0, 0.0, 1.0, 0, True, False))
+
+
+def _on_events(form: Array, terms: list[Terms]) -> Array:
+    """The c for which Σ c·w over the events is form·sums."""
+    own = [t.weights * (gathered(form, t.positions) * t.amounts).sum(axis=1) for t in terms]
+    return jnp.concatenate(own)

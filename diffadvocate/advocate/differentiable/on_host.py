@@ -1,0 +1,174 @@
+"""The saddle point of any problem that has a limit, from the prover on the host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffadvocate._util.arrays import Array
+from diffadvocate._util.parallel import single_threaded_blas
+from diffadvocate._util.pytrees import Pytree
+from diffadvocate.advocate.differentiable.envelope import Saddle
+from diffadvocate.advocate.differentiable.traced import whole
+from diffadvocate.advocate.exact.far_ends import far_ends, notes_on
+from diffadvocate.advocate.exact.multigrid import prepare
+from diffadvocate.advocate.exact.optimum import PRECISION
+from diffadvocate.advocate.exact.settings import ExactSettings
+from diffadvocate.advocate.proof.flows import TreeFlow
+from diffadvocate.advocate.proof.search.anchors import find_anchors, has_few_points
+from diffadvocate.advocate.proof.search.surrogate import OnNodes
+from diffadvocate.advocate.proof.space import Space
+from diffadvocate.advocate.proof.statement import held_channels
+from diffadvocate.advocate.proof.tree import Tree
+from diffadvocate.advocate.proof.view import View
+from diffadvocate.advocate.sequential_lp import SMALLEST_DENOMINATOR, Maximum, Program, SequentialLP
+from diffadvocate.errors import InputError
+from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.reducer import Entry
+from diffadvocate.problem.bases import Corners
+from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.weighting import Shape, Shapes
+from diffadvocate.solvers.interior_point.mehrotra import Solution, solve_on_lattice
+
+
+@single_threaded_blas()
+def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
+    """The limit is the one that `bound` proves. The rest is that of the best explicit w."""
+    sample, multigrid = prepare(problem)
+    (end,) = far_ends(sample, multigrid, [sign], ExactSettings())
+    if end.proved is None:
+        raise InputError(notes_on(sample, None)[0].partition(" What was found")[0])
+    view, lemma = View(sample, held_channels(sample)), end.proved.certificate.cases[0].lemma
+    proved = lemma.support.flows.items() if lemma else ()
+    pairs = {name: flow for name, flow in proved if isinstance(flow, TreeFlow)}
+    family: Any
+    if multigrid and end.optimum and not (pairs and has_few_points(view, 1)):
+        family, maximum = multigrid.family(len(end.optimum.knots) - 1), end.optimum.maximum
+    else:
+        family = _NodeMaps(view)
+        slp = SequentialLP(sample, "all", family)
+        maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
+    shapes, reading = family.shapes(maximum.point.x), maximum.point.reading
+    slack = sign * (end.proved.limit - maximum.reach)
+    by_assumptions = _by_assumptions(problem, family, maximum, slack)
+    # Pairs of events follow the noise that an explicit w misses, so they say more where they can.
+    pairs = {n: f for n, f in pairs.items() if not (view.factors or view.spaces[n].gridded)}
+    nets = dict.fromkeys(pairs, np.zeros(1))
+    if pairs and sample.is_fractional:
+        prices = np.r_[sign, maximum.multipliers[0] - maximum.multipliers[1]]
+        form = reading.denominator[0] * prices @ reading.shift_slope
+        trees = {name: flow.tree for name, flow in pairs.items()}
+        nets = view.tally({n: t.size for n, t in trees.items()}, _at_nodes, view, trees, form)
+        for name, flow in pairs.items():
+            places = view.spaces[name].features_at(flow.tree.nodes)
+            lengths = abs(places[flow.heads] - places[flow.tails])
+            by_assumptions[name][2:] = abs(flow.flows) @ lengths / reading.denominator[0]
+
+    def gradient(name: str, x: np.ndarray) -> np.ndarray:
+        if name in pairs:
+            return _pulls(pairs[name], nets[name], view.spaces[name], x)
+        steps = 1e-3 * np.diag([spread.width for spread in sample.features[name]])
+        changes = [shapes[name](x + step) - shapes[name](x - step) for step in steps]
+        return np.transpose(changes) / (2 * np.diag(steps))
+
+    inputs = []
+    for name in channels:
+        events = whole(problem, name)
+        uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
+        inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
+    return Saddle(
+        np.float64(sign * end.proved.limit),
+        reading.denominator[0],
+        maximum.multipliers / reading.denominator[1:].clip(min=SMALLEST_DENOMINATOR),
+        [[shapes[name](x) for name, x in each] for each in inputs],
+        [[gradient(name, x) for name, x in each] for each in inputs],
+        list(by_assumptions.values()),
+    )
+
+
+def _by_assumptions(
+    problem: Problem, family: Any, maximum: Maximum, slack: float
+) -> dict[str, np.ndarray]:
+    """From the program's duals. The slack counts as transport, which grows with the slopes."""
+    solution: Any = maximum.optimum
+    lattice = family.lattice
+    program, denominator = maximum.program, maximum.point.reading.denominator[0]
+    left = program.cost + solution.multipliers @ program.rows + solution.flows @ lattice.differences
+    left, flows = -left / denominator, abs(solution.flows) / denominator
+    transport = flows @ lattice.steps
+    flows *= 1 + slack / transport if transport > 1e-3 * abs(slack) else 1
+    derivatives = {name: np.zeros(2 + len(m.slopes)) for name, m in problem.allowed.items()}
+    start = 0
+    for name, basis in family.along.items():
+        own, points = left[start : start + basis.size], basis.points()
+        arcs = (start <= lattice.heads) & (lattice.heads < start + basis.size)
+        lengths = abs(points[lattice.heads[arcs] - start] - points[lattice.tails[arcs] - start])
+        derivatives[name] = np.r_[own.clip(max=0).sum(), own.clip(0).sum(), flows[arcs] @ lengths]
+        start += basis.size
+    return derivatives
+
+
+def _at_nodes(chunk: Chunk, view: View, trees: dict[str, Tree], form: Array) -> Iterator[Entry]:
+    """The events' weights in the Lagrangian."""
+    for name, features in view.features(chunk):
+        if name in trees:
+            nodes = trees[name].locate(view.spaces[name].place(features))
+            yield name, nodes, view.weights(chunk, form)
+
+
+def _pulls(flow: TreeFlow, nets: np.ndarray, space: Space, features: np.ndarray) -> np.ndarray:
+    """The gradient of w at each event, along its node's arcs. Weight that stays feels none."""
+    tree, gradients = flow.tree, np.zeros(features.shape)
+    ends, amounts = np.r_[flow.tails, flow.heads], np.tile(flow.flows, 2)
+    nodes = tree.locate(space.place(features))
+    moved = np.maximum(np.bincount(ends, abs(amounts), tree.size), abs(nets))
+    for axis, places in zip(space.axes, tree.nodes, strict=True):
+        ways = np.tile(np.sign(places[flow.tails] - places[flow.heads]), 2)
+        means = np.bincount(ends, amounts * ways, tree.size) / np.where(moved > 0, moved, 1)
+        gradients[:, axis] = space.slopes[axis] * means[nodes]
+    return gradients
+
+
+@dataclass(frozen=True, eq=False)
+class _Nodes(Pytree):
+    """The basis of maps that take their nearest node's value."""
+
+    space: Space
+    tree: Tree
+
+    leaves = ("space", "tree")
+
+    @property
+    def size(self) -> int:
+        return self.tree.size
+
+    def points(self) -> np.ndarray:
+        return self.space.features_at(self.tree.nodes)
+
+    def matrix(self, features: Array) -> Corners:
+        corners = self.space.spread(features)
+        nodes = [self.tree.locate(points) for points, _ in corners]
+        return Corners(nodes, [share + 0 * features[:, 0] for _, share in corners], self.size)
+
+
+class _NodeMaps:
+    """The family of maps on the prover's nodes, which are the events themselves if they are few."""
+
+    def __init__(self, view: View) -> None:
+        anchors = find_anchors(view, 1)
+        self.surrogate = OnNodes(view, anchors)
+        self.along = {name: _Nodes(view.spaces[name], each.tree) for name, each in anchors.items()}
+        self.unchanged = self.surrogate.unchanged
+
+    def shapes(self, x: np.ndarray) -> Shapes:
+        blocks = self.surrogate.blocks.items()
+        return {name: Shape(terms=((self.along[name], x[block]),)) for name, block in blocks}
+
+    def solve(self, program: Program) -> Solution:
+        solution = self.surrogate.solve(program.cost, np.asarray(program.rows), program.bounds)
+        self.lattice = self.surrogate.lattice
+        if len(solution.flows) == len(self.lattice.steps):
+            return solution
+        # Arcs were added after the last solve.
+        return solve_on_lattice(self.lattice, program.cost, program.rows, program.bounds)
