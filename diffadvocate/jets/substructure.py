@@ -33,7 +33,7 @@ def substructure(constituents: ak.Array, radius: float = 1.0) -> ak.Array:
         radius: the jets' own, which scales N-subjettiness.
 
     Returns:
-        One record for each jet, with the fields that docs/jets.md defines.
+        One record for each jet, with the fields that docs/topics/jets.md defines.
     """
     POSITIVE.check(radius=radius)
     constituents = _checked(constituents)

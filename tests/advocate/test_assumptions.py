@@ -9,7 +9,7 @@ import toys
 
 import diffadvocate as da
 
-PAGE = Path(__file__).parents[2] / "docs/assumptions.md"
+PAGE = Path(__file__).parents[2] / "docs/guide/assumptions.md"
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PAGES = {page.stem: page for page in ROOT.glob("docs/**/*.md")}
 TOPICS = sorted(
-    {page.stem for page in ROOT.glob("docs/*.md") if "```python" in page.read_text()}
+    {name for name, page in PAGES.items() if "```python" in page.read_text()}
     - {"method", "python"}
 )
 NEED_JETS = ("jets", "lundnet")
@@ -28,7 +29,7 @@ ONE_TASK = {
 
 
 def follow_the_tutorial(folder, last_section):
-    text = (ROOT / "docs/tutorial.md").read_text().partition(f"## {last_section + 1}.")[0]
+    text = (ROOT / "docs/guide/tutorial.md").read_text().partition(f"## {last_section + 1}.")[0]
     for language, block in re.findall(r"```(sh|toml)\n(.*?)```", text, re.DOTALL):
         if language == "toml":
             (folder / "analysis.toml").write_text(block)
@@ -52,13 +53,13 @@ def test_the_readme_and_the_pages_that_follow_it(tmp_path, monkeypatch):
     assert down.limit < down.found < -0.1
     assert np.all(names["limits"][-1] < 0.5 * names["limits"][0])
 
-    method = run_examples("docs/method.md", {})
+    method = run_examples("docs/guide/method.md", {})
     assert method["proved"] == pytest.approx(method["up"].limit, abs=1e-12)
 
 
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = run_examples("docs/python.md", {})
+    names = run_examples("docs/topics/python.md", {})
     assert names["loaded"].up.limit == names["result"].up.limit
     assert names["advice"].ranking[0].width < names["advice"].current.width
     # Less can hide at the mass that is nearest to the J/ψ's.
@@ -77,7 +78,7 @@ def test_the_examples_of_a_topic_run(page, tmp_path, monkeypatch):
         pytest.skip("needs the extra `jets`")
     if page in READ_AN_ANALYSIS:
         follow_the_tutorial(tmp_path, 2)
-    assert len(run_examples(f"docs/{page}.md", {})) > 1
+    assert len(run_examples(PAGES[page], {})) > 1
 
 
 @pytest.mark.slow
@@ -96,6 +97,6 @@ def test_the_tutorial_gives_what_it_quotes(tmp_path):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

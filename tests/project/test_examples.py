@@ -1,4 +1,4 @@
-"""The worked examples of docs/examples.md, on small samples."""
+"""The worked examples of docs/studies/examples.md, on small samples."""
 
 import importlib
 import json

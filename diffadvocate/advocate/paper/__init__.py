@@ -1,4 +1,4 @@
-"""The DL Advocate as published (Algorithm 1), on arrays. docs/paper-recipe.md lists its limits."""
+"""The DL Advocate as published (Algorithm 1), on arrays. docs/topics/paper-recipe.md has its limits."""
 
 import functools
 import warnings
