@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from diffadvocate._util.inputs import is_traced
 from diffadvocate._util.parallel import threaded_map
+from diffadvocate.errors import InputError
 from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use, some_rows
 from diffadvocate.events.chunk import Chunk
@@ -51,6 +53,11 @@ _KEEPING = threading.Lock()
 
 class Stream:
     def __init__(self, problem: Problem) -> None:
+        arrays = [(each.columns, each.weights) for each in problem.channels.values()]
+        if is_traced(arrays, problem.checks, problem.allowed):
+            raise InputError(
+                "Inside jit, vmap or grad a problem has no numbers to work on. Use diffadvocate.limit there."
+            )
         self.problem, self.reducer = problem, Reducer(problem)
         stated = [
             (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.allowed.items()

@@ -206,3 +206,9 @@ def test_problems_results_and_worst_cases_are_pytrees(tmp_path):
     doubled = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), result.up.w)
     both = jax.vmap(lambda w: w(channels["signal"]).mean())(doubled)
     np.testing.assert_allclose(both, mean, rtol=1e-5)
+
+
+def test_bound_inside_jit_points_to_limit():
+    problem = toys.problem(toys.gaussians(events=200))
+    with pytest.raises(da.InputError, match=r"Use diffadvocate\.limit"):
+        jax.jit(da.bound)(problem)
