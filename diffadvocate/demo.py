@@ -14,6 +14,12 @@ SIGNAL_MASS = 1.584  # GeV, which is 0.3 m_B
 
 
 def demo_problem(seed: int = 0, events: int = 100_000) -> Problem:
+    """Simulate the paper's example, with this many selected `events` in each channel.
+
+    Returns:
+        A problem whose target is the signal's efficiency. The J/ψ's is checked to 3%, and the ratio
+        of ψ(2S) to J/ψ to 1%. The map depends on the two muons' pT.
+    """
     decays = {"signal": b_to_k_v(SIGNAL_MASS), "jpsi": b_to_jpsi_k(), "psi2s": b_to_psi2s_k()}
     channels = {}
     keys = jax.random.split(jax.random.key(seed), len(decays))

@@ -28,7 +28,7 @@ class InfeasibleError(InputError):
 
 
 class ClusterError(RuntimeError):
-    """Another process of the job has failed, or has gone another way."""
+    """Another process of the job has failed, or has made a different call than this one."""
 
     def __str__(self) -> str:
         return escaped(super().__str__())

@@ -47,13 +47,15 @@ def bound(
     progress: Progress | None = None,
     checkpoint: str | PathLike[str] | None = None,
 ) -> Result:
-    """How far can the target move while every check passes?
+    """Find how far the target can move while every check passes, and prove a limit on it.
 
     Args:
+        problem: the channels, the target, the checks and the mismodelling.
         method: "exact" gives `found` and a proved `limit`; beyond three continuous features in a
             map, its `found` comes from a network. "neural" gives `found` alone. "auto" is exact
             unless a feature has no slope. "paper" is the published recipe, for comparison.
         key: a JAX key, or a seed. Only the networks use it.
+        directions: "down", "up" or both.
         settings: the method's `ExactSettings`, `NeuralSettings` or `PaperRecipe`.
         progress: called as `progress(label, done, total)`, from one thread at a time.
         checkpoint: a folder from which a network's training resumes after an interruption.
@@ -88,10 +90,10 @@ def sweep(
     checkpoint: str | PathLike[str] | None = None,
     cluster: Cluster = ALONE,
 ) -> list[Result]:
-    """`bound` for each of several problems, such as one for each mass, but faster.
+    """Run `bound` on several problems, such as one for each mass, faster than a loop would.
 
     Networks for problems of one structure train as a single `vmap`, spread over the local devices.
-    Programs share the cores.
+    The exact advocate solves the problems side by side, in threads.
 
     Args:
         problems: each a `Problem`, or a function that makes one.

@@ -26,6 +26,8 @@ ESTIMATED_LIMIT = (
 
 @dataclass(frozen=True, eq=False)
 class Target(Pytree):
+    """A result's target: its `name`, its simulated value, and how its shifts are to be read."""
+
     name: str
     nominal: float
     """The value at w = 1; for an efficiency or a ratio of them, 1."""
@@ -56,7 +58,12 @@ class Target(Pytree):
 
 @dataclass(frozen=True, eq=False)
 class Outcome(Pytree):
-    """A check or a spectator under a worst case, on held-out events. Arrays run over its bins."""
+    """What a worst case does to a check or a spectator, on held-out events.
+
+    Each array has one entry for each bin. `nominal` is the simulated value, `shift` the change from
+    it, and `error` the statistical error of that shift. A check allows the shifts from `low` to
+    `high`, which are infinite for a spectator.
+    """
 
     name: str
     labels: tuple[str, ...]
@@ -66,7 +73,6 @@ class Outcome(Pytree):
     shift: np.ndarray
     error: np.ndarray
     low: np.ndarray
-    """The allowed shifts; infinite for a spectator."""
     high: np.ndarray
     price: np.ndarray | None = None
     """How much the grid's optimum grows for each unit added to the tolerance."""
@@ -76,26 +82,37 @@ class Outcome(Pytree):
 
 @dataclass(frozen=True, eq=False)
 class Side(Pytree):
-    """The bracket in one direction. All figures are shifts of the target from its nominal value."""
+    """The answer in one direction. Each figure is a shift of the target from its simulated value.
+
+    Attributes:
+        found: the shift that `w` causes on held-out events, with every check passing on them.
+        found_error: its statistical error, from the finite size of the simulation.
+        w: the worst case that was found, as a function of any events.
+        checks: what `w` does to each check.
+        spectators: what `w` does to each spectator.
+        limit: the shift that no mismodelling of the stated kind exceeds on the simulated events, or
+            None where none is proved.
+        limit_error: its statistical error.
+        linearised: for a nonlinear problem, the worst case of a local search on all the events. It
+            is no proof.
+        linearised_error: its statistical error.
+        proof: the certificate whose cost is the limit.
+        history: the neural advocate's estimate of the shift at each training step.
+        notes: those of the result's notes that concern this direction.
+    """
 
     found: float
-    """The shift that `w` causes on held-out events, with every check passing on them."""
     found_error: float
     w: Weighting = field(repr=False)
     checks: tuple[Outcome, ...] = field(repr=False)
     spectators: tuple[Outcome, ...] = field(default=(), repr=False)
     limit: float | None = None
-    """The shift that no mismodelling of the stated kind exceeds on the simulated events; None
-    where none is proved."""
     limit_error: float | None = None
     linearised: float | None = None
-    """For a nonlinear problem, the worst case of a local search on all the events; no proof."""
     linearised_error: float | None = None
     proof: Proof | GridProof | None = field(default=None, repr=False)
     history: np.ndarray | None = field(default=None, repr=False)
-    """The neural advocate's estimate of the shift at each training step."""
     notes: tuple[str, ...] = field(default=(), repr=False)
-    """This direction's share of the result's notes."""
 
     # The proof stays static: rounded to float32, it would no longer give the limit.
     leaves = (
@@ -111,18 +128,27 @@ class Side(Pytree):
 
 @dataclass(frozen=True, eq=False)
 class Result(Pytree):
-    """How far the target can move down and up. A direction that was not asked for is None."""
+    """How far the target can move down and up, as `bound` returns it. Print it to read it.
+
+    It is a pytree of its figures and worst cases. The proofs are static, and so never rounded.
+
+    Attributes:
+        target: the target's name and simulated value.
+        down: the answer downwards, or None if that direction was not asked for.
+        up: the same upwards.
+        method: "exact", "neural" or "paper".
+        assumptions: the conditions under which the figures hold, in words.
+        notes: what a reader must know before quoting the figures.
+        mismodelled: what the problem takes to be mismodelled, unless that is the efficiency alone.
+    """
 
     target: Target
     down: Side | None
     up: Side | None
     method: str
     assumptions: tuple[str, ...] = field(repr=False)
-    """The conditions under which the figures hold, in words."""
     notes: tuple[str, ...] = field(default=(), repr=False)
-    """What a reader must know before quoting the figures."""
     mismodelled: tuple[str, ...] = field(default=(), repr=False)
-    """What the problem takes to be mismodelled, unless that is the efficiency alone."""
 
     leaves = ("target", "down", "up")
 
@@ -171,7 +197,7 @@ class Result(Pytree):
         return f"{sentence} if the efficiency is mismodelled in the stated features alone{held}."
 
     def table(self) -> list[list[str]]:
-        """The figures with their statistical errors, under a row of headings."""
+        """Return rows of text: the headings, then the figures with their statistical errors."""
         rows = [["", *self.sides]]
         for kind in ("found", "limit", "linearised"):
             pairs = [(getattr(s, kind), getattr(s, f"{kind}_error")) for s in self.sides.values()]

@@ -13,7 +13,10 @@ ROUNDING = 1e-7
 
 
 def verify(result: Result, problem: Problem) -> dict[Direction, float]:
-    """The limits that a result's certificates prove for the problem's events.
+    """Check a result's limits, by adding up the cost of its certificates on the problem's events.
+
+    Returns:
+        The proved limit for each direction that has one.
 
     Raises:
         InputError: unless those are the limits that the result states.

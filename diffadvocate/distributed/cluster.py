@@ -19,7 +19,12 @@ _SHARED_ERRORS = {kind.__name__: kind for kind in (InfeasibleError, InputError)}
 
 
 class Cluster:
-    """The processes of a job, as `join_cluster` gives them. `Cluster()` is this one alone."""
+    """The processes of a job, as `join_cluster` gives them. `Cluster()` is this process alone.
+
+    Attributes:
+        processes (int): how many there are.
+        rank (int): this one's number, from 0.
+    """
 
     def __init__(self, processes: int = 1, rank: int = 0, mailbox: "Mailbox | None" = None) -> None:
         self.processes, self.rank = processes, rank
@@ -39,14 +44,16 @@ class Cluster:
         return self.processes == 1
 
     def share(self, items: Any) -> Any:
-        """This process's part of a list, such as one of files, or of an array's rows."""
+        """Return this process's part of a list, such as one of files, or of an array's rows."""
         return items[self.rank :: self.processes]
 
     def map(self, function: Callable[[Item], Any], points: Iterable[Item]) -> list[Any]:
-        """`function` of every point, each worked out by one process. All get all the answers.
+        """Work out `function` of every point, dealing the points among the processes.
 
-        An answer is a `Result` or a `Scenario`, or numbers, texts and arrays, in tuples and in
-        dicts by name. Lists become tuples, in a lone process too.
+        Returns:
+            All the answers in order, in every process. An answer may be a `Result` or a `Scenario`,
+            or numbers, texts and arrays, in tuples and in dicts by name. Lists become tuples, in a
+            lone process too.
         """
 
         def answer(point: Item) -> Any:
@@ -180,12 +187,16 @@ def join_cluster(
 
     Args:
         coordinator: "host:port", at which process 0 listens for the others.
-        processes, rank: how many there are, and this one's number, from 0.
+        processes: how many there are.
+        rank: this one's number, from 0.
         slurm: take those from SLURM's variables. The coordinator is then the step's first node,
             unless one is given. Tasks that share a node take its GPUs in turn, provided that JAX
             has computed nothing yet.
         patience: after so many seconds of silence from a process, JAX aborts all the others. They
             wait five times as long for each other at the start, and at least a minute.
+
+    Yields:
+        The `Cluster`, to pass to `load_analysis`, `Problem` or `sweep` inside the `with` block.
     """
     from diffadvocate.distributed.coordination import Mailbox, slurm_place
     from diffadvocate.distributed.sharing import cache_written_by_leader, take_gpu_of_slurm_task

@@ -15,14 +15,19 @@ from diffadvocate.problem.weighting import Weighting
 def mismodelled(
     problem: Problem, w: Weighting, channel: str, columns: Sequence[str] | None = None
 ) -> Channel:
-    """The selected events of a channel, moved, reweighted and joined by any hidden background.
+    """Give a channel's events as data would have them under a worst case.
 
-    Run your own analysis on its `columns` and `weights` to confirm a worst case. Of a problem that
-    is split over a cluster, they are this process's share.
+    Run your own analysis on the result to confirm that worst case.
 
     Args:
+        problem: the problem that was bounded.
         w: a worst case of this problem, such as `result.up.w`.
-        columns: by default all that the channel shares with its backgrounds.
+        channel: the channel's name.
+        columns: those to return; by default all that the channel shares with its backgrounds.
+
+    Returns:
+        A `Channel` whose `columns` and `weights` are those of the selected events, moved,
+        reweighted and joined by any hidden background. On a cluster they are this process's share.
     """
     if channel not in problem.channels:
         raise unknown_name("channel", channel, problem.channels)

@@ -36,10 +36,11 @@ _AGREEMENT = 0.01
 
 
 def save_model(model: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write a `Model`, another trained object of `diffadvocate.ml`, or a tuple or dict of them.
+    """Save a trained model or agent, or a tuple or dict of them, as one NPZ file.
 
-    The package's own networks are stored whole. Of yours, only the variables are. An earlier
-    model is replaced, but an event file only with `overwrite`.
+    The package's own networks are stored whole. Of a network of yours only the variables are, since
+    a file never holds code. An earlier model at `path` is replaced, but an event file only with
+    `overwrite`.
     """
     if not overwrite and _holds_events(destination(path)):
         raise InputError(
@@ -64,11 +65,15 @@ def _holds_events(path: Path) -> bool:
 def load_model(
     path: str | os.PathLike[str], network: nn.Module | Sequence[nn.Module] | None = None
 ) -> Any:
-    """Return what `save_model` wrote to `path`.
+    """Load a file that `save_model` wrote. No code from the file is run.
 
     Args:
-        network: your own network, if the model has one, or a list if it has several different
-            ones. It must have the stored shapes and reproduce a few stored outputs.
+        path: the file.
+        network: your own network, if the model has one, or a list if it has several different ones.
+            It must have the stored shapes and reproduce a few stored outputs.
+
+    Returns:
+        The object that was saved.
     """
     networks = list(network) if isinstance(network, Sequence) else [network] if network else []
     try:

@@ -112,14 +112,20 @@ def save_result(
     *,
     picture: bytes | None = None,
 ) -> Path:
-    """Write result.json, the arrays, and `report` as report.html. Returns result.json's path.
+    """Save a result, with its worst cases and its proofs, into a folder.
 
-    Saves into one folder take turns. Wherever one dies, the folder holds a whole result, and no
-    report or picture of another run: an earlier one is removed, even if no new one is given.
+    Saves into one folder take turns. Wherever one is interrupted, the folder holds a whole result.
+    An earlier report or picture is removed, even if no new one is given.
 
     Args:
+        result: what `bound` returned.
+        folder: where result.json and its file of arrays are written.
         extras: further keys for result.json, such as the provenance.
+        report: the text of report.html.
         picture: the content of demo.png.
+
+    Returns:
+        The path of result.json.
     """
     folder = Path(folder)
     tree: dict[str, Any] = {}
@@ -184,7 +190,7 @@ def read_record(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def load_result(path: str | os.PathLike[str]) -> Result:
-    """A saved result, with its worst-case maps and its proof, given result.json or its folder."""
+    """Return a saved result with its worst cases and proofs, given result.json or its folder."""
     return load_with_record(path)[0]
 
 

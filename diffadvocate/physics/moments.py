@@ -36,6 +36,7 @@ OBSERVABLES = {
     "P6p": Definition("S7", over="sqrt(FL (1 - FL))"),
     "P8p": Definition("S8", over="sqrt(FL (1 - FL))"),
 }
+"""Each angular observable by name, with its definition in terms of the coefficients."""
 
 
 def definition(name: str) -> Definition:

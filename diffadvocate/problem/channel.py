@@ -33,11 +33,15 @@ def quantity_name(quantity: Quantity) -> str:
 
 @dataclass(frozen=True, init=False)
 class Apply:
-    """One use of a map on a channel's events, with the column that feeds each feature.
+    """One use of a mismodelling on a channel's events, such as a muon map on the first muon.
 
-    A feature that is not named is fed by the column of its own name.
+    Args:
+        map: the mismodelling's name in the problem.
+        columns: for each feature, the column that feeds it. A feature that is not named is fed by
+            the column of its own name.
 
-    >>> both_muons = [Apply("muon", pt="L1_PT"), Apply("muon", pt="L2_PT")]
+    Example:
+        >>> both_muons = [Apply("muon", pt="L1_PT"), Apply("muon", pt="L2_PT")]
     """
 
     map: str

@@ -16,14 +16,18 @@ from diffadvocate.problem.measurement import Measurement
 
 @dataclass(frozen=True, eq=False)
 class Check(Pytree):
-    """A cross-check that passed: a measurement, and the interval that its shift must keep to.
+    """A cross-check that passed: a measurement, and the interval that it must keep to.
 
-    Give one of the following, each as one number or as one for each bin:
+    Give `tolerance`, or `interval`, or `observed` with `error` and `n_sigma`. Each number may be an
+    array with one entry for each bin. A shift is the difference from the simulated value.
 
-    - `tolerance`: the shift lies within ± this. It is a hard bound, not a standard deviation.
-    - `interval`: the lowest and the highest shift.
-    - `observed`, `error` and `n_sigma`: the measurement itself lies within `n_sigma` errors of
-      `observed`. For an efficiency, 1 means that data and simulation agree.
+    Args:
+        measurement: what was compared between data and simulation.
+        tolerance: the shift lies within ± this. It is a hard bound, not a standard deviation.
+        interval: the lowest and the highest shift. An end may be infinite.
+        observed: the value in data. For an efficiency, 1 means that data and simulation agree.
+        error: the standard deviation of `observed`.
+        n_sigma: the true value is taken to lie within this many errors of `observed`.
     """
 
     measurement: Measurement

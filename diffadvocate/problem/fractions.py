@@ -24,7 +24,8 @@ class Fraction(ABC):
         return self
 
     @abstractmethod
-    def split(self, *sums: Any) -> tuple[Any, Any]: ...
+    def split(self, *sums: Any) -> tuple[Any, Any]:
+        """Return the numerator and the denominator, given the values of the sums."""
 
     def __call__(self, *sums: Any) -> Any:
         numerator, denominator = self.split(*sums)
@@ -43,27 +44,39 @@ class Solved(Fraction):
 
 
 class Curved(Fraction):
-    """A fraction whose denominator can be bounded by lines, so that it can enter a proof.
+    """A function N/D of sums that gets a proved limit although D is not linear in them.
 
-    Each sum is given as a linear form for each bin, and `one` is the form of the number 1.
+    Subclass it as a frozen dataclass, and pass an instance as a `Measurement`'s function. N must be
+    linear. `split` gives the values, and the other methods bound D by linear functions. They get
+    each sum as a *linear form*: an array with a row of coefficients for each bin, which may be
+    added to other forms and scaled. `one` is the single row that stands for the number 1.
+
+    The proof trusts these lines, so a wrong line gives a wrong limit.
     """
 
     cure = "check that channel's efficiency, or start the range above 0"
-    """What to do if the denominator can vanish."""
+    """The advice that a user is given if the denominator can vanish."""
 
     @abstractmethod
     def ratios(self, sums: Sequence[np.ndarray], one: np.ndarray) -> list[tuple[Any, Any]]:
-        """The numerators and denominators of the ratios whose ranges the lines need."""
+        """Return the forms (numerator, denominator) of each ratio whose range `lines` needs."""
 
     @abstractmethod
     def positives(self, sums: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        """The sums that the lines take to be above zero."""
+        """Return those sums that must stay above zero for the lines to hold."""
 
     @abstractmethod
     def lines(
         self, sums: Sequence[np.ndarray], one: np.ndarray, ranges: np.ndarray, nominal: np.ndarray
     ) -> Lines:
-        """Given the (ratios, bins, 2) ranges. A form times `nominal` is its value at w = 1."""
+        """Return the numerator, and the linear forms that lie under and over the denominator.
+
+        Args:
+            sums: the form of each sum.
+            one: the form of the number 1.
+            ranges: the proved lowest and highest value of each of `ratios`, as (ratios, bins, 2).
+            nominal: a vector such that `form @ nominal` is the form's simulated value.
+        """
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,12 @@ import numpy as np
 
 
 class Lines(NamedTuple):
-    """A measurement is `numerator` over something that lies above all `under` and below all `over`.
+    """Linear bounds on a measurement N/D, as `Curved.lines` returns them.
 
-    A line that is not finite says nothing.
+    Attributes:
+        numerator: N, as a linear form with one row for each bin.
+        under: forms that are never above D. A form that is not finite is ignored.
+        over: forms that are never below D.
     """
 
     numerator: np.ndarray

@@ -16,10 +16,15 @@ MAX_BINS = 2000
 
 @dataclass(frozen=True)
 class Bins:
-    """Bins in one quantity: either `edges`, or a `count` of equally filled ones.
+    """Bins in one quantity. A measurement takes a list of them for several axes.
 
-    A bin holds its lower edge, and the last bin its upper edge too. Events outside the edges are
-    in no bin.
+    A bin holds its lower edge, and the last bin its upper edge too. Events outside the edges are in
+    no bin.
+
+    Args:
+        of: a column's name, or a function of the columns.
+        edges: two or more rising edges, of which the outer ones may be infinite.
+        count: in place of edges, the number of equally filled bins.
     """
 
     of: Quantity
@@ -65,9 +70,16 @@ def axes_of(bins: Binning) -> tuple[Bins, ...]:
 
 @dataclass(frozen=True, init=False)
 class Sum:
-    """Σ u·w·f / Σ u over a channel, where f is the quantity `of`, or 1.
+    """A weighted sum over a channel, from which a `Measurement` is built.
 
-    With bins it is a flat array, the last axis running fastest; Σ u is still the whole channel's.
+    Its value is Σ u·w·f / Σ u, where u is an event's simulation weight and w is the mismodelling at
+    that event.
+
+    Args:
+        channel: the channel's name.
+        of: f, as a column's name or a function of the columns. By default f is 1.
+        bins: makes the value a flat array, in which the last axis runs fastest. The denominator is
+            still the whole channel's.
     """
 
     channel: str
@@ -91,14 +103,20 @@ class Sum:
 
 @dataclass(frozen=True)
 class Measurement:
-    """`function(*sums)`: any JAX-differentiable function that gives a number or an array.
+    """A function of weighted sums, to use as a target, a check or a spectator.
 
-    Its shift is the difference from its value at w = 1. With `relative` the function is first
-    divided by that value, as an efficiency is.
+    Its shift is the difference from the value that it has when nothing is mismodelled.
 
-    >>> asymmetry = Measurement(
-    ...     "asymmetry", [Sum("plus"), Sum("minus")], lambda a, b: (a - b) / (a + b)
-    ... )
+    Args:
+        name: its name in reports.
+        sums: the `Sum`s that it depends on.
+        function: takes one argument for each sum, and returns a number or an array. JAX must be
+            able to differentiate it. Only a linear function or a `Curved` gets a proved limit.
+        relative: divides the function by its simulated value, so that shifts are fractions.
+
+    Example:
+        >>> sums = [Sum("plus"), Sum("minus")]
+        >>> asymmetry = Measurement("asymmetry", sums, lambda a, b: (a - b) / (a + b))
     """
 
     name: str

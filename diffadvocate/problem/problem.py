@@ -27,16 +27,20 @@ class _Brought(Channel):
 
 @dataclass(frozen=True, eq=False)
 class Problem(Pytree):
-    """How far can `target` move, under `mismodelling`, while all `checks` pass?
+    """The question that every advocate answers: how far can the target move while all checks pass?
+
+    It is a pytree, whose leaves are the events, the checks' numbers, and the ranges and slopes.
 
     Args:
-        channels: each name's `Channel`, or just its columns.
+        channels: for each name a `Channel`, or just its columns.
+        target: the measurement whose bias is wanted. It must be a single number.
+        checks: the cross-checks that were done and passed.
         mismodelling: a `Map` of the efficiency, a `Shift`, `Scale`, `Widening`, `Background`,
-            `PhysicsModel`, `Parameters` or a `Mismodelling` of your own; or several by name.
+            `PhysicsModel`, `Parameters` or a `Mismodelling` of your own; or a dict of several.
         spectators: measurements that are only reported, under each worst case.
         candidates: checks not yet done, for `advise` to rank.
-        cluster: if the events are split over its processes. Each channel then holds this
-            process's share, which may be empty.
+        cluster: the processes over which the events are split, if they are. Each channel then holds
+            this process's share, which may be empty.
     """
 
     channels: Mapping[str, Any]
@@ -160,7 +164,7 @@ class Problem(Pytree):
             )
 
     def replace(self, **changes: Any) -> "Problem":
-        """A copy with some fields changed."""
+        """Return a copy with some fields changed, as in `problem.replace(checks=[])`."""
         return replace(self, **changes)
 
     def with_maps(self, change: Callable[[Any], Mismodelling]) -> "Problem":

@@ -66,10 +66,10 @@ def mixture(shapes: Sequence[Shape], shares: np.ndarray) -> Shape:
 
 @dataclass(frozen=True, eq=False)
 class Weighting(Pytree):
-    """A worst case w, as a function of any events.
+    """A worst case w, as a function that can be applied to any events.
 
-    `w({"pt_plus": a, "pt_minus": b})` gives one weight for each event. On JAX arrays it works
-    under `jit`, `vmap` and `grad`.
+    `w({"pt_plus": a, "pt_minus": b})` gives one weight for each event. It is a pytree, and on JAX
+    arrays it works under `jit`, `vmap` and `grad`.
     """
 
     shapes: Shapes
@@ -101,7 +101,7 @@ class Weighting(Pytree):
         return {own if plain.count(own) == 1 else f"{name}.{own}": x for name, own, x in rows}
 
     def __call__(self, events: Any, like: str | Sequence[Apply] | None = None) -> Any:
-        """w of each event.
+        """Return w for each event: the product of the maps that act on it.
 
         Args:
             events: a dict of arrays, a pandas frame or an awkward record array.
@@ -117,7 +117,7 @@ class Weighting(Pytree):
         return math.prod((self.value(use, events) for use in uses), start=1.0)
 
     def value(self, use: str | Apply, events: Any) -> Any:
-        """Of one map, of any kind, at each event. `use` is its name, or an `Apply`."""
+        """Return one mismodelling's value at each event. `use` is its name, or an `Apply`."""
         (use,) = self.uses([Apply(use) if isinstance(use, str) else use])
         names = Channel(events).names
         wanted = [use.column(feature) for feature in self.features[use.map]]

@@ -84,6 +84,7 @@ DECAYS: dict[str, Callable[..., Particle]] = {
     "Bd2Kstmumu": b_to_kstar_mumu,
     "Bd2JpsiKst": b_to_jpsi_kstar,
 }
+"""The function that builds each decay that `named_decay` knows, by its name."""
 
 
 def named_decay(

@@ -9,7 +9,7 @@ LEAST_EFFORT, MOST_EFFORT = 1 / 256, 16
 
 @dataclass(frozen=True)
 class ExactSettings:
-    """Less effort gives a looser limit, never a wrong one."""
+    """How hard the exact advocate works. Less effort gives a looser limit, never a wrong one."""
 
     level: int | None = None
     """The finest grid for `found`, 2 or more. Each level halves the cells: with 1, 2 and 3

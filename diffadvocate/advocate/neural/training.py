@@ -36,18 +36,24 @@ BLOCKS, NOISY_BLOCKS, NOISY = 8, 24, 18
 
 @dataclass(frozen=True)
 class NeuralSettings:
-    """The effort that the neural advocate spends."""
+    """How long the neural advocate trains, and how large its networks are.
+
+    Args:
+        blocks: the number of blocks of training, before each of which the checks are measured
+            afresh. The default is 8, or 24 where many checks are tight.
+        block_steps: the gradient steps in each block.
+        batch: the events taken from each channel in one step.
+        learning_rate: the optimiser's highest learning rate.
+        tents: the number of tent functions in the network of a map with slopes.
+        hidden: the widths of the layers in the network of a map without slopes.
+    """
 
     blocks: int | None = None
-    """By default 8, or 24 where many checks are tight."""
     block_steps: int = 150
     batch: int = 512
-    """Events from each channel in one step."""
     learning_rate: float = 0.035
     tents: int = 16
-    """The size of the network for maps with slopes."""
     hidden: tuple[int, ...] = (32, 32)
-    """The layers of the network for maps without."""
 
     def __post_init__(self) -> None:
         COUNT.check_fields(self, "blocks", "block_steps", "batch", "tents")

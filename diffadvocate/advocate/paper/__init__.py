@@ -1,4 +1,4 @@
-"""The DL Advocate as published (Algorithm 1), on arrays. docs/topics/paper-recipe.md has its limits."""
+"""The DL Advocate as published (Algorithm 1), on arrays. See docs/topics/paper-recipe.md."""
 
 import functools
 import warnings

@@ -31,7 +31,7 @@ MAX_ANALYSIS_BYTES = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """A problem, and what it was read from."""
+    """A `problem`, with the `path` and `text` of its analysis file, and its event files."""
 
     path: Path
     text: str
@@ -43,18 +43,22 @@ class Analysis:
     _fingerprints: Mapping[str, dict[str, int | str]]
 
     def fingerprints(self) -> dict[str, dict[str, int | str]]:
-        """Each event file's `fingerprint` as it was read, by its path from the analysis file."""
+        """Return the length and hash of each event file as it was read, by its relative path."""
         return dict(self._fingerprints)
 
 
 def load_analysis(
     path: str | os.PathLike[str], progress: Progress | None = None, *, cluster: Cluster = ALONE
 ) -> Problem:
-    """The problem that an analysis file states, with its events read and selected.
+    """Read an analysis file, and the event files that it names.
 
     Args:
-        progress: called as `progress(label, done, total)` while each channel is read.
+        path: the TOML file.
+        progress: called as `progress(label, done, total)` while the events are read.
         cluster: each of its processes reads only a share of the files.
+
+    Returns:
+        The problem that the file states, with its events selected.
     """
     return read_analysis(path, progress, cluster=cluster, fingerprinted=False).problem
 
@@ -67,11 +71,14 @@ def read_analysis(
     *,
     fingerprinted: bool = True,
 ) -> Analysis:
-    """As `load_analysis`, with the file's text and the event files beside the problem.
+    """Do as `load_analysis` does, and keep a record of what was read.
 
     Args:
         offered: further expressions that every channel is to have as columns, read on demand.
         fingerprinted: whether to take the fingerprints, which reads up to 16 MiB of each file.
+
+    Returns:
+        The problem, with the analysis file's text and the event files' paths and fingerprints.
     """
     require_cluster(cluster)
     path, text = _read_text(path)

@@ -28,7 +28,9 @@ from diffadvocate.ml.training.model import Model, run_network
 from diffadvocate.ml.training.trained import takes_one_event, trains_ensembles
 
 LUNDNET_5 = COORDINATES
+"""All five coordinates of a splitting, which are the inputs of the published LundNet-5."""
 LUNDNET_3 = ("ln_z", "ln_delta", "ln_kt")
+"""The three coordinates that LundNet-3 sees."""
 _EPOCHS, _BATCH = 30, 64
 # The jets of a pack share their batches in training. Fewer would leave more padding.
 _JETS_IN_PACK = 16

@@ -21,13 +21,14 @@ FLAT_EVENTS_LOG2 = 18
 
 @dataclass(frozen=True, eq=False)
 class Background(Smooth):
-    """Data hold further events in the channel `hides_in`: those of a template, times b(features).
+    """A background that the simulation lacks: the events of a template, times a function b.
 
-    Range and slopes bound b. A constant b = 0.02 is a background of the template's shape with 2%
-    of the channel's events. It adds to every measurement of that channel, and is a channel itself,
-    called "hidden" and its name.
+    b is a function of `features`, which `range`, `max_slope` and `resolution` bound as in a `Map`.
+    A constant b = 0.02 is a background of the template's shape with 2% of the channel's events. The
+    background alone is a channel too, called "hidden background", or "hidden" and its name.
 
     Args:
+        hides_in: the channel to all of whose measurements it adds.
         like: the template, as a `Channel` or its columns, such as same-sign events.
         flat_over: in place of that, a span for each column, as in `{"mass": (5.0, 5.6)}`.
         max_fraction: the most that it may total, as a fraction of the channel's events.

@@ -14,18 +14,20 @@ HIGHEST = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Map(Smooth):
-    """All functions w(features), true over simulated efficiency, within a range and slopes.
+    """A mismodelled efficiency: any function w of some features, within a range and slopes.
+
+    w is the true efficiency over the simulated one. A continuous feature with neither a slope nor a
+    resolution leaves the bias without a limit.
 
     Args:
-        features: the columns that w may depend on. Leaving one out is a slope of zero.
+        features: the columns that w may depend on. To leave one out is to state a slope of zero.
         range: the lowest and the highest w.
-        max_slope: the largest |∂w/∂x| for each feature, in that feature's units.
+        max_slope: the largest |∂w/∂x| for each feature x, in that feature's units.
         resolution: for each feature, w is linear between whole multiples of this spacing.
 
-    A continuous feature with neither a slope nor a resolution leaves the bias without a limit.
-
-    >>> Map(["pt", "eta"], range=(0.5, 1.5), max_slope={"pt": 0.1, "eta": 0.2}).slopes
-    (0.1, 0.2)
+    Example:
+        >>> Map(["pt", "eta"], range=(0.5, 1.5), max_slope={"pt": 0.1, "eta": 0.2}).slopes
+        (0.1, 0.2)
     """
 
     kind = "w"

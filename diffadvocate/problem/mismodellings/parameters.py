@@ -28,7 +28,7 @@ class Parameters(Mismodelling):
         columns: gives a dict of columns. The channel's own change by as much as these do.
         nominal: the values that the simulation has; by default 0.
         channels: those that it applies to; by default, all.
-        natural_edges: as for a `Shift`.
+        natural_edges: says that the moved columns end abruptly by nature, and not by a cut.
 
     >>> Parameters({"c": (-0.2, 0.2)}, weights=lambda p, events: 1 + p["c"] * events["x"]).names
     ('c',)

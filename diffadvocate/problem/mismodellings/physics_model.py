@@ -18,11 +18,13 @@ SLACK = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class PhysicsModel(Smooth):
-    """In nature, `channel` has the simulated spectrum times m(features), at the same total rate.
+    """A mismodelled spectrum: in nature it is the simulated one times m, at the same total rate.
 
-    Range and slopes bound m, which averages to 1 over the generated events.
+    m is a function of `features`, which `range`, `max_slope` and `resolution` bound as in a `Map`.
+    It averages to 1 over the generated events.
 
     Args:
+        channel: the channel whose spectrum may be wrong.
         generated: the events before any selection, as a `Channel` or its columns. By default they
             are the channel's own before its `cut`, if it has no weights.
     """

@@ -25,7 +25,7 @@ class Allowed(Pytree):
         features: the columns that the value may depend on. Without any, it is a constant.
         max_slope: the largest |∂value/∂x| for each feature x, in that feature's units.
         resolution: for each feature, the value is linear between whole multiples of this spacing.
-        names: of the numbers, if it is several.
+        names: the names of the numbers, if the mismodelling is several numbers and no function.
 
     >>> Allowed((-0.1, 0.1), unchanged=0.0, features=["pt", "eta"], max_slope={"pt": 0.01}).slopes
     (0.01, inf)
@@ -164,7 +164,7 @@ class Mismodelling(Pytree, ABC):
 
     @abstractmethod
     def apply(self, values: Any, events: Events) -> Change:
-        """The change of some events. It must be pure, and treat each event by itself.
+        """Say how these values change some events. It must be pure, and treat each event alone.
 
         At the `unchanged` values it must change nothing: the factor is 1 and every step is 0.
 
@@ -196,7 +196,7 @@ class Mismodelling(Pytree, ABC):
         return bool(self.allowed.features) and is_handed_back(opaque) and is_handed_back(numbers)
 
     def meaning(self, name: str) -> str | None:
-        """What its value, called `name`, does: a sentence for a result's assumptions."""
+        """Return a sentence for a result's assumptions, on what its value `name` does."""
         return None
 
     def companion(self, name: str, channels: Mapping[str, Channel]) -> Companion | None:

@@ -15,19 +15,21 @@ from diffadvocate.problem.mismodellings.smooth import Smooth
 
 @dataclass(frozen=True, eq=False)
 class Shift(Smooth):
-    """In data, the column `of` is larger than simulated by δ(features), or by δ·`times`.
+    """A mismodelled column: in data it is larger than simulated by δ, or by δ·`times`.
 
-    Range and slopes bound δ. Without features δ is a constant. Cuts, bins and functions of the
-    columns see the moved value; every map's features keep the simulated one.
+    δ is a function of `features`, which `range`, `max_slope` and `resolution` bound as in a `Map`.
+    With no features it is a constant. Cuts, bins and functions of the columns see the moved value,
+    while the features of every mismodelling keep the simulated one.
 
     Args:
         of: a column, or several that move together. `Apply` can rename them, as it does features.
         times: a column or a function of the columns, such as charge·pT² for a sagitta bias.
         channels: those that it applies to; by default, all.
-        natural_edges: say that the column ends abruptly by nature, and not by an earlier cut.
+        natural_edges: says that the column ends abruptly by nature, and not by an earlier cut.
 
-    >>> Shift(["eta"], range=(-0.01, 0.01), max_slope={"eta": 0.005}, of="mass").subject
-    'the value of mass'
+    Example:
+        >>> Shift(["eta"], range=(-0.01, 0.01), max_slope={"eta": 0.005}, of="mass").subject
+        'the value of mass'
     """
 
     _: KW_ONLY
@@ -83,7 +85,10 @@ class Shift(Smooth):
 
 @dataclass(frozen=True, eq=False)
 class Scale(Shift):
-    """In data, the column `of` is 1 + δ(features) times the simulated one. Otherwise a `Shift`."""
+    """A mismodelled scale: in data, the column `of` is 1 + δ times the simulated one.
+
+    The arguments are those of `Shift`, so a scale that is known to 0.1% has the range ±0.001.
+    """
 
     kind = "scale"
 
@@ -105,7 +110,9 @@ class Scale(Shift):
 
 @dataclass(frozen=True, eq=False)
 class Widening(Shift):
-    """In data, `of` lies 1 + δ(features) times as far from `about` as simulated.
+    """A mismodelled resolution: in data, `of` lies 1 + δ times as far from `about` as simulated.
+
+    The other arguments are those of `Shift`, but it takes a single column and no `times`.
 
     Args:
         about: the true value, as a column or a function of the columns; or a peak's position.

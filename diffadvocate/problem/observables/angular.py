@@ -65,13 +65,21 @@ class OverRoot(Curved):
 def observable(
     channel: str, which: str, *, bins: Binning = None, name: str | None = None
 ) -> Measurement:
-    """FL, S3 to S9, AFB, P1 to P3, or P4p to P8p, by the method of moments.
+    """Measure an angular observable of B⁰ → K*⁰μμ by the method of moments.
 
-    It reads the columns `cos_theta_k`, `cos_theta_l` and `phi`. The channel's weights u must hold
-    the physics model and 1/acceptance. Shifts and tolerances are absolute.
+    Args:
+        channel: one with the columns `cos_theta_k`, `cos_theta_l` and `phi`. Its weights must
+            already hold the physics model and 1/acceptance.
+        which: "FL", "S3" to "S9", "AFB", "P1" to "P3", "P4p", "P5p", "P6p" or "P8p".
+        bins: gives one value for each bin.
+        name: its name in reports.
 
-    >>> observable("signal", "P5p").name
-    'P5p of signal'
+    Returns:
+        A measurement whose shifts and tolerances are absolute.
+
+    Example:
+        >>> observable("signal", "P5p").name
+        'P5p of signal'
     """
     coefficient, factor, over = definition(which)
     moment, total = Sum(channel, Estimator(coefficient, factor), bins), Sum(channel, None, bins)

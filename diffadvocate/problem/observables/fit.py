@@ -23,10 +23,14 @@ _POINTS, _POINT_WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
 class Templates:
-    """Histograms for several values of one parameter, joined by a cubic spline in each bin.
+    """A component of a `Fit` whose shape was simulated at several values of one parameter.
+
+    A cubic spline joins the histograms in each bin. A fit that ends beyond the values fails.
 
     Args:
-        histograms: (values, bins), each in any normalisation.
+        parameter: the parameter's name in the fit's `start`.
+        values: its two or more values, in rising order.
+        histograms: of shape (values, bins), each in any normalisation.
     """
 
     def __init__(self, parameter: str, values: Sequence[float], histograms: ArrayLike) -> None:
@@ -64,6 +68,8 @@ Component = Callable[[Array, Mapping[str, Array]], ArrayLike] | Templates | Arra
 
 
 class FitResult(NamedTuple):
+    """The fitted `parameters`, and the `yields` of the components, each by name."""
+
     parameters: dict[str, Array]
     yields: dict[str, Array]
     """Of each component within the bins, in the units of the contents."""
@@ -73,9 +79,10 @@ class Fit:
     """An extended, binned maximum-likelihood fit to one channel. Each component has a free yield.
 
     Args:
-        bins: with finite edges.
+        channel: the name of the channel that is fitted.
+        bins: the histogram's bins in one quantity, with finite edges.
         components: for each name a density `function(x, parameters)` in `jax.numpy`, a fixed
-            histogram, or `Templates`. None needs to be normalised.
+            histogram, or `Templates`. They need not be normalised.
         start: each free parameter's starting value, which should be near the truth.
 
     >>> peak = lambda x, p: jnp.exp(-0.5 * ((x - p["mass"]) / 0.1) ** 2)
@@ -105,14 +112,14 @@ class Fit:
         self.fingerprint()
 
     def parameter(self, which: str, *, name: str | None = None) -> Measurement:
-        """A fitted parameter. Its shifts and tolerances are in its own units."""
+        """Return a fitted parameter as a measurement, with shifts in the parameter's units."""
         if which not in self.start:
             raise unknown_name("parameter", which, self.start, "the fit")
         name = name or f"fitted {which} of {self.channel}"
         return self._measurement(name, list(self.start).index(which), relative=False)
 
     def yield_of(self, which: str, *, name: str | None = None) -> Measurement:
-        """A component's fitted yield. Its shifts and tolerances are relative."""
+        """Return a component's fitted yield as a measurement, with relative shifts."""
         if which not in self.components:
             raise unknown_name("component", which, self.components, "the fit")
         index = len(self.start) + list(self.components).index(which)
@@ -120,7 +127,11 @@ class Fit:
         return self._measurement(name, index, relative=True)
 
     def __call__(self, contents: ArrayLike) -> FitResult:
-        """The fit to a histogram; NaN if it fails. It works under `jit`, `vmap` and `grad`."""
+        """Fit a histogram with these bin contents. This works under `jit`, `vmap` and `grad`.
+
+        Returns:
+            The `parameters` and `yields` by name, which are NaN if the fit fails.
+        """
         contents = jnp.asarray(contents, float)
         if contents.shape != (self.bins.size,):
             raise InputError(f"The fit has {self.bins.size} bins, not the shape {contents.shape}.")

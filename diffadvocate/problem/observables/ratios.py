@@ -23,13 +23,24 @@ def efficiency(
     per_bin: bool = False,
     name: str | None = None,
 ) -> Measurement:
-    """Σuw/Σu of a channel, or a ratio of such efficiencies; those in a list multiply.
+    """Measure a channel's true efficiency over its simulated one, or a ratio of several.
 
-    With `bins`, each bin of `channel` is set against the whole of `relative_to` or, with
-    `per_bin`, against the same bin of it.
+    The value is Σ u·w / Σ u over the channel's events, where u is an event's simulation weight and
+    w is the mismodelling at that event. It is 1 if the simulation is right.
 
-    >>> efficiency(["Kmumu", "Jpsi_ee"], relative_to=["Kee", "Jpsi_mumu"], name="R_K").name
-    'R_K'
+    Args:
+        channel: a channel's name, or a list of channels whose efficiencies multiply.
+        relative_to: the channel, or the list of channels, to divide by.
+        bins: gives one value for each bin of `channel`.
+        per_bin: divides each bin by the same bin of `relative_to`, and not by that whole channel.
+        name: its name in reports.
+
+    Returns:
+        A measurement whose shifts and tolerances are relative, so that 0.03 means 3%.
+
+    Example:
+        >>> efficiency(["Kmumu", "Jpsi_ee"], relative_to=["Kee", "Jpsi_mumu"], name="R_K").name
+        'R_K'
     """
     above = [channel] if isinstance(channel, str) else list(channel)
     below = [relative_to] if isinstance(relative_to, str) else list(relative_to or ())
@@ -49,15 +60,33 @@ def efficiency(
 def mean(
     channel: str, of: Quantity, *, bins: Binning = None, name: str | None = None
 ) -> Measurement:
-    """Σuwf/Σuw of a quantity f. Its shifts and tolerances are in the units of f."""
+    """Measure the mean of a quantity f in a channel.
+
+    The value is Σ u·w·f / Σ u·w, where u is an event's simulation weight and w is the mismodelling
+    at that event.
+
+    Args:
+        channel: the channel's name.
+        of: f, as a column's name or a function of the columns.
+        bins: gives one mean for each bin.
+        name: its name in reports.
+
+    Returns:
+        A measurement whose shifts and tolerances are in the units of f.
+    """
     name = name or f"mean {quantity_name(of)} of {channel}{in_bins(axes_of(bins))}"
     return Measurement(name, [Sum(channel, of, bins), Sum(channel, None, bins)], Quotient(1))
 
 
 def share(channel: str, *, bins: Binning = None, name: str | None = None) -> Measurement:
-    """Σuw/Σu in each bin. Unlike an efficiency's, its shifts are shares of the whole channel.
+    """Measure the yield of each bin as a share of the whole simulated channel.
 
-    It suits bins that the simulation leaves empty, such as a sideband.
+    The value is Σ u·w in the bin over Σ u of the whole channel, where u is an event's simulation
+    weight and w is the mismodelling at that event. Unlike an efficiency, it suits bins that the
+    simulation leaves empty, such as a sideband.
+
+    Returns:
+        A measurement whose shifts and tolerances are shares of the whole channel.
     """
     name = name or f"share of {channel}{in_bins(axes_of(bins))}"
     return Measurement(name, [Sum(channel, every_event, bins)], Quotient(1))
