@@ -62,9 +62,10 @@ def advise(
         together: also pick this many candidates that work best as a set.
         further_features: columns to let w depend on, one at a time, each with its `max_slope`.
             Without one, w may change as much over its spread as over the present features'.
-        bins, tolerance: for the proposed shapes.
+        bins: the number of bins in each proposed check.
+        tolerance: that of each of those bins.
         settings: for each proof. Unless an effort is given, it is less than that of `bound`.
-        key, progress: as for `bound`.
+        key: as for `bound`, like `progress`.
 
     Returns:
         An `Advice`, whose `ranking` begins with the most useful check.

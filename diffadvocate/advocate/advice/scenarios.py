@@ -45,7 +45,8 @@ class Scenario:
 
     Attributes:
         name: what sets the variant apart.
-        down, up: the lowest and the highest shift.
+        down: the lowest shift.
+        up: the highest shift.
         kind: "limit" if a proof keeps every check, and else "linearised". "found" is only a floor.
     """
 
@@ -160,7 +161,7 @@ def sensitivity(
     """Show how the limit depends on the slopes and the tolerances that were assumed.
 
     Args:
-        progress, key: as for `bound`.
+        progress: as for `bound`, like `key`.
         settings: for each proof. Unless an effort is given, it is less than that of `bound`.
 
     Returns:
@@ -236,7 +237,7 @@ def required_slope(
 
     Args:
         shift: the anomaly, as a shift of the target: -0.15 for an efficiency that is 15% lower.
-        settings, progress: as for `sensitivity`.
+        settings: as for `sensitivity`, like `progress`.
 
     Returns:
         A `Steepness`, with the factor on the stated slopes that the shift needs.

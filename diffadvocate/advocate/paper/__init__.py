@@ -99,7 +99,8 @@ class PaperSolution(NamedTuple):
     Attributes:
         params: of `recipe.network(channels)`, whose softmax gives the scores h.
         alpha: the coefficients α of the mismodelling w = Σ_j α_j h_j.
-        centre, scale: the network takes (features − centre) / scale.
+        centre: the network takes (features − centre) / scale.
+        scale: see `centre`.
         objective: cost·e on the training events, which flatters a flexible w.
         efficiencies: e, each channel's true over simulated efficiency on the training events.
         history: how each iteration went.

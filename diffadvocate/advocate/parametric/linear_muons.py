@@ -58,8 +58,9 @@ def linear_muons(
 ) -> Hypothesis:
     """State the hypothesis that the paper's `linear_muon_weights` explain `measured`.
 
+    The other arguments are those of `reweighting`.
+
     Args:
-        channels, measurements, measured, error, covariance, bounds, expected: as for `reweighting`.
         pt_scale: in the units of the columns. The paper does not give its own.
         columns: the pT of the muon with the kaon's charge, and of the other.
 

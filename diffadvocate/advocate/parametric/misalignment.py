@@ -92,10 +92,10 @@ def misalignment(
 
     Args:
         observe: as for `track_means`.
-        events, charges: true tracks, as for `fit_events`. Every prediction fits them anew, with
-            the same noise.
-        measured, error, covariance: as for `Hypothesis`. The statistical covariance of the
-            simulation, in the nominal detector, is added.
+        events: true tracks, as for `fit_events`. Every prediction refits them with the same noise.
+        charges: each track's charge, by its label.
+        measured: with `error` or `covariance`, as for `Hypothesis`. The statistical covariance of
+            the simulation, in the nominal detector, is added.
         bounds: (lowest, highest) by the parameter's name. Their order is that of the vector.
         tracker: the detector as it was designed.
         weights: by default those of `events`, if it has any.

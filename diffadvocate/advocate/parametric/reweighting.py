@@ -119,8 +119,8 @@ def reweighting(
             efficiency. It may be a dict by channel, where None means perfect modelling.
         channels: each name's `Channel`, or just its columns.
         measurements: what was measured, such as efficiencies and means of the channels.
-        measured, error, covariance, bounds: as for `Hypothesis`, with a value for each bin of each
-            measurement. For an efficiency, 1 means that data and simulation agree.
+        measured: a value for each bin of each measurement. For an efficiency, 1 means that data
+            and simulation agree. `error`, `covariance` and `bounds` are as for `Hypothesis`.
         expected: the values without any mismodelling, such as theory's. Only the shifts from w = 1
             then come from the simulation, with far less noise. By default they are its own.
 

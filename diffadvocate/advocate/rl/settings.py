@@ -41,8 +41,8 @@ class DQNSettings:
         hidden: the widths of the network's hidden layers.
         learning_rate: Adam's at the start. It falls linearly to zero over the training.
         batch: the transitions that each update learns from.
-        steps_per_update, updates_per_round: steps and updates take turns in rounds, and each round
-            has a new target network.
+        steps_per_update: the moves that are made for each update of the network.
+        updates_per_round: moves and updates take turns in rounds, each with a new target network.
         replay_capacity: how many of the latest transitions are kept to learn from.
     """
 
