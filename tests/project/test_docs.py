@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.stem: page for page in ROOT.glob("docs/**/*.md")}
-TOPICS = sorted(
-    {name for name, page in PAGES.items() if "```python" in page.read_text()}
-    - {"method", "python"}
-)
+PAGES = sorted(ROOT.glob("docs/**/*.md"))
+TOPICS = [
+    page
+    for page in PAGES
+    if "```python" in page.read_text() and page.stem not in ("proof", "python")
+]
 NEED_JETS = ("jets", "lundnet")
 READ_AN_ANALYSIS = ("analysis-file", "scaling")
 ONE_TASK = {
@@ -53,8 +54,8 @@ def test_the_readme_and_the_pages_that_follow_it(tmp_path, monkeypatch):
     assert down.limit < down.found < -0.1
     assert np.all(names["limits"][-1] < 0.5 * names["limits"][0])
 
-    method = run_examples("docs/guide/method.md", {})
-    assert method["proved"] == pytest.approx(method["up"].limit, abs=1e-12)
+    proof = run_examples("docs/topics/proof.md", {})
+    assert proof["proved"] == pytest.approx(proof["up"].limit, abs=1e-12)
 
 
 def test_the_python_page(tmp_path, monkeypatch):
@@ -68,17 +69,17 @@ def test_the_python_page(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", TOPICS)
+@pytest.mark.parametrize("page", TOPICS, ids=lambda page: page.stem)
 def test_the_examples_of_a_topic_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for name, value in ONE_TASK.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    if page in NEED_JETS and not all(map(find_spec, ("pythia8mc", "fastjet"))):
+    if page.stem in NEED_JETS and not all(map(find_spec, ("pythia8mc", "fastjet"))):
         pytest.skip("needs the extra `jets`")
-    if page in READ_AN_ANALYSIS:
+    if page.stem in READ_AN_ANALYSIS:
         follow_the_tutorial(tmp_path, 2)
-    assert len(run_examples(PAGES[page], {})) > 1
+    assert len(run_examples(page, {})) > 1
 
 
 @pytest.mark.slow
@@ -97,6 +98,6 @@ def test_the_tutorial_gives_what_it_quotes(tmp_path):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *PAGES]:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
