@@ -56,7 +56,8 @@ class Stream:
         arrays = [(each.columns, each.weights) for each in problem.channels.values()]
         if is_traced(arrays, problem.checks, problem.allowed):
             raise InputError(
-                "Inside jit, vmap or grad a problem has no numbers to work on. Use diffadvocate.limit there."
+                "Inside jit, vmap or grad a problem has no numbers to work on. "
+                "Use diffadvocate.limit there."
             )
         self.problem, self.reducer = problem, Reducer(problem)
         stated = [

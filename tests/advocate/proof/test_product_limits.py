@@ -223,3 +223,22 @@ def test_a_spectrum_times_an_efficiency_has_a_limit():
     }
     up = da.bound(da.Problem(events, da.efficiency("signal"), toys.CHECKS[:1], mismodelling)).up
     assert 0.05 < up.proof.attained <= up.limit < 1.25 * up.proof.attained
+
+
+def test_a_small_double_ratio_is_tight_without_a_node_for_each_event(monkeypatch):
+    """That program would be solved dozens of times, for minutes in all."""
+    monkeypatch.setattr("diffadvocate.advocate.proof.search.prover.OnNodes.__init__", None)
+    rng = np.random.default_rng(0)
+    channels = {
+        mode + flavour: da.Channel({"x": rng.normal(mean, 0.6, 1500)}, apply=[da.Apply(flavour)])
+        for mode, mean in (("rare ", 0.3), ("jpsi ", 0.7))
+        for flavour in "me"
+    }
+    problem = da.Problem(
+        channels,
+        da.efficiency(["rare m", "jpsi e"], ["rare e", "jpsi m"]),
+        [da.Check(da.efficiency("jpsi m", "jpsi e"), 0.02)],
+        dict.fromkeys("me", da.Map(["x"], (0.8, 1.2), {"x": 0.05})),
+    )
+    up = da.bound(problem, directions="up").up
+    assert up.proof.attained <= up.limit < 1.01 * up.proof.attained

@@ -8,11 +8,14 @@ import numpy as np
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.search.supports import sketch_of
 from diffadvocate.advocate.proof.search.trees import grow_tree
+from diffadvocate.advocate.proof.statement import held_measurements
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.events.split import below
 
-# Up to this many points, each gets a node of its own. The program's time goes as their cube.
+# Up to this many points in all, each gets a node of its own. The program's time goes as their cube.
 MOST_OWN_NODES = 3200
+# A curved measurement needs that program dozens of times, and so gets this share of them.
+CURVED_SHARE = 0.3
 # At an effort of 1: the nodes of a map, and of all the maps in one product.
 NODES, NODES_IN_A_PRODUCT = 1000, 2000
 # A tree is grown on about this many points for each of its nodes.
@@ -21,7 +24,9 @@ POINTS_FOR_EACH_NODE = 100
 
 def has_few_points(view: View, effort: float) -> bool:
     most = MOST_OWN_NODES * min(effort, 1) ** 0.5
-    return not view.factors and all(view.point_count(n) <= most for n in view.spaces)
+    if not all(map(view.sample.readout.is_fractional, held_measurements(view.sample))):
+        most *= CURVED_SHARE
+    return not view.factors and sum(map(view.point_count, view.spaces)) <= most
 
 
 def find_anchors(view: View, effort: float) -> dict[str, Anchors]:

@@ -107,6 +107,15 @@ def _node_entries(chunk: Chunk, view: View, anchors: Mapping[str, Anchors]) -> I
             yield single(None, abs(weights) @ distances)
 
 
+def _first_arcs(anchors: Anchors) -> np.ndarray:
+    """In one feature, those between neighbours hold all the slopes."""
+    nodes = anchors.tree.nodes
+    if len(nodes) > 1:
+        return nearest_arcs(anchors.distances, min(2 * len(nodes) + 2, 10))
+    order = np.argsort(nodes[0])
+    return distinct_arcs(np.stack([order[:-1], order[1:]]))
+
+
 class OnNodes(Surrogate):
     """Each event takes the value of its node. Slopes hold along arcs, which grow as needed."""
 
@@ -123,10 +132,7 @@ class OnNodes(Surrogate):
             np.concatenate([each.shares * (name == factor) for name, each in anchors.items()])
             for factor in view.factors
         ]
-        self._arcs = {
-            n: nearest_arcs(a.distances, min(2 * len(a.tree.nodes) + 2, 10))
-            for n, a in anchors.items()
-        }
+        self._arcs = {name: _first_arcs(each) for name, each in anchors.items()}
         self.view = view
         lattice = self._lattice()
         super().__init__(view, slopes, lattice, np.reshape(shares, (-1, len(lattice.low))))
