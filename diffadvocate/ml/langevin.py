@@ -12,6 +12,8 @@ from diffadvocate._util.random_numbers import key_words, threefry
 
 
 class Chains(NamedTuple):
+    """Where the Langevin chains ended, and whether each `diverged` on the way."""
+
     positions: Array
     """As (dimensions, chains). A chain that diverged is back at its start."""
     diverged: Array

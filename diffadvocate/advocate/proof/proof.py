@@ -34,7 +34,7 @@ class Proof:
         return None if self.attained is None else abs(self.proved - self.attained)
 
     def verify(self, problem: Problem | None = None) -> float:
-        """The limit that the certificate proves, added up afresh on a problem's events."""
+        """Return the limit, added up afresh. A proof from a file must be given its `problem`."""
         if (problem := problem or self.problem) is None:
             raise InputError("A saved proof holds no events. Pass its problem: verify(problem).")
         return verified(Sample(problem), self.certificate)
