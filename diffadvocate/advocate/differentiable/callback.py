@@ -29,7 +29,6 @@ def saddle_by_callback(traced: TracedProblem, sign: int) -> Saddle:
         jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:1], kind), features),
         jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, kind), features),
         [jax.ShapeDtypeStruct((2 + len(m.slopes),), kind) for m in traced.problem.allowed.values()],
-        jax.ShapeDtypeStruct((), kind),
     )
 
     def solved(*given: Array) -> Saddle:

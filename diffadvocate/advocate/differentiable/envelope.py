@@ -30,37 +30,30 @@ class Saddle(NamedTuple):
     """Likewise its (events, features) derivative."""
     by_assumptions: list[Array]
     """For each map, the limit's derivative by its low end, its high end and its slopes."""
-    share: Array = 1.0
-    """Its factor, where the derivatives are a sum over several saddles."""
 
 
 @jax.jit(static_argnums=(0, 1))
 def enveloped(
     readout: Readout,
     sign: int,
-    saddles: Sequence[Saddle],
+    saddle: Saddle,
     channels: Sequence[TracedChannel],
     nominal_sums: Array,
     intervals: Array,
     assumptions: Sequence[Array],
 ) -> Array:
-    """The first saddle's limit, with the Lagrangian's derivatives by the last four arguments."""
-
-    def lagrangian(saddle: Saddle) -> Array:
-        sums: Array = 0
-        for (terms, features), *own in zip(channels, saddle.w, saddle.gradients, strict=True):
-            uses = zip(features, *own, strict=True)
-            sums += terms.sums(math.prod(w + (g * _change(x)).sum(axis=1) for x, w, g in uses))
-        above, below = readout.fractions(sums, nominal_sums)
-        ends = jnp.where(jnp.isfinite(intervals), intervals, 0)
-        at_low, at_high = saddle.multipliers * (above[1:] - ends * below[1:])
-        target = (sign * above[0] - saddle.limit * below[0]) / saddle.denominator
-        pairs = zip(saddle.by_assumptions, assumptions, strict=True)
-        stated = sum((derivatives * _change(numbers)).sum() for derivatives, numbers in pairs)
-        return saddle.share * (target + (at_low - at_high).sum() + stated)
-
-    stacked = jax.tree.map(lambda *each: jnp.stack(each), *saddles)
-    limit, change = saddles[0].limit, _change(jax.vmap(lagrangian)(stacked).sum())
+    """The saddle's limit, with the Lagrangian's derivatives by the last four arguments."""
+    sums: Array = 0
+    for (terms, features), *own in zip(channels, saddle.w, saddle.gradients, strict=True):
+        uses = zip(features, *own, strict=True)
+        sums += terms.sums(math.prod(w + (g * _change(x)).sum(axis=1) for x, w, g in uses))
+    above, below = readout.fractions(sums, nominal_sums)
+    ends = jnp.where(jnp.isfinite(intervals), intervals, 0)
+    at_low, at_high = saddle.multipliers * (above[1:] - ends * below[1:])
+    target = (sign * above[0] - saddle.limit * below[0]) / saddle.denominator
+    pairs = zip(saddle.by_assumptions, assumptions, strict=True)
+    stated = sum((derivatives * _change(numbers)).sum() for derivatives, numbers in pairs)
+    limit, change = saddle.limit, _change(target + (at_low - at_high).sum() + stated)
     # Where there is no limit, there is no gradient either.
     return sign * (limit + (1 + 0 * limit) * change)
 

@@ -9,7 +9,7 @@ from diffadvocate._util.inputs import is_traced
 from diffadvocate.advocate.bound import checked_directions, require_problem
 from diffadvocate.advocate.differentiable.callback import saddle_by_callback
 from diffadvocate.advocate.differentiable.envelope import enveloped
-from diffadvocate.advocate.differentiable.on_device import is_compiled, saddles_on_device
+from diffadvocate.advocate.differentiable.on_device import is_compiled, saddle_on_device
 from diffadvocate.advocate.differentiable.traced import TracedProblem
 from diffadvocate.advocate.result import SIGNS, Direction
 from diffadvocate.errors import InputError
@@ -63,12 +63,12 @@ def limit(problem: Problem, direction: Direction) -> jax.Array:
     assumptions = [jnp.array([*m.range, *m.slopes], float) for m in problem.allowed.values()]
     numbers = list(traced.channels.values()), traced.nominal_sums, traced.intervals, assumptions
     if is_compiled(traced):
-        saddles = saddles_on_device(traced, sign, assumptions[0])
-        if not is_traced(saddles) and math.isnan(saddles[0].limit):
-            saddles = [saddle_by_callback(traced, sign)]  # The host names the cause.
+        saddle = saddle_on_device(traced, sign, assumptions[0])
+        if not is_traced(saddle) and math.isnan(saddle.limit):
+            saddle = saddle_by_callback(traced, sign)  # The host names the cause.
     else:
-        saddles = [saddle_by_callback(traced, sign)]
-    return enveloped(traced.readout, sign, saddles, *numbers)
+        saddle = saddle_by_callback(traced, sign)
+    return enveloped(traced.readout, sign, saddle, *numbers)
 
 
 def _provable_part(problem: Problem) -> Problem:

@@ -1,33 +1,31 @@
 """The saddle point for one map of one or two features, wholly in compiled code.
 
-A linear program on a grid gives the multipliers. The limit is the cost of a flow for them.
+A linear program on a grid starts the search. The limit is the cost of a flow.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffadvocate._util.arrays import Array, gathered
+from diffadvocate._util.arrays import Array
 from diffadvocate._util.float64 import with_float64
 from diffadvocate.advocate.differentiable.envelope import Saddle
+from diffadvocate.advocate.differentiable.plane import in_a_plane
 from diffadvocate.advocate.differentiable.traced import TracedChannel, TracedProblem
 from diffadvocate.advocate.differentiable.transport import (
-    Transport,
+    Lagrangian,
     along_a_line,
-    in_a_plane,
+    by_channel,
     lay_out,
-    on_the_grid,
+    on_events,
 )
 from diffadvocate.advocate.exact.grid_maps import edges_of
 from diffadvocate.advocate.sequential_lp import MOST_STEPS, SMALLEST_DENOMINATOR
 from diffadvocate.events.readout import Readout
-from diffadvocate.events.terms import Terms
 from diffadvocate.problem.grid import Grid
 from diffadvocate.solvers.interior_point.compiled import solve_compiled
 from diffadvocate.solvers.interior_point.lattice import Lattice
@@ -41,8 +39,6 @@ KNOTS_ON_A_LINE, SIDES, FEW_ROWS = 2048, (32, 64), 4
 # A plane's flow gets about this many knots for each event, up to this many along each side.
 KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 3, 1024
 SMALLEST_BLOCK, GAP = 16, 1e-8
-# A secant reaches this share of the way to either side.
-SECANT = 0.2
 # As shares of what w can do to them: the gain that ends Dinkelbach's method, and a broken row.
 PRECISION, BROKEN = 1e-5, 1e-5
 
@@ -65,21 +61,17 @@ def is_compiled(traced: TracedProblem) -> bool:
     )
 
 
-def saddles_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> list[Saddle]:
+def saddle_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> Saddle:
     """`assumptions` holds the range and then the slopes."""
     channels = list(traced.channels.values())
     arguments = channels, traced.intervals, assumptions, jnp.asarray(traced.attention)
     leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arguments))
-    body = _Body(traced.readout, sign, structure)
-    arrays, fields = with_float64(body, *leaves), len(Saddle._fields)
-    return [
-        each._replace(
-            w=_by_channel(each.w, channels),
-            gradients=_by_channel(each.gradients, channels),
-            by_assumptions=[each.by_assumptions],
-        )
-        for each in (Saddle._make(arrays[n : n + fields]) for n in range(0, len(arrays), fields))
-    ]
+    saddle = Saddle._make(with_float64(_Body(traced.readout, sign, structure), *leaves))
+    return saddle._replace(
+        w=_by_channel(saddle.w, channels),
+        gradients=_by_channel(saddle.gradients, channels),
+        by_assumptions=[saddle.by_assumptions],
+    )
 
 
 def _by_channel(values: Array, channels: list[TracedChannel]) -> list[list[Array]]:
@@ -96,8 +88,8 @@ class _Body:
 
     def __call__(self, *leaves: Array) -> list[Array]:
         wide = [a.astype(float) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in leaves]
-        results = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddles()
-        return [each.astype(leaves[-1].dtype) for each in jax.tree.leaves(results)]
+        saddle = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddle()
+        return [each.astype(leaves[-1].dtype) for each in saddle]
 
 
 class _Optimum(NamedTuple):
@@ -110,6 +102,12 @@ class _Optimum(NamedTuple):
     count: Array
     is_open: Array
     passes: Array
+
+
+class _Proved(NamedTuple):
+    saddle: Saddle
+    """With the pivot as its limit, and prices that are not yet divided by the denominator."""
+    excess: Array
 
 
 class _Program:
@@ -135,7 +133,7 @@ class _Program:
         # The knots follow the events, with every bin of a sum counting alike.
         absolute = [replace(t, weights=abs(t.weights), amounts=abs(t.amounts)) for t in self.terms]
         sizes = sum(each.sums() for each in absolute)
-        masses = _on_events(attention / jnp.where(sizes > 0, sizes, 1), absolute)
+        masses = on_events(attention / jnp.where(sizes > 0, sizes, 1), absolute)
         side = finest = KNOTS_ON_A_LINE
         if len(self.slopes) == 2:
             side = SIDES[intervals.shape[1] > FEW_ROWS]
@@ -149,8 +147,7 @@ class _Program:
         floor, ceiling = (jnp.full(grid.size, end) for end in (low, high))
         self.lattice = Lattice(floor, ceiling, heads, tails, steps.clip(max=2 * (high - low)))
 
-        points = (part for each in _by_channel(self.layout.points, channels) for part in each)
-        pairs = zip(self.terms, points, strict=True)
+        pairs = by_channel(self.terms, self.layout.points)
         self.shares: Array = sum(terms.sums(1.0, grid.matrix(x)) for terms, x in pairs)
         nominal_sums = sum(channel.terms.sums() for channel in channels)
         above, self.below = jax.jacfwd(readout.fractions)(nominal_sums, nominal_sums)
@@ -160,53 +157,61 @@ class _Program:
         self.room = jnp.where(self.is_closed, outward * ends, 1).ravel()
         """The checks pass while the forms of the sums rise by no more than this."""
 
-    def saddles(self) -> list[Saddle]:
-        """The first has the limit. The events of all channels are in one array."""
-        optimum, is_line = self._solved(self.room), len(self.slopes) == 1
-        saddle = self._saddle(optimum, along_a_line if is_line else in_a_plane)
+    def saddle(self) -> Saddle:
+        """The events of all channels are in one array.
+
+        A flow shows that numerator − pivot·denominator is at most some excess. For a ratio, the
+        pivot rises until the excess is negative. The mixture of the last two proofs that has no
+        excess then bounds the ratio, whatever its denominator.
+        """
+
+        def onward(state: tuple[_Proved, _Proved, Array]) -> tuple[_Proved, _Proved, Array]:
+            _, last, count = state
+            pivot = last.saddle.limit + 2 * last.excess / last.saddle.denominator
+            return last, self._proved(pivot, count == 0), count + 1
+
+        def goes_on(state: tuple[_Proved, _Proved, Array]) -> Array:
+            _, last, count = state
+            return (count == 0) | (is_ratio & (last.excess > 0) & (count < MOST_STEPS))
+
+        is_ratio, events = self.below[0].any(), self.layout.points
+        prices, stated = 0.0 * self.is_closed, jnp.zeros(2 + len(self.slopes))
+        nothing = _Proved(Saddle(0.0, 1.0, prices, events[:, 0], events, stated), 0.0)
+        before, (saddle, excess), count = jax.lax.while_loop(goes_on, onward, (nothing, nothing, 0))
+        share = jnp.where(count > 1, excess / (excess - before.excess), 0)
+        saddle = jax.tree.map(lambda a, b: share * a + (1 - share) * b, before.saddle, saddle)
+        beyond = jnp.where(is_ratio, jnp.where(excess <= 0, 0, np.nan), excess)
+        return saddle._replace(
+            limit=saddle.limit + beyond,
+            multipliers=saddle.multipliers / saddle.denominator,
+            by_assumptions=saddle.by_assumptions / saddle.denominator,
+        )
+
+    def _proved(self, pivot: Array, may_move: Array) -> _Proved:
+        optimum, slopes = self._solved(pivot, may_move), self.slopes
+        form, at_one = self.target - optimum.pivot * self.below[0], self.shares.sum(axis=1)
+        lagrangian = Lagrangian(self.terms, form, self.forms, self.forms @ at_one + self.room)
+        transported = along_a_line if len(slopes) == 1 else in_a_plane
+        cost, multipliers, w, gradients, by_range, by_axis = transported(
+            self.layout, lagrangian, self.grid, self.lattice, optimum.solution
+        )
+        excess = cost - form @ at_one + multipliers @ lagrangian.bounds - optimum.pivot
+        sums = sum(terms.sums(own) for terms, own in by_channel(self.terms, w))
+        saddle = Saddle(
+            optimum.pivot,
+            1 + self.below[0] @ (sums - at_one),
+            multipliers.reshape(2, -1) * self.is_closed,
+            w,
+            gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
+            jnp.append(by_range, jnp.where(slopes > 0, by_axis / slopes, 0)),
+        )
         is_solved = self.is_sound & optimum.passes & ~optimum.is_open
-        saddle = saddle._replace(limit=jnp.where(is_solved, saddle.limit, np.nan))
-        if is_line or len(self.room) <= 2:
-            return [saddle]
-        # The multipliers are best for the coarse grid only, so the cost changes with them by as
-        # much as the fine w misses the checks. Their derivatives are mixed second derivatives of
-        # the coarse optimum, which a secant along those misses gives.
-        w: Array = saddle.w
-        own = jnp.split(w, np.cumsum([len(t.weights) for t in self.terms])[:-1])
-        sums, at_one = sum(map(Terms.sums, self.terms, own)), self.shares.sum(axis=1)
-        # A ratio hardly fixes the level of the fine w, whose drift is no miss.
-        level = optimum.denominator / (1 + self.below[0] @ (sums - at_one))
-        change = level * sums - self.shares @ optimum.solution.x
-        ends = jax.lax.map(
-            lambda room: (self._saddle(end := self._solved(room), on_the_grid), end.passes),
-            self.room + np.c_[[-SECANT, SECANT]] * (self.forms @ change),
-        )
-        share = ends[1].all() * 0.5 / SECANT
-        lower, upper = (jax.tree.map(itemgetter(index), ends[0]) for index in (0, 1))
-        return [saddle, lower._replace(share=share), upper._replace(share=-share)]
+        return _Proved(saddle, jnp.where(is_solved, excess, np.nan))
 
-    def _saddle(self, optimum: _Optimum, transported: Callable[..., Transport]) -> Saddle:
-        solution, pivot, _, scale, *_ = optimum
-        multipliers, slopes = solution.multipliers, self.slopes
-        form = self.target - pivot * self.below[0] - multipliers @ self.forms
-        weights = _on_events(form, self.terms)
-        transport = transported(self.layout, weights, self.grid, self.lattice, solution)
-        excess = transport.cost - weights.sum() + multipliers @ self.room - pivot
-        by_slopes = jnp.where(slopes > 0, transport.by_axis / slopes, 0)
-        return Saddle(
-            pivot + excess / scale,
-            scale,
-            multipliers.reshape(2, -1) * self.is_closed / scale,
-            transport.w,
-            transport.gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
-            jnp.append(transport.by_range, by_slopes) / scale,
-            jnp.ones(()),
-        )
-
-    def _solved(self, room: Array) -> _Optimum:
+    def _solved(self, pivot: Array, may_move: Array) -> _Optimum:
         """By Dinkelbach's method, which takes one step unless the target is a ratio."""
         above, below, rows = (f @ self.shares for f in (self.target, self.below[0], self.forms))
-        bounds = rows.sum(axis=1) + room
+        bounds = rows.sum(axis=1) + self.room
         block = max(self.grid.size // self.grid.shape[0], SMALLEST_BLOCK)
 
         def step(last: _Optimum) -> _Optimum:
@@ -214,9 +219,9 @@ class _Program:
             solution = solve_compiled(self.lattice, -objective, rows, bounds, block, GAP)
             denominator = 1 + below @ (change := solution.x - 1)
             gain = (objective @ change - pivot) / denominator
-            is_open = below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
+            is_open = may_move & below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
             is_open |= denominator < SMALLEST_DENOMINATOR
-            passes = (rows @ change - room <= BROKEN * abs(rows).sum(axis=1)).all()
+            passes = (rows @ change - self.room <= BROKEN * abs(rows).sum(axis=1)).all()
             return _Optimum(solution, pivot, gain, denominator, last.count + 1, is_open, passes)
 
         def goes_on(last: _Optimum) -> Array:
@@ -224,10 +229,4 @@ class _Program:
             return last.is_open & is_defined & (last.count < MOST_STEPS)
 
         nothing = Solution(self.lattice.low, bounds, self.lattice.steps)
-        return jax.lax.while_loop(goes_on, step, _Optimum(nothing, 0.0, 0.0, 1.0, 0, True, False))
-
-
-def _on_events(form: Array, terms: list[Terms]) -> Array:
-    """The c for which Σ c·w over the events is form·sums."""
-    own = [t.weights * (gathered(form, t.positions) * t.amounts).sum(axis=1) for t in terms]
-    return jnp.concatenate(own)
+        return jax.lax.while_loop(goes_on, step, _Optimum(nothing, pivot, 0.0, 1.0, 0, True, False))

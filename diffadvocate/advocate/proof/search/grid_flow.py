@@ -1,16 +1,16 @@
 """A cheap flow on a grid: exact on a coarse one, then refined by primal–dual steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.ndimage
-from jax import Array
 
-from diffadvocate._util.arrays import run_compiled
+from diffadvocate._util.arrays import Array, namespace, run_compiled
+from diffadvocate._util.lapack import unbatched_on_cpu
 from diffadvocate._util.progress import heed
 from diffadvocate.advocate.exact.knots import ruler_of
 from diffadvocate.advocate.proof.costs import outflow, padded
@@ -29,6 +29,13 @@ STEPS, MOST_STEPS = 100, 400
 # A flow's step, as a share of its knots' mass, falls from the first to the second.
 FIRST_PACE, LAST_PACE = 0.03, 0.003
 OVER_RELAXATION = 1.8
+
+State = tuple[Array, list[Array]]
+"""w at the knots, and the flows along each axis."""
+
+_solve_lines = jnp.vectorize(
+    unbatched_on_cpu(jax.lax.linalg.tridiagonal_solve), signature="(n),(n),(n),(n,1)->(n,1)"
+)
 
 
 def lay_out_grid(
@@ -117,7 +124,7 @@ def _solved(
         coarse = _halved(*coarse, axis)
     w, flows = _solved(*coarse, space, min(2 * steps, MOST_STEPS))
     for axis in halved:
-        w, flows = _doubled(w, flows, coarse[0][axis], knots[axis], axis)
+        w, flows = doubled(w, flows, coarse[0][axis], knots[axis], axis)
     heed()
     # Near its mean and in units of a cell, w keeps its precision however gentle the slopes are.
     centre, unit = np.average(w, weights=mass + 1e-300), widths.min()
@@ -127,7 +134,7 @@ def _solved(
     nearby = scipy.ndimage.uniform_filter(np.float32(mass / scale), 5).clip(min=0) + 0.01
     arguments = net / scale, nearby, lengths, ends, (w - centre) / unit, [f / scale for f in flows]
     with jax.enable_x64(False):
-        w, flows = primal_dual(*jax.tree.map(lambda a: a.astype(np.float32), arguments), steps)
+        w, flows = _primal_dual(*jax.tree.map(lambda a: a.astype(np.float32), arguments), steps)
     return centre + unit * np.asarray(w, float), [scale * np.asarray(f, float) for f in flows]
 
 
@@ -160,13 +167,15 @@ def _halved(
     return [*knots[:axis], middles, *knots[axis + 1 :]], net, mass
 
 
-def _doubled(
-    w: np.ndarray, flows: Sequence[np.ndarray], coarse: np.ndarray, fine: np.ndarray, axis: int
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    def between(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-        below, share = np.divmod(places, 1)
-        lower, upper = (values.take(below.astype(int) + n, axis, mode="clip") for n in (0, 1))
-        return lower + (upper - lower) * share.reshape(-1, *[1] * (w.ndim - 1 - axis))
+def doubled(
+    w: Array, flows: Sequence[Array], coarse: Array, fine: Array, axis: int
+) -> State:
+    """On a grid whose knots along an axis are split in two, in NumPy or in JAX."""
+
+    def between(values: Array, places: Array) -> Array:
+        below = places.astype(int)
+        lower, upper = (values.take(below + n, axis, mode="clip") for n in (0, 1))
+        return lower + (upper - lower) * (places - below).reshape(-1, *[1] * (w.ndim - 1 - axis))
 
     pairs = np.arange(len(fine)) // 2
     shares = (1 / np.bincount(pairs))[pairs].reshape(-1, *[1] * (w.ndim - 1 - axis))
@@ -176,11 +185,11 @@ def _doubled(
         else flow.take(pairs, axis) * shares
         for along, flow in enumerate(flows)
     ]
-    return between(w, np.interp(fine, coarse, np.arange(len(coarse)))), finer
+    return between(w, namespace(w).interp(fine, coarse, np.arange(len(coarse)))), finer
 
 
 @jax.jit
-def primal_dual(
+def _primal_dual(
     net: Array,
     mass: Array,
     lengths: Sequence[Array],
@@ -188,10 +197,23 @@ def primal_dual(
     w: Array,
     flows: list[Array],
     steps: int,
-) -> tuple[Array, list[Array]]:
-    """Over-relaxed, diagonally preconditioned steps (Pock and Chambolle) towards the best flow.
+) -> State:
+    step, _ = stepper(mass, lengths, ends)
+    flows = [jnp.where(length > 0, flow, 0) for flow, length in zip(flows, lengths, strict=True)]
+    return jax.lax.fori_loop(0, steps, lambda n, at: step(net, pace_at(n / steps), at), (w, flows))
 
-    An edge whose length is given as 0 carries nothing.
+
+def pace_at(progress: Array) -> Array:
+    return FIRST_PACE * (LAST_PACE / FIRST_PACE) ** progress
+
+
+def stepper(
+    mass: Array, lengths: Sequence[Array], ends: Array
+) -> tuple[Callable[[Array, Array, State], State], Array]:
+    """An over-relaxed, diagonally preconditioned step (Pock and Chambolle) towards the best flow.
+
+    With it comes each knot's softness: how far a unit of weight moves w at a pace of 1. The flow
+    along an edge whose length is given as 0 stays as it is.
     """
     conductances = [
         jnp.where(
@@ -204,9 +226,8 @@ def primal_dual(
     )
     softness = 1 / (2 * around + 1e-12)
 
-    def step(count: Array, state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+    def step(net: Array, pace: Array, state: State) -> State:
         w, flows = state
-        pace = FIRST_PACE * (LAST_PACE / FIRST_PACE) ** (count / steps)
         change = jnp.clip(w + softness / pace * (net - outflow(flows)), ends[0], ends[1]) - w
         ahead, moved = w + 2 * change, []
         for axis, (flow, conductance) in enumerate(zip(flows, conductances, strict=True)):
@@ -217,8 +238,7 @@ def primal_dual(
             )
         return w + OVER_RELAXATION * change, moved
 
-    flows = [jnp.where(length > 0, flow, 0) for flow, length in zip(flows, lengths, strict=True)]
-    return jax.lax.fori_loop(0, steps, step, (w, flows))
+    return step, OVER_RELAXATION * softness
 
 
 def _balanced(
@@ -236,10 +256,10 @@ def _balanced(
     others = [each for axis, each in enumerate(conductances) if axis != longest]
     modes = [scipy.linalg.eigh_tridiagonal(np.r_[0, c] + np.r_[c, 0], -c) for c in others]
     arguments = net, w, flows, space.low, space.high, conductances, modes, longest
-    return jax.device_get(run_compiled(_with_currents, *arguments))
+    return jax.device_get(run_compiled(with_currents, *arguments))
 
 
-def _with_currents(
+def with_currents(
     net: Array,
     w: Array,
     flows: list[Array],
@@ -262,7 +282,7 @@ def _with_currents(
     rates = jnp.asarray(sum(jnp.ix_(*(rate for rate, _ in modes)))).clip(min=0) + 1e-11
     below, above = padded(along, 0, 1, 0), padded(along, 0, 0, 1)
     lower, middle, upper = jnp.broadcast_arrays(-below, rates[..., None] + below + above, -above)
-    values = jax.lax.linalg.tridiagonal_solve(lower, middle, upper, values[..., None])[..., 0]
+    values = _solve_lines(lower, middle, upper, values[..., None])[..., 0]
     for axis, (_, vectors) in enumerate(modes):
         values = jnp.moveaxis(jnp.tensordot(vectors, values, (1, axis)), 0, axis)
     potential = jnp.moveaxis(values, -1, longest)
