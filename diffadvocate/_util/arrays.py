@@ -54,6 +54,15 @@ def histogram(places: Array, values: Array, size: int) -> Array:
     return added(jnp.zeros(blocks * size, values.dtype), places, values).reshape(-1, size).sum(0)
 
 
+@jax.custom_jvp
+def change(values: Array) -> Array:
+    """Zero, even for an infinite value, with a derivative of 1."""
+    return jnp.zeros_like(values)
+
+
+change.defjvp(lambda values, tangents: (change(*values), *tangents))
+
+
 def run_compiled(function: Callable[..., Any], *arguments: Any, into: Any = ()) -> Any:
     """`function(*arguments)` under `jit`, in float64. What is no array or float is static.
 

@@ -6,12 +6,12 @@ limit changes as the Lagrangian does with both held fixed.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from diffadvocate._util.arrays import Array
+from diffadvocate._util.arrays import Array, change
 from diffadvocate.advocate.differentiable.traced import TracedChannel
 from diffadvocate.events.readout import Readout
 
@@ -46,22 +46,13 @@ def enveloped(
     sums: Array = 0
     for (terms, features), *own in zip(channels, saddle.w, saddle.gradients, strict=True):
         uses = zip(features, *own, strict=True)
-        sums += terms.sums(math.prod(w + (g * _change(x)).sum(axis=1) for x, w, g in uses))
+        sums += terms.sums(math.prod(w + (g * change(x)).sum(axis=1) for x, w, g in uses))
     above, below = readout.fractions(sums, nominal_sums)
     ends = jnp.where(jnp.isfinite(intervals), intervals, 0)
     at_low, at_high = saddle.multipliers * (above[1:] - ends * below[1:])
     target = (sign * above[0] - saddle.limit * below[0]) / saddle.denominator
     pairs = zip(saddle.by_assumptions, assumptions, strict=True)
-    stated = sum((derivatives * _change(numbers)).sum() for derivatives, numbers in pairs)
-    limit, change = saddle.limit, _change(target + (at_low - at_high).sum() + stated)
+    stated = sum((derivatives * change(numbers)).sum() for derivatives, numbers in pairs)
+    lagrangian = target + (at_low - at_high).sum() + stated
     # Where there is no limit, there is no gradient either.
-    return sign * (limit + (1 + 0 * limit) * change)
-
-
-@jax.custom_jvp
-def _change(values: Any) -> Array:
-    """Zero, even for an infinite value, with a derivative of 1."""
-    return jnp.zeros_like(values)
-
-
-_change.defjvp(lambda values, tangents: (_change(*values), *tangents))
+    return sign * (saddle.limit + (1 + 0 * saddle.limit) * change(lagrangian))

@@ -24,6 +24,7 @@ from diffadvocate.advocate.differentiable.transport import (
     on_events,
 )
 from diffadvocate.advocate.exact.grid_maps import edges_of
+from diffadvocate.advocate.proof.search.anchors import MOST_OWN_NODES
 from diffadvocate.advocate.sequential_lp import MOST_STEPS, SMALLEST_DENOMINATOR
 from diffadvocate.events.readout import Readout
 from diffadvocate.problem.grid import Grid
@@ -31,13 +32,13 @@ from diffadvocate.solvers.interior_point.compiled import solve_compiled
 from diffadvocate.solvers.interior_point.lattice import Lattice
 from diffadvocate.solvers.interior_point.steps import Solution
 
-# By the number of features: the most rows of checks, and the fewest events. In a plane, a grid
-# wastes too much on fewer events, and the host matches them in pairs.
-MOST_ROWS, FEWEST_EVENTS = {1: 128, 2: 32}, {1: 0, 2: 10_000}
+# By the number of features: the most rows of checks, and the fewest events. For fewer events in a
+# plane, the host solves the exact program on the events themselves.
+MOST_ROWS, FEWEST_EVENTS = {1: 128, 2: 32}, {1: 0, 2: MOST_OWN_NODES + 1}
 # The program's knots on a line, and along each side of a plane with few rows and with more.
 KNOTS_ON_A_LINE, SIDES, FEW_ROWS = 2048, (32, 64), 4
-# A plane's flow gets about this many knots for each event, up to this many along each side.
-KNOTS_FOR_EACH_EVENT, LONGEST_SIDE = 3, 1024
+# A plane's flow gets about this many knots for each event, within these numbers along each side.
+KNOTS_FOR_EACH_EVENT, SHORTEST_SIDE, LONGEST_SIDE = 3, 256, 1024
 SMALLEST_BLOCK, GAP = 16, 1e-8
 # As shares of what w can do to them: the gain that ends Dinkelbach's method, and a broken row.
 PRECISION, BROKEN = 1e-5, 1e-5
@@ -138,7 +139,7 @@ class _Program:
         if len(self.slopes) == 2:
             side = SIDES[intervals.shape[1] > FEW_ROWS]
             finest = 2 ** round(math.log2(KNOTS_FOR_EACH_EVENT * len(features)) / 2)
-            finest = min(finest, LONGEST_SIDE)
+            finest = min(max(finest, SHORTEST_SIDE), LONGEST_SIDE)
         self.layout = lay_out(features, self.slopes, high - low, masses, finest)
         self.grid = grid = Grid(
             tuple(self.layout.knots.reshape(len(self.slopes), side, -1).mean(2))

@@ -59,7 +59,7 @@ def in_a_plane(
         for each, own in by_channel(terms, nearest)
     ).reshape(-1, finest, finest)
     masses = added(jnp.zeros(finest**2), nearest, abs(lagrangian.weights(solution.multipliers)))
-    refined = partial(_refined, lagrangian, shares, masses.reshape(finest, -1), (low, high), side)
+    refined = partial(_refined, lagrangian, shares, masses.reshape(finest, -1), (low, high))
 
     first, multipliers = side * (side - 1), solution.multipliers
     flows = [-solution.flows[:first].reshape(side, -1).T, -solution.flows[first:].reshape(side, -1)]
@@ -93,7 +93,6 @@ def _refined(
     shares: Array,
     masses: Array,
     ends: tuple[Array, Array],
-    blocks: int,
     knots: Array,
     state: State,
     multipliers: Array,
@@ -106,7 +105,6 @@ def _refined(
     Args:
         shares: (sums, *finest grid): the sums' derivatives by w at the knots.
         masses: Σ|c| at those knots.
-        blocks: the side of a grid over whose cells w moves as a whole within a round.
         rounding: what the sums gain from the events' distances to their knots.
     """
     (_, form, rows, bounds), (w, flows), side = lagrangian, state, knots.shape[1]
@@ -122,10 +120,11 @@ def _refined(
     loads = jnp.float32(shares / scale).reshape(len(shares), -1)
     at_centre = rows @ (centre * shares.sum(axis=(1, 2)) + rounding) - bounds
 
-    # The most that a round at a pace of 1 can move each row, by Gershgorin's theorem.
-    pushes = (rows @ _joined(shares, blocks).reshape(len(shares), -1)) / jnp.sqrt(
-        _joined(1 / softness, blocks).ravel()
-    )
+    # The most that a round at a pace of 1 can move each row, by Gershgorin's theorem. Within a
+    # round, a push spreads over a block of knots that is at least this wide.
+    blocks = side // (ROUND // 2)
+    inertias = _joined(1 / softness, blocks).ravel()
+    pushes = rows @ _joined(shares, blocks).reshape(len(shares), -1) / jnp.sqrt(inertias)
     sizes = jnp.linalg.norm(pushes, axis=1) + 1e-30
     responses = ROUND * unit / scale * sizes * (abs(pushes @ pushes.T) @ (1 / sizes)) + 1e-30
     rounds = min(WORK // side**2, MOST_STEPS) // ROUND

@@ -10,6 +10,7 @@ import numpy as np
 
 from diffadvocate._util.arrays import Array
 from diffadvocate._util.inputs import is_traced
+from diffadvocate.advocate.differentiable.bin_edges import crossings, equally_filled
 from diffadvocate.errors import InputError
 from diffadvocate.events.layout import addends
 from diffadvocate.events.readout import Readout, arguments_of
@@ -80,18 +81,7 @@ class TracedEvents(Events):
         """For a count, those that `equally_filled` gives."""
         if bins.edges is not None:
             return bins.closed_edges()
-        weights = jnp.abs(self.weights * self.passed)
-        values = jnp.where(self.passed, self.values_of(bins.of, is_smooth=False), np.inf)
-        return _equally_filled(*jax.lax.stop_gradient((values, weights)), bins.size)
-
-
-@jax.jit(static_argnums=2)
-def _equally_filled(values: Array, weights: Array, count: int) -> Array:
-    values, weights = jax.lax.sort_key_val(values, weights)
-    filled = jnp.cumsum(weights / weights.max())
-    lower = values[jnp.searchsorted(filled, filled[-1] * (np.arange(1, count) / count - 1e-7))]
-    upper = values[jnp.searchsorted(values, lower, side="right")]
-    return jnp.r_[-np.inf, (lower + upper) / 2, np.inf]
+        return equally_filled(self.values_of(bins.of), self.weights, self.passed, bins.size)
 
 
 class TracedProblem:
@@ -130,7 +120,7 @@ class TracedProblem:
         for (term, owners), start in starts.items():
             if term.channel == name:
                 axes = [
-                    (events.values_of(axis.of, is_smooth=False), self.events[owner].edges(axis))
+                    (events.values_of(axis.of), self.events[owner].edges(axis))
                     for axis, owner in zip(term.bins, owners, strict=True)
                 ]
                 amounts = None if term.of is None else events.values_of(term.of)
@@ -164,6 +154,7 @@ def _placed(
 ) -> TracedChannel:
     total = weights.sum()
     weights = weights / jnp.where(total > 0, total, np.nan)
+    read = [*read, *(each for own in read for each in crossings(own))]
     terms = terms_of(read, weights, jnp.ones_like(weights), size)
     return TracedChannel(terms, [jnp.stack(each, axis=1) for each in features])
 
