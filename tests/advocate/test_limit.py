@@ -6,10 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
+import scipy.stats
 import toys
 
 import diffadvocate as da
+from diffadvocate.advocate.differentiable.bin_edges import crossings
 from diffadvocate.advocate.exact.grid_maps import edges_of
+from diffadvocate.events.terms import Ingredients, terms_of
 from diffadvocate.solvers.interior_point.compiled import solve_compiled
 from diffadvocate.solvers.interior_point.lattice import Lattice
 
@@ -58,6 +62,11 @@ def test_a_mean_of_a_numpy_function_in_one_feature():
     assert_follows_bound("down", 1e-3, 1, 400, target=target)
 
 
+def test_the_gradient_follows_the_edges_of_equally_filled_bins():
+    shape = da.Check(da.efficiency("c", "c", bins=da.Bins("x0", count=4)), 0.02)
+    assert_follows_bound("up", 1e-3, 1, 5000, target=da.efficiency("s", "c"), checks=[shape])
+
+
 def test_few_events_in_several_features_are_solved_on_the_host():
     assert assert_follows_bound("up", 1e-4, 3, 120, target=da.efficiency("s", "c"))
 
@@ -76,6 +85,39 @@ def test_a_plane_is_compiled():
     assert max(up.proof.attained, 0.97 * up.limit) < value < 1.03 * up.limit
     expected = [(both(each)[0] - both(-each)[0]) / 0.1 for each in 0.05 * np.eye(5)]
     np.testing.assert_allclose(gradient, expected, rtol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("events", "relative_to"), [(2000, "control"), (20_000, None)])
+def test_a_plane_with_similar_control_channels(events, relative_to):
+    """Their multipliers are large, and far from those of a coarse grid."""
+    channels = toys.gaussians(seed=3, events=events)
+
+    def problem(knobs):
+        weights = 1 + knobs[0] * np.tanh(channels["control"]["x0"])
+        own = channels | {"control": da.Channel(channels["control"], weights)}
+        second = da.Check(da.efficiency("second", "control"), 0.01 * (1 + knobs[1]))
+        target = da.efficiency("signal", relative_to)
+        return toys.problem(own, 0.3 * (1 + knobs[2]), [toys.CHECKS[0], second], target)
+
+    both = jax.jit(jax.value_and_grad(lambda knobs: da.limit(problem(knobs), "up")))
+    value, gradient = both(np.zeros(3))
+    up = da.bound(problem(np.zeros(3)), directions="up").up
+    assert max(up.proof.attained, 0.95 * up.limit) < value < 1.05 * up.limit
+    expected = [(both(each)[0] - both(-each)[0]) / 0.06 for each in 0.03 * np.eye(3)]
+    np.testing.assert_allclose(gradient, expected, rtol=0.05)
+
+
+def test_events_cross_a_fixed_edge_as_their_density_says():
+    x = scipy.special.ndtri((np.arange(20_000) + 0.5) / 20_000)
+
+    def sums(offset):
+        read = Ingredients(np.int32(0), None, [(x + offset, np.array([-1, 0.5, np.inf]))])
+        ones = jnp.ones(len(x))
+        return terms_of([read, *crossings(read)], ones / len(x), ones, 2).sums()
+
+    lower, upper = scipy.stats.norm.pdf([-1, 0.5])
+    np.testing.assert_allclose(jax.jacfwd(sums)(0.0), [lower - upper, upper], rtol=0.02)
 
 
 @pytest.mark.slow

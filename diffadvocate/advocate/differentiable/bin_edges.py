@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffadvocate._util.arrays import Array, Locator, change, histogram
+from diffadvocate._util.arrays import Array, Locator, change, gathered, histogram
 from diffadvocate.events.terms import Ingredients
 
 
@@ -37,7 +37,7 @@ def crossings(read: Ingredients) -> Iterator[Ingredients]:
     """Amounts of zero, whose derivatives carry weight to the other side of the nearest edge."""
     for axis, (values, edges) in enumerate(read.axes):
         nearest, kernel = _near(values, edges)
-        beyond = jnp.where(kernel > 0, values - edges[nearest], 0)
+        beyond = jnp.where(kernel > 0, values - gathered(edges, nearest), 0)
         amounts = -kernel * change(abs(beyond)) * (1 if read.amounts is None else read.amounts)
         mirrored = [*read.axes[:axis], (values - 2 * beyond, edges), *read.axes[axis + 1 :]]
         yield read._replace(amounts=-amounts)
@@ -49,7 +49,7 @@ def _near(values: Array, edges: Array) -> tuple[Array, Array]:
 
     A window of N^(2/3) events balances their noise against the kink that w has at an edge.
     """
-    values, edges = jax.lax.stop_gradient((values, edges))
+    values, edges = jax.lax.stop_gradient((values, jnp.asarray(edges)))
     ordered, reach = jnp.sort(values), int(len(values) ** (2 / 3) / 2)
     places = jnp.searchsorted(ordered, edges)
     lower, upper = (ordered.take(places + n, mode="clip") for n in (-reach - 1, reach))

@@ -29,8 +29,8 @@ def limit(problem: Problem, direction: Direction) -> jax.Array:
     solved in compiled code. For other problems, the compiled program calls back to the host.
 
     It has first derivatives by the weights, the features, the summed quantities, the checks'
-    numbers, the slopes and the range. They do not see events cross a cut or a bin's edge, so write
-    a selection that is to be learnt as a smooth weight.
+    numbers, the slopes and the range. They do not see events cross a cut, so write a selection
+    that is to be learnt as a smooth weight.
 
     Args:
         problem: its channels must be arrays in memory. Any of its numbers may be traced.

@@ -220,7 +220,9 @@ class _Program:
             solution = solve_compiled(self.lattice, -objective, rows, bounds, block, GAP)
             denominator = 1 + below @ (change := solution.x - 1)
             gain = (objective @ change - pivot) / denominator
-            is_open = may_move & below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
+            is_open = (
+                may_move & below.any() & (abs(gain) > PRECISION * abs(objective) @ abs(change))
+            )
             is_open |= denominator < SMALLEST_DENOMINATOR
             passes = (rows @ change - self.room <= BROKEN * abs(rows).sum(axis=1)).all()
             return _Optimum(solution, pivot, gain, denominator, last.count + 1, is_open, passes)

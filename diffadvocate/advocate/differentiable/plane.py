@@ -38,8 +38,9 @@ from diffadvocate.solvers.interior_point.steps import Solution
 WORK, MOST_STEPS = 2**28, 2000
 # The flow's steps for each one of the multipliers.
 ROUND = 8
-# The share of the finest grid's steps after which the cost of rounding is first measured.
-FIRST_PART = 0.25
+# The steps circle the optimum, so they are averaged over this share of them. After as many on the
+# finest grid, the cost of rounding is first measured.
+PART = 0.25
 # An unfinished w is too steep here and too flat there, which must be left to cancel.
 STEEPEST = 10
 
@@ -83,7 +84,7 @@ def in_a_plane(
 
     pair = jnp.zeros(2)
     start = state, Transport(0.0, multipliers, points[:, 0], None, pair, pair), shares[:, 0, 0] * 0
-    ((w, _), transport, _), _ = jax.lax.scan(part, start, np.c_[[0, FIRST_PART], [FIRST_PART, 1]])
+    ((w, _), transport, _), _ = jax.lax.scan(part, start, np.c_[[0, PART], [PART, 1]])
     gradients = jax.grad(lambda x: (Grid(tuple(knots)).matrix(x) @ w.ravel()).sum())(points)
     return transport._replace(gradients=gradients.clip(-STEEPEST, STEEPEST))
 
@@ -130,20 +131,26 @@ def _refined(
     rounds = min(WORK // side**2, MOST_STEPS) // ROUND
 
     def advanced(count: Array, carried: tuple) -> tuple:
-        state, multipliers, before = carried
+        (state, multipliers), before, mean = carried
         pace = pace_at(count / rounds)
         net = (jnp.float32(form - multipliers @ rows) @ loads).reshape(side, side)
         state = jax.lax.fori_loop(0, ROUND, lambda _, at: step(net, jnp.float32(pace), at), state)
+        share = jnp.float32(1 / (count + 1 - last + rounds * PART).clip(min=1))
+        mean = jax.tree.map(lambda a, b: a + share * (b - a), mean, (state, multipliers))
         misses = missed(state[0])
-        return state, (multipliers + pace / responses * (2 * misses - before)).clip(0), misses
+        return (
+            (state, (multipliers + pace / responses * (2 * misses - before)).clip(0)),
+            misses,
+            mean,
+        )
 
     def missed(w: Array) -> Array:
         return at_centre + unit * scale * rows @ (loads @ w.ravel())
 
-    state = jax.tree.map(jnp.float32, ((w - centre) / unit, flows))
-    counts = jnp.int32(start * rounds), jnp.int32(stop * rounds)
-    carried = jax.lax.fori_loop(*counts, advanced, (state, multipliers, missed(state[0])))
-    (w, flows), multipliers, _ = jax.tree.map(jnp.float64, carried)
+    own = jax.tree.map(jnp.float32, ((w - centre) / unit, flows)), multipliers
+    first, last = jnp.int32(start * rounds), jnp.int32(stop * rounds)
+    *_, mean = jax.lax.fori_loop(first, last, advanced, (own, missed(own[0][0]), own))
+    (w, flows), multipliers = jax.tree.map(jnp.float64, mean)
     return (centre + unit * w, [scale * flow for flow in flows]), multipliers
 
 

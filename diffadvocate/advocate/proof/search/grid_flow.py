@@ -167,9 +167,7 @@ def _halved(
     return [*knots[:axis], middles, *knots[axis + 1 :]], net, mass
 
 
-def doubled(
-    w: Array, flows: Sequence[Array], coarse: Array, fine: Array, axis: int
-) -> State:
+def doubled(w: Array, flows: Sequence[Array], coarse: Array, fine: Array, axis: int) -> State:
     """On a grid whose knots along an axis are split in two, in NumPy or in JAX."""
 
     def between(values: Array, places: Array) -> Array:
