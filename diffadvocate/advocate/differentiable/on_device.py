@@ -90,7 +90,7 @@ class _Body:
     def __call__(self, *leaves: Array) -> list[Array]:
         wide = [a.astype(float) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in leaves]
         saddle = _Program(self.readout, self.sign, *self.structure.unflatten(wide)).saddle()
-        return [each.astype(leaves[-1].dtype) for each in saddle]
+        return [each.astype(leaves[-1].dtype) for each in jax.tree.leaves(saddle)]
 
 
 class _Optimum(NamedTuple):
@@ -177,7 +177,7 @@ class _Program:
 
         is_ratio, events = self.below[0].any(), self.layout.points
         prices, stated = 0.0 * self.is_closed, jnp.zeros(2 + len(self.slopes))
-        nothing = _Proved(Saddle(0.0, 1.0, prices, events[:, 0], events, stated), 0.0)
+        nothing = _Proved(Saddle(0.0, 1.0, prices, events[:, 0], events, [stated]), 0.0)
         before, (saddle, excess), count = jax.lax.while_loop(goes_on, onward, (nothing, nothing, 0))
         share = jnp.where(count > 1, excess / (excess - before.excess), 0)
         saddle = jax.tree.map(lambda a, b: share * a + (1 - share) * b, before.saddle, saddle)
@@ -185,7 +185,7 @@ class _Program:
         return saddle._replace(
             limit=saddle.limit + beyond,
             multipliers=saddle.multipliers / saddle.denominator,
-            by_assumptions=saddle.by_assumptions / saddle.denominator,
+            by_assumptions=[saddle.by_assumptions[0] / saddle.denominator],
         )
 
     def _proved(self, pivot: Array, may_move: Array) -> _Proved:
@@ -204,7 +204,7 @@ class _Program:
             multipliers.reshape(2, -1) * self.is_closed,
             w,
             gradients * jnp.where(jnp.isfinite(slopes), slopes, 0),
-            jnp.append(by_range, jnp.where(slopes > 0, by_axis / slopes, 0)),
+            [jnp.append(by_range, jnp.where(slopes > 0, by_axis / slopes, 0))],
         )
         is_solved = self.is_sound & optimum.passes & ~optimum.is_open
         return _Proved(saddle, jnp.where(is_solved, excess, np.nan))

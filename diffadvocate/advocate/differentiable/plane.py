@@ -55,10 +55,11 @@ def in_a_plane(
     side, finest, terms = coarse.shape[0], knots.shape[1], lagrangian.terms
     cells = [Locator((k[1:] + k[:-1]) / 2)(x) for k, x in zip(knots, points.T, strict=True)]
     nearest = cells[0] * finest + cells[1]
-    shares = sum(
+    shares: Array = sum(
         each.sums(1.0, Corners([own], [jnp.ones(len(own))], finest**2))
         for each, own in by_channel(terms, nearest)
-    ).reshape(-1, finest, finest)
+    )
+    shares = shares.reshape(-1, finest, finest)
     masses = added(jnp.zeros(finest**2), nearest, abs(lagrangian.weights(solution.multipliers)))
     refined = partial(_refined, lagrangian, shares, masses.reshape(finest, -1), (low, high))
 
