@@ -41,7 +41,8 @@ class Chunk(Terms):
 
     @property
     def is_on_device(self) -> bool:
-        return isinstance(self.weights, jax.Array)
+        """A trace is compiled already, and keeps the precision that it began in."""
+        return isinstance(self.weights, jax.Array) and not isinstance(self.weights, jax.core.Tracer)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """`function(chunk, *arguments)`, with the answer on the host."""

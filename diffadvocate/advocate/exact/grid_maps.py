@@ -40,7 +40,7 @@ class GridMaps:
         for (name, grid), start in zip(grids.items(), self._starts, strict=False):
             low, high = maps[name].range
             head, tail, step = edges_of(grid.knots, maps[name].slopes or (math.inf,))
-            binding = step < high - low
+            binding = step < np.max(high - low)
             heads.append(start + head[binding])
             tails.append(start + tail[binding])
             steps.append(step[binding])
