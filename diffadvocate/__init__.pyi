@@ -16,6 +16,9 @@ from .advocate.exact.settings import ExactSettings as ExactSettings
 from .advocate.h_matrix import efficiency_weights as efficiency_weights
 from .advocate.h_matrix import h_matrix as h_matrix
 from .advocate.h_matrix import weighted_efficiency as weighted_efficiency
+from .advocate.interval.figures import Agreement as Agreement
+from .advocate.interval.figures import Interval as Interval
+from .advocate.interval.figures import Variations as Variations
 from .advocate.lp import LPSolution as LPSolution
 from .advocate.lp import LPStatus as LPStatus
 from .advocate.lp import solve_lp as solve_lp
@@ -72,6 +75,7 @@ from .problem.mismodellings.protocol import Mismodelling as Mismodelling
 from .problem.mismodellings.shifts import Scale as Scale
 from .problem.mismodellings.shifts import Shift as Shift
 from .problem.mismodellings.shifts import Widening as Widening
+from .problem.mismodellings.table import Table as Table
 from .problem.observables.angular import observable as observable
 from .problem.observables.fit import Fit as Fit
 from .problem.observables.fit import Templates as Templates

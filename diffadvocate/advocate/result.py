@@ -10,6 +10,7 @@ import numpy as np
 
 from diffadvocate._util.pytrees import Pytree
 from diffadvocate._util.wording import listed
+from diffadvocate.advocate.interval.figures import Agreement, Interval, Variations
 from diffadvocate.advocate.proof.format_1 import GridProof
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.problem.weighting import Weighting
@@ -140,6 +141,12 @@ class Result(Pytree):
         assumptions: the conditions under which the figures hold, in words.
         notes: what a reader must know before quoting the figures.
         mismodelled: what the problem takes to be mismodelled, unless that is the efficiency alone.
+        interval: the figure to quote. It is None without a limit, where the data refute the
+            assumptions, and where the weights allow no honest error; a note then says why.
+        agreement: how well the statistical checks fit the assumptions, if there are any.
+        bins: for a binned target, a result for each bin. The other figures are then those of all
+            the bins together.
+        variations: for a binned target with an interval in every bin, how they move together.
     """
 
     target: Target
@@ -149,8 +156,12 @@ class Result(Pytree):
     assumptions: tuple[str, ...] = field(repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
     mismodelled: tuple[str, ...] = field(default=(), repr=False)
+    interval: Interval | None = None
+    agreement: Agreement | None = field(default=None, repr=False)
+    bins: tuple["Result", ...] = field(default=(), repr=False)
+    variations: Variations | None = field(default=None, repr=False)
 
-    leaves = ("target", "down", "up")
+    leaves = ("target", "down", "up", "interval", "bins")
 
     @property
     def sides(self) -> Mapping[Direction, Side]:

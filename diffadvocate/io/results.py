@@ -217,7 +217,9 @@ def _result(record: dict[str, Any], path: Path) -> Result:
             raise InputError(f"{file.name} is damaged")
         stored = unpack(content)
         down, up = (record[d] and _side(record[d], d, stored) for d in DIRECTIONS)
-        words = map(tuple, (record["assumptions"], record["notes"], record.get("mismodelled", ())))
+        words: Any = map(
+            tuple, (record["assumptions"], record["notes"], record.get("mismodelled", ()))
+        )
         result = Result(Target(**record["target"]), down, up, record["method"], *words)
     except OSError as error:
         raise InputError(f"{path} needs {record['arrays']} beside it: {error.strerror}.") from error

@@ -37,6 +37,9 @@ class Apply:
 
     Args:
         map: the mismodelling's name in the problem.
+        each: applies it once for each entry of the events' lists, where the features are then
+            lists too. It is True for all entries, or selects some: the name of a column that holds
+            a list of flags for each event, or a function of the columns that gives one.
         columns: for each feature, the column that feeds it. A feature that is not named is fed by
             the column of its own name.
 
@@ -46,8 +49,10 @@ class Apply:
 
     map: str
     columns: tuple[tuple[str, str], ...]
+    each: Any = None
 
-    def __init__(self, map: str, /, **columns: str) -> None:
+    def __init__(self, map: str, /, *, each: Any = None, **columns: str) -> None:
+        object.__setattr__(self, "each", each)
         object.__setattr__(self, "map", map)
         object.__setattr__(self, "columns", tuple(columns.items()))
 
@@ -81,12 +86,15 @@ class Channel(Pytree):
             map, once. An empty list says that the channel is modelled perfectly.
         cut: a column or a function of the columns that is true for the selected events. The others
             count for nothing, until a mismodelling moves them across it.
+        event_id: a column that names each event, for channels that hold some of the same events.
+            Without it, they are recognised by the values in their columns.
     """
 
     columns: Any
     weights: Any = None
     apply: Sequence[Apply] | None = None
     cut: Quantity | None = None
+    event_id: str | None = field(default=None, kw_only=True)
 
     leaves = ("columns", "weights")
 

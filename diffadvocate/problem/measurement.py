@@ -25,13 +25,19 @@ class Bins:
         of: a column's name, or a function of the columns.
         edges: two or more rising edges, of which the outer ones may be infinite.
         count: in place of edges, the number of equally filled bins.
+        channels: in a ratio of efficiencies, the only channels that are binned. The others enter
+            every bin whole.
     """
 
     of: Quantity
     edges: Sequence[float] | None = None
     count: int | None = None
+    channels: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        if self.channels is not None:
+            names = [self.channels] if isinstance(self.channels, str) else self.channels
+            object.__setattr__(self, "channels", tuple(names))
         where = f"The bins of {quantity_name(self.of)!r}"
         if (self.edges is None) == (self.count is None):
             raise InputError(f"{where} need either edges or a count, and not both.")

@@ -13,6 +13,7 @@ from diffadvocate.problem.check import Check, Condition
 from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.efficiency_map import Map, require_factor
 from diffadvocate.problem.mismodellings.protocol import Allowed, Mismodelling
+from diffadvocate.problem.mismodellings.table import Table
 from diffadvocate.problem.weighting import Weighting
 
 SINGLE_MAP = Map.kind
@@ -23,6 +24,7 @@ class _Brought(Channel):
     """A mismodelling's companion. Every copy of the problem makes its own anew."""
 
     adds_to: str | None = None
+    is_exact: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Problem(Pytree):
 
     Args:
         channels: for each name a `Channel`, or just its columns.
-        target: the measurement whose bias is wanted. It must be a single number.
+        target: the measurement whose bias is wanted. It is one number, or has bins.
         checks: the cross-checks that were done and passed.
         mismodelling: a `Map` of the efficiency, a `Shift`, `Scale`, `Widening`, `Background`,
             `PhysicsModel`, `Parameters` or a `Mismodelling` of your own; or a dict of several.
@@ -113,6 +115,16 @@ class Problem(Pytree):
     def is_companion(self, channel: str) -> bool:
         return isinstance(self.channels[channel], _Brought)
 
+    def is_exact(self, channel: str) -> bool:
+        """Whether the channel's events are chosen points, which have no statistical noise."""
+        return getattr(self.channels[channel], "is_exact", False)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """For each map that has one."""
+        maps = self.maps.items()
+        return {name: each.table for name, each in maps if isinstance(each, Map) and each.table}
+
     def is_linear(self, channel: str) -> bool:
         """Whether the channel's sums are linear in the maps."""
         uses = self.applications(channel)
@@ -167,6 +179,12 @@ class Problem(Pytree):
         """Return a copy with some fields changed, as in `problem.replace(checks=[])`."""
         return replace(self, **changes)
 
+    def with_checks(self, checks: Sequence[Check]) -> "Problem":
+        """A copy with exactly these checks. Unlike `replace`, it makes no companion anew."""
+        other = object.__new__(Problem)
+        vars(other).update(self.attributes(), checks=tuple(checks))
+        return other
+
     def with_maps(self, change: Callable[[Any], Mismodelling]) -> "Problem":
         """A copy with every map changed alike."""
         if isinstance(self.mismodelling, Mismodelling):
@@ -177,7 +195,9 @@ class Problem(Pytree):
         channels: dict[str, Channel] = dict(given)
         conditions: list[Check] = []
         for name, assumed in self.maps.items():
-            if companion := assumed.companion(name, given):
+            companion = assumed.companion(name, given)
+            conditions += [companion.condition] if companion and companion.condition else []
+            if companion and companion.channel:
                 if companion.name in channels:
                     raise InputError(f"{name!r} needs the channel name {companion.name!r} itself.")
                 own = companion.channel
@@ -186,9 +206,8 @@ class Problem(Pytree):
                 if companion.is_whole:
                     columns = {key: self.cluster.share(each) for key, each in columns.items()}
                 channels[companion.name] = _Brought(
-                    columns, own.weights, uses, own.cut, companion.adds_to
+                    columns, own.weights, uses, own.cut, companion.adds_to, companion.is_exact
                 )
-                conditions += filter(None, [companion.condition])
             if assumed.is_factor and not (companion and companion.adds_to):
                 require_factor(name, assumed.allowed)
             for channel in assumed.channels or ():

@@ -149,7 +149,8 @@ def _with_feature(
 ) -> Scenario:
     def is_open(name: str, assumed: Mismodelling) -> bool:
         companion = assumed.companion(name, problem.channels)
-        lacks_it = companion and column not in (column_names(companion.channel.columns) or ())
+        brought = companion and companion.channel
+        lacks_it = brought and column not in (column_names(brought.columns) or ())
         return not (lacks_it or assumed.allowed.names)
 
     def extended(assumed: Mismodelling, slope: float) -> Mismodelling:

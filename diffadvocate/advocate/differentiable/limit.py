@@ -90,8 +90,13 @@ def _provable_part(problem: Problem) -> Problem:
         )
     if Reducer(problem).processes > 1:
         raise InputError("limit needs all the events in one process. For a cluster, use bound.")
+    for check in problem.checks:
+        if check.is_statistical or check.data is not None:
+            raise InputError(
+                f"limit takes hard checks with stated numbers, and {check.name!r} is not one. Give "
+                "it a tolerance, or observed, error and n_sigma; or use bound."
+            )
     checks = [check for check in problem.checks if is_held(check.measurement)]
-    # A copy made by the constructor would build a background's template anew, from traced columns.
-    part = object.__new__(Problem)
-    vars(part).update(problem.attributes(), checks=tuple(checks), spectators=(), candidates=())
+    part = problem.with_checks(checks)
+    vars(part).update(spectators=(), candidates=())
     return part

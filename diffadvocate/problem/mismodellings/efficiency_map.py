@@ -1,13 +1,15 @@
 """A mismodelled efficiency."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from diffadvocate._util.inputs import is_traced
 from diffadvocate.errors import InputError
-from diffadvocate.problem.channel import Events
-from diffadvocate.problem.mismodellings.protocol import Allowed, Change
+from diffadvocate.problem.channel import Channel, Events
+from diffadvocate.problem.mismodellings.protocol import Allowed, Change, Companion
 from diffadvocate.problem.mismodellings.smooth import Smooth
+from diffadvocate.problem.mismodellings.table import Table
 
 HIGHEST = 10_000
 
@@ -24,19 +26,34 @@ class Map(Smooth):
         range: the lowest and the highest w.
         max_slope: the largest |∂w/∂x| for each feature x, in that feature's units.
         resolution: for each feature, w is linear between whole multiples of this spacing.
+        table: a measurement of w in bins. The range and the slopes still bound the whole of w, and
+            not its difference from the table.
 
     Example:
         >>> Map(["pt", "eta"], range=(0.5, 1.5), max_slope={"pt": 0.1, "eta": 0.2}).slopes
         (0.1, 0.2)
     """
 
+    _: KW_ONLY
+    table: Table | None = None
+
     kind = "w"
     subject = "the efficiency"
     label = "true / simulated"
     unchanged = 1.0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.table, Table | None):
+            raise InputError("A map's table must be a Table. For a file, use load_table.")
+        if self.table and not is_traced(self.allowed):
+            self.table.require_fit(self.allowed)
+
     def apply(self, values: Any, events: Events) -> Change:
         return Change(values)
+
+    def companion(self, name: str, channels: Mapping[str, Channel]) -> Companion | None:
+        return self.table.companion(name, self.allowed, channels) if self.table else None
 
     def _require_sound_range(self, low: float, high: float) -> None:
         require_factor_range(low, high)

@@ -113,12 +113,15 @@ class Companion(NamedTuple):
     """A channel that a mismodelling brings along, and is alone in applying to."""
 
     name: str
-    channel: Channel
+    channel: Channel | None
+    """None where its condition is on one of the problem's own channels."""
     condition: Condition | None
     adds_to: str | None = None
     """The channel to whose sums its own are added."""
     is_whole: bool = False
     """Whether every process of a cluster has made all of its events."""
+    is_exact: bool = False
+    """Whether its events are chosen points, which have no statistical noise."""
 
 
 class Count(NamedTuple):

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from diffadvocate.errors import InputError
+from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.channel import Quantity, quantity_name
 from diffadvocate.problem.fractions import Quotient
 from diffadvocate.problem.measurement import (
     Binning,
+    Bins,
     Measurement,
     Sum,
     axes_of,
@@ -31,7 +32,7 @@ def efficiency(
     Args:
         channel: a channel's name, or a list of channels whose efficiencies multiply.
         relative_to: the channel, or the list of channels, to divide by.
-        bins: gives one value for each bin of `channel`.
+        bins: gives one value for each bin of `channel`, or of the channels that the bins name.
         per_bin: divides each bin by the same bin of `relative_to`, and not by that whole channel.
         name: its name in reports.
 
@@ -49,12 +50,31 @@ def efficiency(
         raise InputError("An efficiency needs a channel.")
     if per_bin and not (axes and below):
         raise InputError("per_bin compares bin with bin, so it needs both bins and relative_to.")
-    sums = [Sum(each, bins=axes) for each in above]
-    sums += [Sum(each, bins=axes if per_bin else None) for each in below]
+    binned = _binned_channels(axes, [*above, *below], per_bin)
+    if binned is None:
+        sums = [Sum(each, bins=axes) for each in above]
+        sums += [Sum(each, bins=axes if per_bin else None) for each in below]
+    else:
+        sums = [Sum(each, bins=axes if each in binned else None) for each in (*above, *below)]
     if name is None:
         name = " × ".join(above) + "".join(f" / {each}" for each in below)
         name += f" efficiency{in_bins(axes)}"
     return Measurement(name, sums, Quotient(len(above)), relative=True)
+
+
+def _binned_channels(
+    axes: Sequence[Bins], channels: Sequence[str], per_bin: bool
+) -> Sequence[str] | None:
+    if len(choices := {axis.channels and frozenset(axis.channels) for axis in axes}) > 1:
+        raise InputError("All the axes of a measurement's bins must name the same channels.")
+    if not choices or (named := axes[0].channels) is None:
+        return None
+    if per_bin or not named:
+        raise InputError("Bins that name their channels need one or more, and take no per_bin.")
+    for name in named:
+        if name not in channels:
+            raise unknown_name("channel", name, channels, "the bins")
+    return named
 
 
 def mean(
