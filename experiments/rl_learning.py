@@ -43,7 +43,7 @@ def study(parameters, seed, episodes, starts):
     training_key, playing_key = jax.random.split(jax.random.key(seed))
     agent = da.train_agent(hypothesis, training_key, episodes=episodes)
     greedy = agent.play(playing_key, starts)
-    walker = dataclasses.replace(agent, environment=LONG_WALK.environment(hypothesis))
+    walker = dataclasses.replace(agent, settings=LONG_WALK)
     distances = np.linalg.norm(greedy.parameters[greedy.success] - truth, axis=1)
     return agent.episodes, {
         "seed": seed,

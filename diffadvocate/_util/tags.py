@@ -24,6 +24,7 @@ HOMES = {
     "GridFlow": "advocate.proof.flows.GridFlow",
     "TreeFlow": "advocate.proof.flows.TreeFlow",
     "Tree": "advocate.proof.tree.Tree",
+    "StandIns": "events.stand_ins.StandIns",
     "Anchors": "advocate.proof.remainder.Anchors",
     "Ellipsoid": "advocate.proof.remainder.Ellipsoid",
     "Architecture": "advocate.neural.basis.Architecture",
@@ -82,6 +83,10 @@ HOMES = {
     "Target": "advocate.result.Target",
     "Side": "advocate.result.Side",
     "Outcome": "advocate.result.Outcome",
+    "Interval": "advocate.interval.figures.Interval",
+    "Agreement": "advocate.interval.figures.Agreement",
+    "Comparison": "advocate.interval.figures.Comparison",
+    "Variations": "advocate.interval.figures.Variations",
 }
 _TAGS = {f"diffadvocate.{home}": tag for tag, home in HOMES.items()}
 

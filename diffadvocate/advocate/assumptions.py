@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from diffadvocate._util.wording import listed
+from diffadvocate.events.sample import Sample
 from diffadvocate.problem.mismodellings.efficiency_map import Map
 from diffadvocate.problem.mismodellings.protocol import Allowed
 from diffadvocate.problem.problem import Problem
@@ -39,6 +40,26 @@ def assumptions(problem: Problem, bounded: bool = True) -> tuple[str, ...]:
         what = "Everything" if subjects(problem) else "The efficiency"
         sentences.append(f"{what} is modelled perfectly in {listed(perfect)}.")
     return (*sentences, *_margins(problem))
+
+
+def on_data(sample: Sample) -> list[str]:
+    """What is taken for granted about the statistical checks and the tables."""
+    problem, sentences = sample.stated, []
+    if sample.stand_ins:
+        names = listed([check.name for check in problem.checks if check.is_statistical])
+        sentences.append(
+            f"The observations of {names} are Gaussian, with the stated errors. Found and the "
+            f"limit hold them at {100 * sample.stand_ins.cl:g}% confidence."
+        )
+    for name, table in problem.tables.items():
+        where = f"its mean over {table.calibration}" if table.calibration else "its value somewhere"
+        sentences.append(
+            f"Each bin of the table of {name} is {where} in that bin. The table is "
+            + ("already in the weights." if table.in_weights else "not yet in the weights.")
+        )
+    if names := listed(list(sample.recorded.normalised) or [""]):
+        sentences.append(f"The weights of {names} predict the number of events in data.")
+    return sentences
 
 
 def _margins(problem: Problem) -> list[str]:

@@ -1,11 +1,13 @@
 """The main job: from a problem to the bracket on its hidden bias."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -13,17 +15,23 @@ import numpy as np
 from diffadvocate._util.keys import as_key
 from diffadvocate._util.parallel import in_parallel, single_threaded_blas
 from diffadvocate._util.progress import Progress
-from diffadvocate.advocate.assumptions import assumptions, subjects
+from diffadvocate.advocate.assumptions import assumptions, on_data, subjects
+from diffadvocate.advocate.binned import bin_problems, with_bins
 from diffadvocate.advocate.exact.far_ends import FarEnd, far_ends, no_limit
 from diffadvocate.advocate.exact.multigrid import Multigrid, prepare, unbounded_features
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.exact.side import exact_side, with_limit
 from diffadvocate.advocate.input_notes import input_notes
+from diffadvocate.advocate.interval.estimate import Estimate
+from diffadvocate.advocate.interval.figures import checked_level
+from diffadvocate.advocate.interval.finish import interval_of
+from diffadvocate.advocate.interval.holding import Held, held
 from diffadvocate.advocate.result import DIRECTIONS, SIGNS, Direction, Result, Side, Target
 from diffadvocate.distributed.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.events.reducer import Reducer
 from diffadvocate.events.sample import Sample
+from diffadvocate.problem.binned import target_axes
 from diffadvocate.problem.problem import Problem
 
 if TYPE_CHECKING:
@@ -37,17 +45,27 @@ _Prepared = tuple[Sample, Multigrid | None]
 _METHOD_OF_SETTINGS = {"ExactSettings": "exact", "NeuralSettings": "neural", "PaperRecipe": "paper"}
 
 
+class _Request(NamedTuple):
+    method: str
+    key: jax.Array | int | None
+    cl: float
+    asked: list[Direction]
+    settings: Any
+    progress: Progress | None
+
+
 def bound(
     problem: Problem,
     method: Method = "auto",
     key: jax.Array | int | None = None,
     *,
+    cl: float = 0.95,
     directions: Direction | Sequence[Direction] = DIRECTIONS,
     settings: "Settings" = None,
     progress: Progress | None = None,
     checkpoint: str | PathLike[str] | None = None,
 ) -> Result:
-    """Find how far the target can move while every check passes, and prove a limit on it.
+    """Find how far the target can move while every check passes, and give the interval to quote.
 
     Args:
         problem: the channels, the target, the checks and the mismodelling.
@@ -55,13 +73,15 @@ def bound(
             map, its `found` comes from a network. "neural" gives `found` alone. "auto" is exact
             unless a feature has no slope. "paper" is the published recipe, for comparison.
         key: a JAX key, or a seed. Only the networks use it.
-        directions: "down", "up" or both.
+        cl: the confidence level of the interval. Statistical checks are held at that level too.
+        directions: "down", "up" or both. With one, the interval is one-sided.
         settings: the method's `ExactSettings`, `NeuralSettings` or `PaperRecipe`.
         progress: called as `progress(label, done, total)`, from one thread at a time.
         checkpoint: a folder from which a network's training resumes after an interruption.
 
     Returns:
-        A `Result`, whose `down` and `up` hold the figures and the worst case in each direction.
+        A `Result`. Its `interval` is the figure to quote, and its `down` and `up` hold the proved
+        limit and the worst case in each direction.
 
     >>> import numpy as np, diffadvocate as da
     >>> x = np.random.default_rng(0).normal(size=(2, 50_000))
@@ -75,7 +95,7 @@ def bound(
     0.13
     """
     require_problem(problem)
-    options: dict[str, Any] = {"progress": progress, "checkpoint": checkpoint}
+    options: dict[str, Any] = {"cl": cl, "progress": progress, "checkpoint": checkpoint}
     return sweep([problem], method, key, directions=directions, settings=settings, **options)[0]
 
 
@@ -84,6 +104,7 @@ def sweep(
     method: Method = "auto",
     key: jax.Array | int | None = None,
     *,
+    cl: float = 0.95,
     directions: Direction | Sequence[Direction] = DIRECTIONS,
     settings: "Settings" = None,
     progress: Progress | None = None,
@@ -104,6 +125,7 @@ def sweep(
     """
     require_cluster(cluster)
     method, asked = _checked_method(method, settings), checked_directions(directions)
+    request = _Request(method, key, checked_level(cl), asked, settings, progress)
     if checkpoint is not None and not cluster.is_alone:
         checkpoint = Path(checkpoint, f"process-{cluster.rank}-of-{cluster.processes}")
 
@@ -114,8 +136,16 @@ def sweep(
         split = max(map(Reducer, own), key=lambda each: each.processes, default=Reducer())
         if split.processes > 1 and not cluster.is_alone:
             raise InputError("Split by point or by event: give the cluster to sweep or to Problem.")
-        preparations = [partial(_prepared, problem, method, settings) for problem in own]
-        return _solved(preparations, method, key, asked, settings, progress, checkpoint, split)
+        parts = [[problem, *bin_problems(problem)] for problem in own]
+        preparations = [
+            partial(_prepared, part, method, settings) for each in parts for part in each
+        ]
+        answers = iter(_solved(preparations, request, checkpoint, split))
+        results = []
+        for problem, *bins in parts:
+            (whole, _), *of_bins = itertools.islice(answers, 1 + len(bins))
+            results.append(with_bins(problem, whole, of_bins, request.settings) if bins else whole)
+        return results
 
     return cluster.by_shares(solved, list(problems))
 
@@ -126,6 +156,7 @@ def sweep_slopes(
     method: Method = "auto",
     key: jax.Array | int | None = None,
     *,
+    cl: float = 0.95,
     directions: Direction | Sequence[Direction] = DIRECTIONS,
     settings: "Settings" = None,
     progress: Progress | None = None,
@@ -139,7 +170,12 @@ def sweep_slopes(
     require_problem(problem)
     if not all(0 < factor < np.inf for factor in factors):
         raise InputError(f"The factors must be numbers above 0, not {list(factors)}.")
+    if target_axes(problem.target):
+        variants = [problem.with_maps(methodcaller("steepened", factor)) for factor in factors]
+        options: dict[str, Any] = {"cl": cl, "progress": progress, "checkpoint": checkpoint}
+        return sweep(variants, method, key, directions=directions, settings=settings, **options)
     method, asked = _checked_method(method, settings), checked_directions(directions)
+    request = _Request(method, key, checked_level(cl), asked, settings, progress)
     with single_threaded_blas():
         sample, multigrid = _prepared(problem, method, settings)
 
@@ -151,7 +187,7 @@ def sweep_slopes(
         return restated.sample, restated
 
     preparations = [partial(steepened, factor) for factor in factors]
-    return _solved(preparations, method, key, asked, settings, progress, checkpoint, sample.reducer)
+    return [result for result, _ in _solved(preparations, request, checkpoint, sample.reducer)]
 
 
 def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
@@ -169,50 +205,47 @@ def _prepared(problem: Problem, method: str, settings: Any) -> _Prepared:
 
 def _solved(
     preparations: Sequence[Callable[[], _Prepared]],
-    method: str,
-    key: jax.Array | int | None,
-    asked: list[Direction],
-    settings: Any,
-    progress: Progress | None,
+    request: _Request,
     checkpoint: str | PathLike[str] | None,
     reducer: Reducer,
-) -> list[Result]:
+) -> list[tuple[Result, Estimate | None]]:
     if reducer.processes > 1 and checkpoint is not None:
         raise InputError("A problem that is split over a cluster takes no checkpoint.")
-    key = as_key(key)
-    signs = [SIGNS[direction] for direction in asked]
-    results: dict[int, Result] = {}
-    for_networks: dict[int, tuple[Sample, list[FarEnd] | None]] = {}
+    method, key, cl, asked, settings, progress = request
+    key, signs = as_key(key), [SIGNS[direction] for direction in asked]
+    answers: dict[int, tuple[Result, Estimate | None]] = {}
+    for_networks: dict[int, tuple[Held, list[FarEnd] | None]] = {}
     may_prove = method in ("auto", "exact")
 
     def begin(index: int) -> None:
-        sample, multigrid = preparations[index]()
-        ends = None
+        own = held(*preparations[index](), cl, fits=method != "paper")
+        sample, multigrid, ends = own.sample, own.multigrid, None
         if may_prove and (multigrid or not unbounded_features(sample)):
             ends = far_ends(sample, multigrid, signs, settings or ExactSettings())
         if multigrid is None or ends is None:
-            for_networks[index] = sample, ends
+            for_networks[index] = own, ends
             return
         jobs = zip(signs, ends, strict=True)
         sides = list(reducer.side_by_side(lambda job: exact_side(multigrid, *job), jobs))
-        results[index] = _result(sample, "exact", asked, sides)
+        answers[index] = _result(own, "exact", request, sides, ends), own.estimate
 
     label = "Solving" if may_prove else "Preparing"
     in_parallel(begin, range(len(preparations)), progress, label, reducer.side_by_side)
     if for_networks:
         indices = sorted(for_networks)
-        samples = [for_networks[index][0] for index in indices]
-        method, own = "paper" if method == "paper" else "neural", None if may_prove else settings
-        found = _train(samples, signs, method, key, own, progress, checkpoint)
-        for index, sides in zip(indices, found, strict=True):
-            sample, ends = for_networks[index]
+        samples = [for_networks[index][0].sample for index in indices]
+        method, theirs = "paper" if method == "paper" else "neural", None if may_prove else settings
+        found = _train(samples, signs, method, key, theirs, progress, checkpoint)
+        for index, sample, sides in zip(indices, samples, found, strict=True):
+            own, ends = for_networks[index]
             if ends is not None:
                 sides = list(map(partial(with_limit, sample), signs, sides, ends))
             else:
                 reason = unbounded_features(sample) or f"the {method} method only searches"
                 sides = [replace(side, notes=(no_limit(reason), *side.notes)) for side in sides]
-            results[index] = _result(sample, method if ends is None else "exact", asked, sides)
-    return [results[index] for index in range(len(preparations))]
+            result = _result(own, method if ends is None else "exact", request, sides, ends)
+            answers[index] = result, own.estimate
+    return [answers[index] for index in range(len(preparations))]
 
 
 def _train(
@@ -271,8 +304,14 @@ def _checked_method(method: str, settings: Any) -> Any:
     return method if implied == "exact" and settings.level is None else implied
 
 
-def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list[Side]) -> Result:
-    target, by_direction = sample.problem.target, dict(zip(asked, sides, strict=True))
+def _result(
+    own: Held, method: str, request: _Request, sides: list[Side], ends: list[FarEnd] | None
+) -> Result:
+    sample, by_direction, interval = own.sample, dict(zip(request.asked, sides, strict=True)), None
+    if ends is not None:
+        by_sign = dict(zip((SIGNS[each] for each in request.asked), ends, strict=True))
+        interval = interval_of(own, request.cl, by_sign, [side.limit_error for side in sides])
+    target = sample.problem.target
     notes = [note for side in sides for note in side.notes]
     notes += input_notes(sample)
     return Result(
@@ -280,7 +319,9 @@ def _result(sample: Sample, method: str, asked: Sequence[Direction], sides: list
         by_direction.get("down"),
         by_direction.get("up"),
         method,
-        assumptions(sample.problem, bounded=method != "paper"),
+        (*assumptions(sample.stated, bounded=method != "paper"), *on_data(sample)),
         tuple(dict.fromkeys(notes)),
         subjects(sample.problem),
+        interval,
+        own.agreement,
     )

@@ -12,9 +12,9 @@ from diffadvocate.advocate.result import Outcome, Side
 from diffadvocate.advocate.sequential_lp import Point, Program, SequentialLP, violations
 from diffadvocate.advocate.tangent_lp import sequential_lp
 from diffadvocate.errors import InfeasibleError
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
 from diffadvocate.events.stream import Part
-from diffadvocate.events.sums import shift_covariance
 from diffadvocate.problem.check import Condition
 from diffadvocate.problem.grid import Grid
 from diffadvocate.problem.mismodellings.protocol import Allowed
@@ -24,6 +24,7 @@ from diffadvocate.problem.weighting import Shape, Shapes, mixture
 INSETS = (1e-3, 0.01, 0.03, 0.1, 0.3)
 # Of the way back to the limit, from a found that lies beyond it.
 HALVINGS = 16
+ON_ALL_EVENTS = "The held-out events are too few to judge w, so found is measured on all."
 
 
 class _Shares(NamedTuple):
@@ -73,6 +74,7 @@ def settle(
     candidates: Sequence[Shapes],
     multipliers: np.ndarray | None = None,
     limit: float | None = None,
+    part: Part = "held_out",
 ) -> Side:
     """Mix candidate maps and constant ones into the worst case that passes on held-out events.
 
@@ -82,10 +84,9 @@ def settle(
         candidates: a few maps that an advocate shaped on the training events, the best last.
         multipliers: the checks' prices in that search, which carry their noise into the error.
         limit: the worst case of all the events. More on half of them is noise, and is given up.
+        part: the events that judge the mixture.
     """
-    part: Part = "held_out"
     slp, best, prices = _best_mixture(sample, part, sign, candidates)
-    notes: tuple[str, ...] = ()
     if limit is not None and sign * (best.reading.shifts[0] - limit) > 0:
         least = _best_mixture(sample, part, -sign, candidates)[1]
 
@@ -97,20 +98,19 @@ def settle(
         else:
             part = "all"
             slp, best, prices = _best_mixture(sample, part, sign, candidates)
-            notes = ("The held-out events are too few to judge w, so found is measured on all.",)
     shapes, shifts = slp.family.shapes(best.x), best.reading.shifts
-    covariance = shift_covariance(sample, part, shapes)
-    outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(covariance), 0)))
-    checks = len(sample.problem.checks)
+    noise = Noise(sample, part, shapes)
+    outcomes = _outcomes(sample, shifts, np.sqrt(np.maximum(np.diag(noise.covariance()), 0)))
+    response = lagrangian(sample, sign, prices if multipliers is None else multipliers)
+    error, culprit = noise.error(response)
+    notes = (ON_ALL_EVENTS,) * (part == "all") + heavy_tail(culprit)
     return Side(
         # What is left beyond the limit by now is the rounding of two different sums.
         found=float(shifts[0] if limit is None else sign * min(sign * shifts[0], sign * limit)),
-        found_error=optimum_error(
-            sample, sign, covariance, prices if multipliers is None else multipliers
-        ),
+        found_error=error,
         w=sample.weighting(shapes),
-        checks=outcomes[:checks],
-        spectators=outcomes[checks:],
+        checks=outcomes[: len(sample.stated.checks)],
+        spectators=outcomes[len(sample.problem.checks) :],
         notes=notes,
     )
 
@@ -186,11 +186,15 @@ def lagrangian(sample: Sample, sign: int, multipliers: np.ndarray) -> np.ndarray
     return response
 
 
-def optimum_error(
-    sample: Sample, sign: int, covariance: np.ndarray, multipliers: np.ndarray
-) -> float:
-    response = lagrangian(sample, sign, multipliers)
-    return float(np.sqrt(max(response @ covariance @ response, 0)))
+def heavy_tail(channel: str | None) -> tuple[str, ...]:
+    """A note on the channel that makes an error infinite, if one does."""
+    if channel is None:
+        return ()
+    return (
+        f"The weights of {channel!r} have so heavy a tail that their variance may be infinite. No "
+        "honest error can be given for the simulation, so there is no interval, and the figures "
+        "are probably too small. Simulate the events that have large weights directly.",
+    )
 
 
 def nothing_found(sample: Sample, sign: int, side: Side) -> tuple[str, ...]:
@@ -213,12 +217,14 @@ def noisy_checks(sample: Sample, covariance: np.ndarray) -> tuple[str, ...]:
     """A note for each check whose tolerance is under twice its noise on all the events."""
     noise = np.sqrt(np.maximum(np.diag(covariance), 0))[sample.check_rows]
     names = sample.checks_of(np.diff(sample.intervals, axis=0)[0] / 2 < 2 * noise)
-    conditions = {check.name for check in sample.problem.checks if isinstance(check, Condition)}
+    unstated = {
+        c.name for c in sample.problem.checks if isinstance(c, Condition) or c.is_statistical
+    }
     return tuple(
         f"The tolerance of {name!r} is within twice the noise of the simulation, so the figures "
         "rest on fluctuations and may be too small. Simulate more events, or use fewer bins."
         for name in names
-        if name not in conditions
+        if name not in unstated
     )
 
 

@@ -16,7 +16,7 @@ def input_notes(sample: Sample) -> list[str]:
 def _data_as_channels(sample: Sample) -> list[str]:
     return [
         f"Channel {name!r} is weighted by {channel.weights!r}. If it holds data, the figures say "
-        "nothing of them: a channel must be simulated, and data enter as a check's `observed`."
+        "nothing of them: a channel must be simulated, and data enter as a check's `data`."
         for name, channel in sample.problem.channels.items()
         if isinstance(channel.weights, str) and _SWEIGHT.search(channel.weights)
     ]

@@ -11,6 +11,7 @@ import numpy as np
 from diffadvocate._util.pytrees import Pytree
 from diffadvocate._util.wording import listed
 from diffadvocate.advocate.interval.figures import Agreement, Interval, Variations
+from diffadvocate.advocate.interval.wording import findings
 from diffadvocate.advocate.proof.format_1 import GridProof
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.problem.weighting import Weighting
@@ -40,6 +41,8 @@ class Target(Pytree):
     def format(self, shift: float, error: float | None = None) -> str:
         """A shift as a percentage or in the target's units, to three digits or to its error's."""
         scale, unit = (100, "%") if self.relative else (1, "")
+        if error == math.inf:
+            return f"{self.format(shift)} ± ∞"
 
         def decimals_for(value: float, digits: int) -> int:
             rounded = float(f"{scale * value:.{digits}g}")
@@ -55,6 +58,15 @@ class Target(Pytree):
         return (
             f"{text}{unit}" if error is None else f"({text} ± {scale * error:.{decimals}f}){unit}"
         )
+
+    def quote(self, interval: Interval) -> tuple[str, str]:
+        """The correction and the uncertainty, with the same digits. The latter is rounded up."""
+        scale, unit = (100, "%") if self.relative else (1, "")
+        width = scale * max(interval.half_width, 1e-13 * abs(self.nominal), 1e-15)
+        decimals = int(np.clip(2 - math.floor(math.log10(width)), 0, 6 if unit else 15))
+        centre = round(scale * interval.centre, decimals) + 0.0
+        width = math.ceil(width * 10**decimals - 1e-6) / 10**decimals
+        return f"{centre:+.{decimals}f}{unit}".replace("-", "−"), f"±{width:.{decimals}f}{unit}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,13 +188,34 @@ class Result(Pytree):
 
     @property
     def failed_checks(self) -> tuple[str, ...]:
-        """The names of the checks that the simulation fails as it is, with nothing mismodelled."""
-        checks = next(iter(self.sides.values())).checks
+        """The names of the hard checks that the simulation fails as it is."""
+        statistical = [each.name for each in self.agreement.checks] if self.agreement else []
+        checks = (c for c in next(iter(self.sides.values())).checks if c.name not in statistical)
         return tuple(each.name for each in checks if np.any((each.low > 0) | (each.high < 0)))
 
     @property
     def headline(self) -> str:
-        """The answer in a sentence, with its condition."""
+        """What to quote, what was found and proved, and the condition under which that holds."""
+        if self.agreement and self.agreement.is_refuted:
+            return (
+                f"The data refute the assumptions (p = {self.agreement.p_value:.2g}), so there is "
+                f"no interval to quote for {self.target.name}. Widen the range or the slopes, add "
+                "a feature, or look for a fault in the checks."
+            )
+        return " ".join(filter(None, (self._quotation(), self._bracket())))
+
+    def _quotation(self) -> str:
+        if (interval := self.interval) is None:
+            return ""
+        level, name = f"At {100 * interval.cl:g}% confidence", self.target.name
+        if interval.is_two_sided:
+            return "{}, correct {} by {} and assign {}.".format(
+                level, name, *self.target.quote(interval)
+            )
+        word, end = ("most", interval.high) if self.up else ("least", interval.low)
+        return f"{level}, the shift of {name} is at {word} {self._show(end)}."
+
+    def _bracket(self) -> str:
         sides, show = list(self.sides.values()), self._show
         found = " or ".join(show(side.found) for side in sides)
         sentence = f"With every check passing, {self.target.name} can be shifted by {found}"
@@ -207,6 +240,11 @@ class Result(Pytree):
         held = "" if self.method == "paper" else ", within the stated range and slopes"
         return f"{sentence} if the efficiency is mismodelled in the stated features alone{held}."
 
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """Sentences on the interval's causes, on each bin, and on how well the data fit."""
+        return findings(self.target, self.interval, self.agreement, self.bins)
+
     def table(self) -> list[list[str]]:
         """Return rows of text: the headings, then the figures with their statistical errors."""
         rows = [["", *self.sides]]
@@ -230,7 +268,8 @@ class Result(Pytree):
     def __str__(self) -> str:
         rows = ["  " + "".join(f"{cell:<18}  " for cell in row).rstrip() for row in self.table()]
         parts = [self.headline, "\n".join(rows)]
-        for title, lines in (("Assumptions", self.assumptions), ("Notes", self.notes)):
+        sections = {"Interval": self.findings, "Assumptions": self.assumptions, "Notes": self.notes}
+        for title, lines in sections.items():
             if lines:
                 parts.append("\n- ".join([f"{title}:", *lines]))
         return "\n\n".join(parts)
@@ -242,5 +281,5 @@ class Result(Pytree):
         head, *body = self.table()
         rows = [tagged("th", head), *(tagged("td", row) for row in body)]
         table = "".join(f"<tr>{row}</tr>" for row in rows)
-        conditions = tagged("li", (*self.assumptions, *self.notes))
+        conditions = tagged("li", (*self.findings, *self.assumptions, *self.notes))
         return f"{tagged('p', [self.headline])}<table>{table}</table><ul>{conditions}</ul>"

@@ -14,7 +14,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from diffadvocate.errors import InputError
 from diffadvocate.events.layout import addends
-from diffadvocate.problem.fractions import Fraction, Quotient, Solved
+from diffadvocate.problem.fractions import Combination, Fraction, Quotient, Solved
 from diffadvocate.problem.measurement import Measurement, Sum
 
 # With more sums than this, a measurement's derivative is first tried bin by bin.
@@ -220,16 +220,21 @@ class Readout:
 
     def fractions(self, sums: jax.Array, nominal_sums: jax.Array) -> jax.Array:
         """Every row's numerator and denominator, (2, rows), for use inside `jit`."""
-        parts = [
-            formula.fraction(arguments_of(sums, where), arguments_of(nominal_sums, where))
-            for formula, where in zip(self.formulas, self.positions, strict=True)
-        ]
+        parts: list[jax.Array] = []
+        for formula, where in zip(self.formulas, self.positions, strict=True):
+            if isinstance(formula.function, Combination):
+                parts.append(jnp.stack(formula.function.split(*jnp.concatenate(parts, axis=1))))
+                continue
+            parts.append(formula.fraction(*(arguments_of(s, where) for s in (sums, nominal_sums))))
         return jnp.concatenate(parts, axis=1)
 
     def read_each(self, sums: np.ndarray, nominal_sums: np.ndarray) -> list[Reading]:
         """Each measurement's rows, in float64 on the host."""
-        readings = []
+        readings: list[Reading] = []
         for formula, positions in zip(self.formulas, self.positions, strict=True):
+            if isinstance(formula.function, Combination):
+                readings.append(_combined(formula.function, _joined(readings)))
+                continue
             # One sum may be in several arguments, and its slopes then add.
             spread = _selection(positions, len(sums))
             is_solved = isinstance(formula.function, Solved)
@@ -250,8 +255,18 @@ class Readout:
 
     def read(self, sums: np.ndarray, nominal_sums: np.ndarray) -> Reading:
         """All rows together."""
-        fields = zip(*self.read_each(sums, nominal_sums), strict=True)
-        return Reading(*map(np.concatenate, fields))
+        return _joined(self.read_each(sums, nominal_sums))
+
+
+def _joined(readings: Sequence[Reading]) -> Reading:
+    return Reading(*map(np.concatenate, zip(*readings, strict=True)))
+
+
+def _combined(function: Combination, earlier: Reading) -> Reading:
+    # A row that takes no part may be undefined.
+    _, *fields, nominal_slope = map(np.nan_to_num, earlier)
+    values, slopes = function.split(*fields[:2]), function.split(*fields[2:])
+    return Reading(0 * values[0], *values, *slopes, function.weights @ nominal_slope)
 
 
 def nominal_values(

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,11 +15,15 @@ from diffadvocate.events.changed.secants import probe_changes
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.emphasis import Emphasis
 from diffadvocate.events.layout import addends
+from diffadvocate.events.observations import observations_of, with_numbers
 from diffadvocate.events.readout import Reading, Readout, nominal_values
+from diffadvocate.events.recorded import read_data
 from diffadvocate.events.reducer import add
+from diffadvocate.events.stand_ins import NAME, StandIns
 from diffadvocate.events.stream import HALVES, Part, Stream
 from diffadvocate.problem.bases import Basis
-from diffadvocate.problem.check import Check
+from diffadvocate.problem.check import Condition
+from diffadvocate.problem.fractions import Combination
 from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.protocol import Count
 from diffadvocate.problem.problem import Problem
@@ -27,6 +31,9 @@ from diffadvocate.problem.weighting import Shapes, Weighting
 
 # Of a channel that is not in memory, about this many events are kept to work out errors from.
 SKETCH_EVENTS = 200_000
+
+# Until it has its stand-ins, a statistical check allows this many errors.
+WIDE = 5
 
 Bases = dict[str, Basis]
 
@@ -59,6 +66,14 @@ class Sample(Stream):
         self.notes = [n for name, each in problem.maps.items() for n in each.review(name, counts)]
         """What the mismodellings have to say of these events."""
         self._lay_out_rows()
+        self.recorded = read_data(self, self.nominal_sums["all"])
+        self.stand_ins: StandIns | None = None
+        self.combination: Combination | None = None
+        """With stand-ins, the function of the last check, which holds their weighted sums."""
+        self.fitted_sums = self.nominal_sums["all"]
+        """Those that fit the data best. A search measures its precision from them."""
+        self.stated = self.problem
+        """The problem without that check."""
         self._set_intervals()
         self.reducer.require_same(f"the intervals {np.float32(self.intervals).tolist()}")
         self.migrates, self.unmoved = probe_changes(self, self.sketch)
@@ -68,19 +83,40 @@ class Sample(Stream):
     def restated(self, problem: Problem) -> "Sample":
         """The same events and measurements, for a problem with other slopes or intervals."""
         other = copy.copy(self)
-        other.problem = problem
+        other.problem = other.stated = problem
         other._set_intervals()
         return other
 
-    def remeasured(self, target: Measurement, checks: Sequence[Check]) -> "Sample":
-        """The same events, for other functions of this sample's sums. It needs no pass."""
-        other = copy.copy(self)
-        other.problem = self.problem.replace(target=target, checks=checks, spectators=())
-        other.measurements = list(other.problem.measurements)
-        other._nominal_readings = {}
-        other._lay_out_rows()
-        other._set_intervals()
+    def holding(self, stand_ins: StandIns | None) -> "Sample":
+        """The same events, with these hard checks in place of the statistical ones."""
+        if stand_ins is None:
+            return self
+        other, observed, count = copy.copy(self), self.observed, len(self.problem.checks)
+        other.stand_ins = stand_ins
+        other.combination, ends = stand_ins.combination(observed, self.check_rows.stop)
+        combined = np.unique(observed.owners[stand_ins.weights.any(axis=0)])
+        sums = dict.fromkeys(term for n in combined for term in self.measurements[n].sums)
+        if sums:
+            measurement = Measurement(NAME, list(sums), other.combination)
+            check = Condition(measurement, interval=list(ends[:, len(observed.rows) :]))
+            other.problem = self.problem.with_checks([*self.problem.checks, check])
+            other.measurements = list(self.measurements)
+            other.measurements.insert(1 + count, measurement)
+            other._nominal_readings = {}
+            other._lay_out_rows()
+        else:
+            other.combination = None
+        other._set_intervals(ends[:, : len(observed.rows)])
         return other
+
+    @property
+    def observed_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose prediction is compared with a value in data; and with counts of events."""
+        flags = np.zeros((2, self.rows[-1].stop), bool)
+        for check, rows in zip(self.problem.checks, self.rows[1:], strict=False):
+            is_absolute = check.observed is not None and not check.measurement.relative
+            flags[:, rows] = [[is_absolute or check.data is not None], [check.data is not None]]
+        return flags[0], flags[1]
 
     def read(self, part: Part, sums: np.ndarray) -> Reading:
         return self.readout.read(sums, self.nominal_sums[part])
@@ -124,12 +160,6 @@ class Sample(Stream):
         """Whether that measurement's sums are linear in the maps."""
         sums = self.measurements[index].sums
         return all(self.problem.is_linear(term.channel) for term in sums)
-
-    @property
-    def measured_channels(self) -> set[str]:
-        """After `remeasured`, these can be fewer than `channels`."""
-        named = {term.channel for each in self.measurements for term in each.sums}
-        return named | {name for name, host in self.problem.backgrounds.items() if host in named}
 
     @property
     def is_fractional(self) -> bool:
@@ -225,17 +255,23 @@ class Sample(Stream):
         self.rows = list(itertools.starmap(slice, itertools.pairwise(ends)))
         if len(self.nominal[0]) != 1:
             raise InputError(
-                f"The target {self.problem.target.name!r} must be one number, not "
-                f"{len(self.nominal[0])}. Choose one bin; others can be spectators."
+                f"The target {self.problem.target.name!r} must be one number, or one for "
+                f"each bin, not {len(self.nominal[0])}. Give its sums the same bins, or pick one."
             )
 
-    def _set_intervals(self) -> None:
+    def _set_intervals(self, observed_ends: np.ndarray | None = None) -> None:
+        checks = with_numbers(self.problem.checks, self.measurements, self.nominal, self.recorded)
+        self.observed = observed = observations_of(checks, self.nominal, self.rows, self.recorded)
         ends = [
-            np.stack(check.allowed_shifts(nominal))
-            for check, nominal in zip(self.problem.checks, self.nominal[1:], strict=False)
+            np.zeros((2, len(at))) if check.is_statistical else np.stack(check.allowed_shifts(at))
+            for check, at in zip(checks, self.nominal[1:], strict=False)
         ]
         self.intervals = np.concatenate([np.empty((2, 0)), *ends], axis=1)
         """The lowest and the highest shift of each row of the checks."""
+        if observed_ends is None:
+            reach = WIDE * observed.errors + observed.tolerances
+            observed_ends = observed.shifts + np.outer([-1, 1], reach)
+        self.intervals[:, observed.rows - 1] = observed_ends
         self.check_rows = slice(1, 1 + self.intervals.shape[1])
         nominal_sums = self.nominal_sums["all"]
         slope = self.read_shifts("all", nominal_sums).shift_slope[self.check_rows]
@@ -257,9 +293,7 @@ class Sample(Stream):
     def _require_fixed_scale(self, slope: np.ndarray) -> None:
         """Refuse maps that can shrink to nothing unnoticed: εw meets any slope."""
         problem, sums = self.problem, self.nominal_sums["all"]
-        used = {
-            use.map for channel in self.measured_channels for use in problem.applications(channel)
-        }
+        used = {use.map for channel in self.channels for use in problem.applications(channel)}
         factors = {
             n: m
             for n, m in problem.allowed.items()

@@ -32,6 +32,14 @@ def hashed(columns: Iterable[Array], like: Array) -> Array:
     return keys
 
 
+def exactly_hashed(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """As `hashed`, from every bit of float64 columns."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        keys = _mix(keys ^ (column + 0.0).view(np.uint64))
+    return keys
+
+
 def untied(keys: np.ndarray, ties: Sequence[np.ndarray]) -> np.ndarray:
     """With different keys for the members of a category, dealt in the order of the `ties`."""
     # Half of each key is enough to find the crowds, and sorts twice as fast.

@@ -11,6 +11,7 @@ import numpy as np
 from diffadvocate._util.inputs import is_traced
 from diffadvocate._util.parallel import threaded_map
 from diffadvocate.errors import InputError
+from diffadvocate.events.calibration import measurable
 from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use, some_rows
 from diffadvocate.events.chunk import Chunk
@@ -24,6 +25,7 @@ from diffadvocate.events.layout import (
     with_edges,
 )
 from diffadvocate.events.reducer import Reducer
+from diffadvocate.events.sharing import identities, identity_keys
 from diffadvocate.events.split import is_held_out
 from diffadvocate.events.survey import (
     Distribution,
@@ -33,6 +35,7 @@ from diffadvocate.events.survey import (
     pooled_feature,
     survey,
 )
+from diffadvocate.problem.binned import target_axes, whole_target
 from diffadvocate.problem.channel import Events, Quantity, fits_in_memory
 from diffadvocate.problem.measurement import Measurement, Sum
 from diffadvocate.problem.problem import Problem
@@ -59,19 +62,27 @@ class Stream:
                 "Inside jit, vmap or grad a problem has no numbers to work on. "
                 "Use diffadvocate.limit there."
             )
+        if target_axes(problem.target):
+            problem = problem.with_checks(problem.checks, whole_target(problem.target))
         self.problem, self.reducer = problem, Reducer(problem)
         stated = [
             (n, m.range, dict(m.max_slope), dict(m.resolution)) for n, m in problem.allowed.items()
         ]
         self.reducer.require_same(f"the mismodelling {stated}")
+        self.measurements = measurable(problem, self.reducer)
         self.surveys = {name: self._survey(name) for name in problem.channels}
+        self.identities = self.reducer.once(
+            "finding shared events",
+            lambda: identities(problem, self.surveys, by_rows=self.reducer.processes == 1),
+        )
+        """For each channel that shares events with another, what names them."""
         surveyed = {name: each.distributions for name, each in self.surveys.items()}
         self.spellings = {
             name: tuple(float32_images(self._by_channel(name, f, surveyed)) for f in each.features)
             for name, each in problem.allowed.items()
         }
         self.features = {name: self._pooled_features(name, surveyed) for name in problem.maps}
-        self.measurements = [with_edges(each, self.surveys) for each in problem.measurements]
+        self.measurements = [with_edges(each, self.surveys) for each in self.measurements]
         self.starts, self.sum_channels = lay_out_sums(self.measurements, problem.backgrounds)
         self.channels = list(dict.fromkeys(self.sum_channels))
         """The channels that are measured."""
@@ -166,7 +177,7 @@ class Stream:
 
     def _survey(self, channel: str) -> Survey:
         problem, quantities = self.problem, self._surveyed_quantities(channel)
-        previewed = read_quantities(self._attention(problem.measurements, channel))
+        previewed = read_quantities(self._attention(self.measurements, channel))
         return survey(channel, problem.channels[channel], quantities, self.reducer, previewed)
 
     def _attention(self, measurements: Sequence[Measurement], channel: str) -> dict[Sum, float]:
@@ -249,7 +260,8 @@ class Stream:
         whole = Slice(events, columns, frames, self.starts, len(self.sum_channels), is_compiled)
         keys, place = None, (name, events.rows.start)
         if keyed or place not in self._sides:
-            keys = whole.keys()
+            identity, size = self.identities.get(name), self.surveys[name].rows
+            keys = whole.keys() if identity is None else identity_keys(events, identity, size)
             self._sides[place] = np.packbits(is_held_out(keys))
         sides = np.unpackbits(self._sides[place], count=events.size).view(bool)
         # Events that fail the cut may come to pass it once they are moved.

@@ -1,4 +1,4 @@
-"""The weighted sums Σ u·w·f / Σ u of a sample, their derivatives and their statistical errors."""
+"""The weighted sums Σ u·w·f / Σ u of a sample, and their derivatives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,6 @@ from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.influence import Influence
 from diffadvocate.events.sample import Sample
 from diffadvocate.events.stream import Part
-from diffadvocate.events.terms import sparse_terms
 from diffadvocate.problem.bases import Basis, Constant
 from diffadvocate.problem.weighting import Shape, Shapes
 
@@ -91,30 +90,6 @@ def _shares(
         else sample.shares[basis][part]
         for name, basis in wanted
     ]
-
-
-def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
-    """The covariance of all rows' shifts for a fixed w, from the finite number of events.
-
-    The sums with and without w fluctuate together, so a constant w has no error. Channels are
-    taken to be independent.
-    """
-    sums, shapes = weighted_sums(sample, part, shapes), sample.agreed(shapes)
-    reading, norm = sample.read(part, sums), sample.total_weights[part]
-    by_sums, by_nominal = reading.shift_slope / norm, reading.nominal_slope / norm
-    owners = np.array(sample.sum_channels)[:, None] == np.array(sample.channels)
-    by_weight = -by_sums @ (sums[:, None] * owners)
-    by_weight -= by_nominal @ (sample.nominal_sums[part][:, None] * owners)
-    influence = Influence([by_sums, by_nominal, by_weight])
-
-    def scatter(chunk: Chunk) -> np.ndarray:
-        nominal = chunk.by_event(sample.unchanged_w(chunk.channel))
-        own = np.full((len(chunk.weights), 1), sample.channels.index(chunk.channel), np.int32)
-        weights = sparse_terms(own, chunk.counted[:, None], len(sample.channels))
-        return influence.products([chunk.under(shapes).by_event(chunk.w(shapes)), nominal, weights])
-
-    chunks = [chunk for chunk in sample.sketch if chunk.is_in(part)]
-    return sample.reducer.total(f"errors ({part})", map(scatter, chunks))
 
 
 def pull_spread(sample: Sample) -> np.ndarray:

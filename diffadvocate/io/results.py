@@ -21,6 +21,12 @@ from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.advocate.result import DIRECTIONS, ESTIMATED_LIMIT, Outcome, Result, Side, Target
 from diffadvocate.errors import InputError
 from diffadvocate.io.events.versions import FileVersions
+from diffadvocate.io.intervals import (
+    agreement_from,
+    interval_from,
+    interval_record,
+    variations_from,
+)
 
 if TYPE_CHECKING:
     from diffadvocate.advocate.advice.advisor import Advice
@@ -37,16 +43,25 @@ _LIBRARIES = ("diffadvocate", "jax", "jaxlib", "numpy", "scipy", "optax", "flax"
 def result_record(result: Result) -> dict[str, Any]:
     """The result as result.json holds it."""
     sides = {direction: result.sides.get(direction) for direction in DIRECTIONS}
-    return {
+    agreement, variations = result.agreement, result.variations
+    record: dict[Any, Any] = {
         "format": FORMAT,
         "headline": result.headline,
         "target": dataclasses.asdict(result.target),
+        "interval": interval_record(result.interval),
         **{direction: side and _side_record(side) for direction, side in sides.items()},
+        "agreement": agreement and dataclasses.asdict(agreement),
         "method": result.method,
         "assumptions": list(result.assumptions),
         "notes": list(result.notes),
         "mismodelled": list(result.mismodelled),
     }
+    if result.bins:
+        record["bins"] = [{"name": b.target.name, **result_record(b)} for b in result.bins]
+        record["variations"] = variations and vars(variations) | {
+            "correlation": variations.correlation
+        }
+    return record
 
 
 def _side_record(side: Side) -> dict[str, Any]:
@@ -55,7 +70,11 @@ def _side_record(side: Side) -> dict[str, Any]:
         **{figure: getattr(side, figure) for figure in _FIGURES},
         "slack": side.slack,
         "proof": proof
-        and {k: v for k, v in vars(proof).items() if k not in (_stored_part(proof), "problem")},
+        and {
+            k: v
+            for k, v in vars(proof).items()
+            if k not in (_stored_part(proof), "problem", "stand_ins")
+        },
         "checks": [vars(outcome) for outcome in side.checks],
         "spectators": [vars(outcome) for outcome in side.spectators],
         "notes": side.notes,
@@ -71,7 +90,7 @@ def scenario_record(scenario: "Scenario") -> dict[str, Any]:
     """`down` and `up` are limits; any weaker figure goes under its own key."""
     ends = {"down": scenario.down, "up": scenario.up}
     if scenario.kind == "limit":
-        return {"name": scenario.name, **ends}
+        return {"name": scenario.name, **ends, "interval": interval_record(scenario.interval)}
     return {"name": scenario.name, "down": None, "up": None, scenario.kind: ends}
 
 
@@ -81,6 +100,7 @@ def advice_record(advice: "Advice") -> dict[str, Any]:
         "advice_baseline": scenario_record(advice.current),
         "advice_together": list(map(scenario_record, advice.together)),
         "further_features": list(map(scenario_record, advice.features)),
+        "advice_most_useful": advice.most_useful,
         "advice_notes": advice.notes,
     }
 
@@ -128,13 +148,7 @@ def save_result(
         The path of result.json.
     """
     folder = Path(folder)
-    tree: dict[str, Any] = {}
-    for direction, side in result.sides.items():
-        tree[f"{direction}/w"], tree[f"{direction}/history"] = side.w, side.history
-        if side.proof:
-            part = _stored_part(side.proof)
-            tree[f"{direction}/{part}"] = getattr(side.proof, part)
-    arrays = pack(tree)
+    arrays = pack(_arrays(result))
     name = _arrays_name(arrays)
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     record = {**result_record(result), **(extras or {}), "versions": versions, "arrays": name}
@@ -152,6 +166,20 @@ def save_result(
             if old.name == outdated != name:
                 old.unlink()
     return folder / RESULT_FILE
+
+
+def _arrays(result: Result, prefix: str = "") -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for direction, side in result.sides.items():
+        parts = {"w": side.w, "history": side.history}
+        if side.proof:
+            parts[_stored_part(side.proof)] = getattr(side.proof, _stored_part(side.proof))
+        if stand_ins := getattr(side.proof, "stand_ins", None):
+            parts["stand_ins"] = stand_ins
+        tree |= {f"{prefix}{direction}/{name}": part for name, part in parts.items()}
+    for number, each in enumerate(result.bins):
+        tree |= _arrays(each, f"bins/{number}/")
+    return tree
 
 
 def _replace_record(folder: Path, text: str, views: Mapping[str, bytes | None]) -> None:
@@ -215,12 +243,7 @@ def _result(record: dict[str, Any], path: Path) -> Result:
         content = file.read_bytes()
         if _arrays_name(content) != file.name:
             raise InputError(f"{file.name} is damaged")
-        stored = unpack(content)
-        down, up = (record[d] and _side(record[d], d, stored) for d in DIRECTIONS)
-        words: Any = map(
-            tuple, (record["assumptions"], record["notes"], record.get("mismodelled", ()))
-        )
-        result = Result(Target(**record["target"]), down, up, record["method"], *words)
+        result = _assembled(record, unpack(content))
     except OSError as error:
         raise InputError(f"{path} needs {record['arrays']} beside it: {error.strerror}.") from error
     except (KeyError, TypeError, ValueError) as error:
@@ -231,6 +254,24 @@ def _result(record: dict[str, Any], path: Path) -> Result:
     return result
 
 
+def _assembled(record: dict[str, Any], stored: dict[str, Any], prefix: str = "") -> Result:
+    down, up = (record[d] and _side(record[d], prefix + d, stored) for d in DIRECTIONS)
+    bins = enumerate(record.get("bins", ()))
+    return Result(
+        Target(**record["target"]),
+        down,
+        up,
+        record["method"],
+        tuple(record["assumptions"]),
+        tuple(record["notes"]),
+        tuple(record.get("mismodelled", ())),
+        interval_from(record.get("interval")),
+        agreement_from(record.get("agreement")),
+        tuple(_assembled(each, stored, f"bins/{number}/") for number, each in bins),
+        variations_from(record.get("variations")),
+    )
+
+
 def _side(record: dict[str, Any], direction: str, stored: dict[str, Any]) -> Side:
     proof = record["proof"]
     if proof is not None:
@@ -239,11 +280,16 @@ def _side(record: dict[str, Any], direction: str, stored: dict[str, Any]) -> Sid
             bounds = stored[f"{direction}/bounds"], proof["joined_as"]
             proof = GridProof(proof["proved"], proof["margin"], *ladder, *bounds)
         else:
+            certificate, held = stored[f"{direction}/certificate"], f"{direction}/stand_ins"
             proof = Proof(
-                proof["proved"], proof["attained"], stored[f"{direction}/certificate"], *ladder
+                proof["proved"], proof["attained"], certificate, *ladder, None, stored.get(held)
             )
+    figures = {figure: record[figure] for figure in _FIGURES}
+    for figure in _FIGURES[::2]:
+        if figures[figure] is not None and figures[f"{figure}_error"] is None:
+            figures[f"{figure}_error"] = math.inf
     return Side(
-        **{figure: record[figure] for figure in _FIGURES},
+        **figures,
         w=stored[f"{direction}/w"],
         checks=tuple(map(_outcome, record["checks"])),
         spectators=tuple(map(_outcome, record["spectators"])),

@@ -39,6 +39,8 @@ def whitening(covariance: np.ndarray) -> scipy.sparse.csr_array:
 
     Directions without noise are left out, since rounding would decide what they say.
     """
+    if not covariance.size:
+        return scipy.sparse.csr_array((0, 0))
     errors, correlation, rows = np.sqrt(np.diag(covariance)), _correlation(covariance), []
     for block in (blocks := _blocks(correlation)):
         variances, vectors = np.linalg.eigh(correlation[np.ix_(block, block)])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from diffadvocate.problem.bases import product
 from diffadvocate.problem.lines import Lines, product_lines
 
 
@@ -109,3 +110,28 @@ class Quotient(Curved):
         pairs = itertools.zip_longest(sums[: self.above], sums[self.above :], fillvalue=ones)
         above, below = zip(*pairs, strict=True)
         return above, below
+
+
+@dataclass(frozen=True, eq=False)
+class Combination(Fraction):
+    """Ratios that are linear in the numerators and denominators of the measurements before it.
+
+    Each array has a row for each ratio, and a column for each bin of those measurements.
+    """
+
+    weights: np.ndarray
+    """By which a ratio follows those bins' shifts, to first order."""
+    on_numerators: np.ndarray
+    on_denominators: np.ndarray
+    below: np.ndarray
+
+    def is_linear(self, sums: int) -> bool:
+        return True
+
+    def split(self, *earlier: Any) -> tuple[Any, Any]:
+        """Given the earlier numerators and denominators, or their derivatives."""
+        numerators, denominators = earlier
+        above = product(self.on_numerators, numerators) + product(
+            self.on_denominators, denominators
+        )
+        return above, product(self.below, denominators)

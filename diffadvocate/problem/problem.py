@@ -179,10 +179,10 @@ class Problem(Pytree):
         """Return a copy with some fields changed, as in `problem.replace(checks=[])`."""
         return replace(self, **changes)
 
-    def with_checks(self, checks: Sequence[Check]) -> "Problem":
+    def with_checks(self, checks: Sequence[Check], target: Measurement | None = None) -> "Problem":
         """A copy with exactly these checks. Unlike `replace`, it makes no companion anew."""
         other = object.__new__(Problem)
-        vars(other).update(self.attributes(), checks=tuple(checks))
+        vars(other).update(self.attributes(), checks=tuple(checks), target=target or self.target)
         return other
 
     def with_maps(self, change: Callable[[Any], Mismodelling]) -> "Problem":

@@ -7,8 +7,8 @@ import pytest
 
 import diffadvocate as da
 from diffadvocate.advocate.exact.multigrid import prepare
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
-from diffadvocate.events.sums import shift_covariance
 
 TENT = 0.289
 
@@ -100,9 +100,11 @@ def test_a_target_that_selects_by_its_quantity_is_resolved_too():
 def test_a_large_channels_sketch_keeps_the_tail(monkeypatch):
     problem = falling_tail(size=20_000)
     shapes = da.bound(falling_tail(), directions="up").up.w.shapes
-    whole = np.diag(shift_covariance(Sample(problem), "all", shapes))
+    whole = np.diag(Noise(Sample(problem), "all", shapes).covariance())
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 1000)
     monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", 4000)
     sketched = Sample(problem)
     assert sum(len(chunk.weights) for chunk in sketched.sketch) < 5000
-    np.testing.assert_allclose(np.diag(shift_covariance(sketched, "all", shapes)), whole, rtol=0.2)
+    np.testing.assert_allclose(
+        np.diag(Noise(sketched, "all", shapes).covariance()), whole, rtol=0.2
+    )

@@ -10,8 +10,8 @@ import scipy.sparse
 import diffadvocate as da
 from diffadvocate.advocate.exact.multigrid import prepare
 from diffadvocate.advocate.sequential_lp import linearised
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
-from diffadvocate.events.sums import shift_covariance
 from diffadvocate.problem.weighting import Shape
 from diffadvocate.solvers.interior_point import mehrotra as interior_point
 from diffadvocate.solvers.interior_point.mehrotra import solve_on_lattice
@@ -144,5 +144,5 @@ def test_the_covariance_is_that_of_each_events_influence(monkeypatch):
         inside * (weights / (inside @ weights)[:, None] - 1 / inside.sum(axis=1, keepdims=True))
         - (weights / weights.sum() - 1 / len(weights))
     )
-    covariance = shift_covariance(sample, "all", {"w": w})[2:, 2:]
+    covariance = Noise(sample, "all", {"w": w}).covariance()[2:, 2:]
     np.testing.assert_allclose(covariance, influence @ influence.T, atol=1e-12)

@@ -9,8 +9,9 @@ import scipy.spatial
 import diffadvocate as da
 from diffadvocate.advocate.exact.multigrid import prepare
 from diffadvocate.advocate.sequential_lp import clearly_fails
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
-from diffadvocate.events.sums import pull_spread, shift_covariance
+from diffadvocate.events.sums import pull_spread
 from diffadvocate.solvers.interior_point.mehrotra import Lattice, solve_on_lattice
 
 RNG = np.random.default_rng(0)
@@ -132,7 +133,7 @@ def test_the_error_of_a_mean_ignores_an_offset(bins):
 
     near, far = solved("x"), solved("far")
     shapes = da.bound(problem(SIGNAL, CONTROL, 0.1), directions="up").up.w.shapes
-    errors = (np.diag(shift_covariance(each, "all", shapes)) ** 0.5 for each in (near, far))
+    errors = (np.diag(Noise(each, "all", shapes).covariance()) ** 0.5 for each in (near, far))
     np.testing.assert_allclose(*errors, rtol=1e-3)
     np.testing.assert_allclose(pull_spread(near), pull_spread(far), rtol=1e-3)
 

@@ -6,9 +6,10 @@ import pytest
 import toys
 
 import diffadvocate as da
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.overlap import overlap
 from diffadvocate.events.sample import Sample
-from diffadvocate.events.sums import shift_covariance, weighted_sums
+from diffadvocate.events.sums import weighted_sums
 from diffadvocate.problem.grid import Grid
 from diffadvocate.problem.weighting import Shape
 
@@ -66,7 +67,7 @@ def test_errors_match_the_spread_of_pseudo_experiments(bins):
         return toys.problem(channels).replace(spectators=[da.mean("signal", "x0"), binned])
 
     spread = np.std([shifts(experiment(seed)) for seed in range(120)], axis=0)
-    errors = np.sqrt(np.diag(shift_covariance(Sample(experiment(0)), "all", {"w": RAMP})))
+    errors = np.sqrt(np.diag(Noise(Sample(experiment(0)), "all", {"w": RAMP}).covariance()))
     np.testing.assert_allclose(errors, spread, rtol=0.25)
 
 

@@ -12,7 +12,7 @@ from diffadvocate._util.keys import as_key
 from diffadvocate._util.parallel import in_parallel
 from diffadvocate._util.progress import Progress, watched_by
 from diffadvocate.advocate.advice.proposals import proposals
-from diffadvocate.advocate.advice.scenarios import Scenario, base_for, prepared, scenario
+from diffadvocate.advocate.advice.scenarios import Base, Scenario, base_for, prepared, scenario
 from diffadvocate.advocate.bound import require_problem
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.errors import InputError
@@ -25,7 +25,7 @@ from diffadvocate.problem.problem import Problem
 
 @dataclass(frozen=True)
 class Advice:
-    """What each further check would gain, as the limits that would remain if it passed.
+    """What each further check would gain, as the interval that would remain if it passed.
 
     Attributes:
         current: the limits with the checks already done.
@@ -41,11 +41,20 @@ class Advice:
     features: tuple[Scenario, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @property
+    def most_useful(self) -> str | None:
+        """One of "more data", "finer bins", "more simulation" or "tighter tolerances".
+
+        It is the one that narrows the current interval most; see `Interval.prospects`.
+        """
+        return next(iter(self.current.interval.prospects)) if self.current.interval else None
+
 
 def advise(
     problem: Problem,
     candidates: Sequence[Check] | None = None,
     *,
+    cl: float = 0.95,
     together: int = 1,
     further_features: Sequence[str] | Mapping[str, float | None] = (),
     bins: int = 8,
@@ -54,7 +63,9 @@ def advise(
     settings: ExactSettings | None = None,
     progress: Progress | None = None,
 ) -> Advice:
-    """Rank checks not yet done by the limit that would remain if each passed.
+    """Rank checks not yet done by the interval that would remain if each passed.
+
+    A binned target is taken as all its bins together.
 
     Args:
         candidates: by default the problem's own or, if it has none, the control channels' shapes
@@ -65,7 +76,7 @@ def advise(
         bins: the number of bins in each proposed check.
         tolerance: that of each of those bins.
         settings: for each proof. Unless an effort is given, it is less than that of `bound`.
-        key: as for `bound`, like `progress`.
+        key: as for `bound`, like `cl` and `progress`.
 
     Returns:
         An `Advice`, whose `ranking` begins with the most useful check.
@@ -74,7 +85,7 @@ def advise(
     if together < 1:
         raise InputError(f"together must be 1 or more, not {together}.")
     own = problem.replace(candidates=candidates or problem.candidates).candidates
-    seed, base = as_key(key), base_for(problem, settings)
+    seed, base = as_key(key), base_for(problem, settings, cl)
     options, chosen = list(own) or proposals(base.sample, bins, tolerance), base.settings
     with watched_by(progress):
         current = scenario("the checks already done", base, seed)
@@ -94,9 +105,8 @@ def advise(
     def ranked(done: Problem, before: Scenario, label: str) -> list[tuple[Scenario, Check]]:
         def attempt(check: Check) -> Scenario | None:
             try:
-                after = scenario(
-                    check.name, prepared(done.replace(checks=[*done.checks, check]), chosen), seed
-                )
+                variant = prepared(done.replace(checks=[*done.checks, check]), chosen, cl)
+                after = scenario(check.name, variant, seed)
             except InputError as error:
                 if own and done is problem:
                     raise
@@ -105,13 +115,14 @@ def advise(
             if before.kind != after.kind or after.kind == "found":
                 return after
             # The earlier figure still holds, however loose the new proof is.
-            return replace(after, down=max(after.down, before.down), up=min(after.up, before.up))
+            down, up = max(after.down, before.down), min(after.up, before.up)
+            return replace(after, down=down, up=up, interval=min(after, before, key=_span).interval)
 
         scenarios = in_parallel(attempt, options, progress, label, Reducer(problem).side_by_side)
         tried = zip(scenarios, options, strict=True)
         return sorted(
             ((s, check) for s, check in tried if s),
-            key=lambda pair: (pair[0].kind == "found", pair[0].width),
+            key=lambda pair: (pair[0].kind == "found", _span(pair[0])),
         )
 
     ranking = latest = ranked(problem, current, "Trying checks")
@@ -129,7 +140,7 @@ def advise(
         names = [further_features] if isinstance(further_features, str) else further_features
         further_features = dict.fromkeys(names)
     widened = in_parallel(
-        lambda pair: _with_feature(problem, chosen, seed, *pair),
+        lambda pair: _with_feature(problem, base, seed, *pair),
         list(further_features.items()),
         progress,
         "Trying features",
@@ -144,8 +155,12 @@ def advise(
     )
 
 
+def _span(each: Scenario) -> float:
+    return 2 * each.interval.half_width if each.interval else each.width
+
+
 def _with_feature(
-    problem: Problem, settings: ExactSettings, key: jax.Array, column: str, slope: float | None
+    problem: Problem, base: Base, key: jax.Array, column: str, slope: float | None
 ) -> Scenario:
     def is_open(name: str, assumed: Mismodelling) -> bool:
         companion = assumed.companion(name, problem.channels)
@@ -180,4 +195,6 @@ def _with_feature(
             widths.append(new)
         slope = float(f"{np.mean(swings) / np.mean(widths):.2g}") if swings else math.inf
     variant = problem.with_maps(lambda assumed: extended(assumed, slope))
-    return scenario(f"{column}, with a max_slope of {slope:g}", prepared(variant, settings), key)
+    return scenario(
+        f"{column}, with a max_slope of {slope:g}", prepared(variant, base.settings, base.cl), key
+    )

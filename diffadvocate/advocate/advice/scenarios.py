@@ -23,10 +23,16 @@ from diffadvocate.advocate.exact.multigrid import (
     unbounded_features,
 )
 from diffadvocate.advocate.exact.settings import ExactSettings
+from diffadvocate.advocate.found import lagrangian
+from diffadvocate.advocate.interval.figures import Interval, checked_level
+from diffadvocate.advocate.interval.finish import interval_of
+from diffadvocate.advocate.interval.holding import Held, held
 from diffadvocate.advocate.result import Target
 from diffadvocate.errors import InfeasibleError, InputError
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.reducer import Reducer
 from diffadvocate.events.sample import Sample, UnfixedScaleError
+from diffadvocate.problem.check import Condition
 from diffadvocate.problem.problem import Problem
 
 Kind = Literal["limit", "linearised", "found"]
@@ -48,12 +54,14 @@ class Scenario:
         down: the lowest shift.
         up: the highest shift.
         kind: "limit" if a proof keeps every check, and else "linearised". "found" is only a floor.
+        interval: the interval around the limits, where there is a grid to work out their errors on.
     """
 
     name: str
     down: float
     up: float
     kind: Kind
+    interval: Interval | None = None
 
     @property
     def width(self) -> float:
@@ -67,6 +75,7 @@ class Base(NamedTuple):
     sample: Sample
     multigrid: Multigrid | None
     settings: ExactSettings
+    cl: float
 
     @property
     def is_coarse(self) -> bool:
@@ -76,7 +85,7 @@ class Base(NamedTuple):
         return not is_easy and (self.settings.effort or 1) < 1
 
 
-def base_for(problem: Problem, settings: ExactSettings | None) -> Base:
+def base_for(problem: Problem, settings: ExactSettings | None, cl: float) -> Base:
     """On the default grids where many solves on them are quick, and else on coarser ones."""
     require_problem(problem)
     if not isinstance(settings, ExactSettings | None):
@@ -84,36 +93,58 @@ def base_for(problem: Problem, settings: ExactSettings | None) -> Base:
     settings = settings or ExactSettings()
     usual = SCAN_EFFORT if all(map(problem.is_linear, problem.channels)) else PRODUCT_SCAN_EFFORT
     settings = replace(settings, effort=settings.effort or usual)
-    base = prepared(problem, settings)
+    base = prepared(problem, settings, checked_level(cl))
     grids = base.multigrid and base.multigrid.grids
     if grids and grids.top > 2 and settings.level is None:
         is_cheap = grids.operations(grids.top) <= CHEAP_OPERATIONS
         if not (is_cheap and base.sample.is_fractional):
-            return prepared(problem, replace(settings, level=2))
+            return prepared(problem, replace(settings, level=2), cl)
     return base
 
 
-def prepared(problem: Problem, settings: ExactSettings) -> Base:
-    return Base(*prepare(problem.replace(spectators=()), settings), settings)
+def prepared(problem: Problem, settings: ExactSettings, cl: float) -> Base:
+    return Base(*prepare(problem.replace(spectators=()), settings), settings, cl)
 
 
 def scenario(name: str, base: Base, key: jax.Array | None = None) -> Scenario:
     """Return the limits in both directions or, where there are none, what a network finds."""
-    if figures := _figures(base, _far_ends(base, (-1, 1))):
+    own, ends = _far_ends(base, (-1, 1))
+    if figures := _figures(base, ends):
         (down, up), kind = figures
         if kind == "limit" and down > up + 1e-9:
             raise InfeasibleError(
                 "No w within the range and slopes passes the checks together. Widen an interval, "
                 "the range or the slopes."
             )
-        return Scenario(name, down, up, kind)
-    lowest, highest = (side.found for side in bound(base.sample.problem, key=key).sides.values())
+        return Scenario(
+            name, down, up, kind, _interval(own, base.cl, ends) if kind == "limit" else None
+        )
+    sides = bound(base.sample.problem, key=key, cl=base.cl).sides
+    lowest, highest = (side.found for side in sides.values())
     return Scenario(name, lowest, highest, "found")
 
 
-def _far_ends(base: Base, signs: Sequence[int], must_pass: bool = True) -> list[FarEnd]:
+def _far_ends(
+    base: Base, signs: Sequence[int], must_pass: bool = True
+) -> tuple[Held, list[FarEnd]]:
     with single_threaded_blas():
-        return far_ends(base.sample, base.multigrid, signs, base.settings, must_pass)
+        own = held(base.sample, base.multigrid, base.cl, in_full=False)
+        if own.agreement and own.agreement.is_refuted:
+            raise InfeasibleError(
+                f"The data refute the assumptions (p = {own.agreement.p_value:.2g}). Widen the "
+                "range or the slopes, or add a feature."
+            )
+        return own, far_ends(own.sample, own.multigrid, signs, base.settings, must_pass)
+
+
+def _interval(own: Held, cl: float, ends: Sequence[FarEnd]) -> Interval | None:
+    by_sign, errors = dict(zip((-1, 1), ends, strict=True)), []
+    for sign, end in by_sign.items():
+        if end.optimum is None:
+            return None
+        response = lagrangian(own.sample, sign, end.optimum.maximum.multipliers)
+        errors.append(Noise(own.sample, "all", end.optimum.shapes).error(response)[0])
+    return interval_of(own, cl, by_sign, errors)
 
 
 def _figures(base: Base, ends: Sequence[FarEnd]) -> tuple[list[float], Kind] | None:
@@ -129,9 +160,8 @@ def _scaled(base: Base, slopes: float, tolerances: float) -> Base:
     problem = base.sample.problem.with_maps(lambda assumed: assumed.steepened(slopes))
     problem = problem.replace(checks=[check.widened(tolerances) for check in problem.checks])
     multigrid = base.multigrid and base.multigrid.restated(problem)
-    return Base(
-        multigrid.sample if multigrid else base.sample.restated(problem), multigrid, base.settings
-    )
+    sample = multigrid.sample if multigrid else base.sample.restated(problem)
+    return base._replace(sample=sample, multigrid=multigrid)
 
 
 @dataclass(frozen=True)
@@ -155,19 +185,20 @@ def sensitivity(
     problem: Problem,
     progress: Progress | None = None,
     *,
+    cl: float = 0.95,
     key: jax.Array | int | None = None,
     settings: ExactSettings | None = None,
 ) -> Sensitivity:
     """Show how the limit depends on the slopes and the tolerances that were assumed.
 
     Args:
-        progress: as for `bound`, like `key`.
+        progress: as for `bound`, like `cl` and `key`.
         settings: for each proof. Unless an effort is given, it is less than that of `bound`.
 
     Returns:
         A `Sensitivity`, with the limits at ¼ to 4 times the slopes and 1 to 3 times the tolerances.
     """
-    seed, base = as_key(key), base_for(problem, settings)
+    seed, base = as_key(key), base_for(problem, settings, cl)
 
     def solved(factors: tuple[float, float]) -> Scenario | None:
         """None where no w passes the checks."""
@@ -178,14 +209,15 @@ def sensitivity(
             return None
 
     slopes = SLOPE_FACTORS if _has_slopes(problem) else ()
-    variants = list(
-        dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in TOLERANCE_FACTORS])
-    )
+    stated = (check for check in problem.checks if not isinstance(check, Condition))
+    is_tolerant = any(not check.is_statistical or check.tolerance is not None for check in stated)
+    tolerances = TOLERANCE_FACTORS if is_tolerant or not base.sample.observed.rows.size else ()
+    variants = list(dict.fromkeys([(f, 1.0) for f in slopes] + [(1.0, f) for f in tolerances]))
     answers = in_parallel(solved, variants, progress, "Scanning", Reducer(problem).side_by_side)
     by_factors = dict(zip(variants, answers, strict=True))
     return Sensitivity(
         {factor: each for factor in slopes if (each := by_factors[factor, 1.0])},
-        {factor: each for factor in TOLERANCE_FACTORS if (each := by_factors[1.0, factor])},
+        {factor: each for factor in tolerances if (each := by_factors[1.0, factor])},
         coarse=base.is_coarse,
     )
 
@@ -228,6 +260,7 @@ def required_slope(
     problem: Problem,
     shift: float,
     *,
+    cl: float = 0.95,
     settings: ExactSettings | None = None,
     progress: Progress | None = None,
 ) -> Steepness:
@@ -237,14 +270,14 @@ def required_slope(
 
     Args:
         shift: the anomaly, as a shift of the target: -0.15 for an efficiency that is 15% lower.
-        settings: as for `sensitivity`, like `progress`.
+        settings: as for `sensitivity`, like `cl` and `progress`.
 
     Returns:
         A `Steepness`, with the factor on the stated slopes that the shift needs.
     """
     if not (math.isfinite(shift) and shift != 0):
         raise InputError(f"The anomaly must be a shift of the target other than 0, not {shift}.")
-    base, sign = base_for(problem, settings), 1 if shift > 0 else -1
+    base, sign = base_for(problem, settings, cl), 1 if shift > 0 else -1
     if reason := unbounded_features(base.sample) or (
         not _has_slopes(problem) and "no slope is stated"
     ):
@@ -257,7 +290,11 @@ def required_slope(
     def surplus(octaves: float) -> float:
         announce("Searching for the slope", len(kinds), len(kinds) + 1)
         variant = _scaled(base, 2**octaves, 1.0)
-        (end,) = _far_ends(variant, [sign], must_pass=False)
+        try:
+            _, (end,) = _far_ends(variant, [sign], must_pass=False)
+        except InfeasibleError:
+            too_gentle[octaves] = "limit"
+            return -abs(shift)
         passes = end.optimum is None or end.optimum.passes
         (figure,), kind = _figures(variant, [end]) or ([sign * math.inf], "limit")
         kinds.extend([kind] * passes)

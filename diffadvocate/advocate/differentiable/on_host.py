@@ -1,14 +1,12 @@
 """The saddle point of any problem that has a limit, from the prover on the host."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from diffadvocate._util.arrays import Array
 from diffadvocate._util.parallel import single_threaded_blas
-from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.differentiable.envelope import Saddle
 from diffadvocate.advocate.differentiable.traced import whole
 from diffadvocate.advocate.exact.far_ends import far_ends, notes_on
@@ -16,20 +14,17 @@ from diffadvocate.advocate.exact.multigrid import prepare
 from diffadvocate.advocate.exact.optimum import PRECISION
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.proof.flows import TreeFlow
-from diffadvocate.advocate.proof.search.anchors import find_anchors, has_few_points
-from diffadvocate.advocate.proof.search.surrogate import OnNodes
+from diffadvocate.advocate.proof.search.anchors import has_few_points
+from diffadvocate.advocate.proof.search.node_maps import NodeMaps
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.tree import Tree
 from diffadvocate.advocate.proof.view import View
-from diffadvocate.advocate.sequential_lp import SMALLEST_DENOMINATOR, Maximum, Program, SequentialLP
+from diffadvocate.advocate.sequential_lp import SMALLEST_DENOMINATOR, Maximum, SequentialLP
 from diffadvocate.errors import InputError
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.reducer import Entry
-from diffadvocate.problem.bases import Corners
 from diffadvocate.problem.problem import Problem
-from diffadvocate.problem.weighting import Shape, Shapes
-from diffadvocate.solvers.interior_point.mehrotra import Solution, solve_on_lattice
 
 
 @single_threaded_blas()
@@ -46,7 +41,7 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
     if multigrid and end.optimum and not (pairs and has_few_points(view, 1)):
         family, maximum = multigrid.family(len(end.optimum.knots) - 1), end.optimum.maximum
     else:
-        family = _NodeMaps(view)
+        family = NodeMaps(view)
         slp = SequentialLP(sample, "all", family)
         maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
     shapes, reading = family.shapes(maximum.point.x), maximum.point.reading
@@ -128,47 +123,3 @@ def _pulls(flow: TreeFlow, nets: np.ndarray, space: Space, features: np.ndarray)
         means = np.bincount(ends, amounts * ways, tree.size) / np.where(moved > 0, moved, 1)
         gradients[:, axis] = space.slopes[axis] * means[nodes]
     return gradients
-
-
-@dataclass(frozen=True, eq=False)
-class _Nodes(Pytree):
-    """The basis of maps that take their nearest node's value."""
-
-    space: Space
-    tree: Tree
-
-    leaves = ("space", "tree")
-
-    @property
-    def size(self) -> int:
-        return self.tree.size
-
-    def points(self) -> np.ndarray:
-        return self.space.features_at(self.tree.nodes)
-
-    def matrix(self, features: Array) -> Corners:
-        corners = self.space.spread(features)
-        nodes = [self.tree.locate(points) for points, _ in corners]
-        return Corners(nodes, [share + 0 * features[:, 0] for _, share in corners], self.size)
-
-
-class _NodeMaps:
-    """The family of maps on the prover's nodes, which are the events themselves if they are few."""
-
-    def __init__(self, view: View) -> None:
-        anchors = find_anchors(view, 1)
-        self.surrogate = OnNodes(view, anchors)
-        self.along = {name: _Nodes(view.spaces[name], each.tree) for name, each in anchors.items()}
-        self.unchanged = self.surrogate.unchanged
-
-    def shapes(self, x: np.ndarray) -> Shapes:
-        blocks = self.surrogate.blocks.items()
-        return {name: Shape(terms=((self.along[name], x[block]),)) for name, block in blocks}
-
-    def solve(self, program: Program) -> Solution:
-        solution = self.surrogate.solve(program.cost, np.asarray(program.rows), program.bounds)
-        self.lattice = self.surrogate.lattice
-        if len(solution.flows) == len(self.lattice.steps):
-            return solution
-        # Arcs were added after the last solve.
-        return solve_on_lattice(self.lattice, program.cost, program.rows, program.bounds)

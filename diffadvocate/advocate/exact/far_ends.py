@@ -69,6 +69,8 @@ def far_ends(
 
 def why_unprovable(sample: Sample) -> str | None:
     """Why no certificate can be looked for, or None."""
+    if sample.stand_ins and sample.stand_ins.is_refuted:
+        return "the data refute the assumptions"
     if is_bounded_by_lines(sample, 0):
         uses = map(sample.problem.applications, held_channels(sample))
         return unbounded_features(sample, {use.map for each in uses for use in each})

@@ -11,19 +11,22 @@ from diffadvocate.advocate.exact.multigrid import (
     Multigrid,
     unbounded_features,
 )
-from diffadvocate.advocate.exact.optimum import PRECISION
+from diffadvocate.advocate.exact.optimum import PRECISION, grid_optimum
 from diffadvocate.advocate.found import (
+    ON_ALL_EVENTS,
     attained_shift,
+    heavy_tail,
+    lagrangian,
     noisy_checks,
     nothing_found,
-    optimum_error,
     settle,
 )
 from diffadvocate.advocate.proof.proof import Proof
 from diffadvocate.advocate.result import Side
 from diffadvocate.advocate.sequential_lp import Maximum, clearly_fails
+from diffadvocate.errors import InfeasibleError
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
-from diffadvocate.events.sums import shift_covariance
 from diffadvocate.problem.weighting import Shapes
 
 # For `found`: the solves on the coarser and the finer grid, each with the share of the tolerances
@@ -70,17 +73,27 @@ def exact_side(multigrid: Multigrid, sign: int, end: FarEnd) -> Side:
     multipliers = optimum.maximum.multipliers
     limit = end.proved.limit if end.proved else None
     candidates = _candidates(multigrid, sign, end.start)
-    side = settle(sample, sign, candidates, multipliers, limit)
+    try:
+        side = settle(sample, sign, candidates, multipliers, limit)
+    except InfeasibleError:
+        # Precise data can ask more of a map than the noise of half the events lets it show.
+        if not sample.stand_ins:
+            raise
+        candidates = [optimum.shapes, grid_optimum(multigrid, -sign).shapes]
+        side = settle(sample, sign, candidates, multipliers, limit, "all")
     is_linearised = not (sample.is_fractional or unbounded_features(sample))
     reach = sign * min(sign * optimum.maximum.reach, math.inf if limit is None else sign * limit)
     # Where events migrate, the optimum is itself too rough to hold found back.
     is_noise = 0 < sign * (side.found - reach) <= NOISE * side.found_error and not sample.migrates
-    if is_linearised and is_noise:
+    if is_linearised and is_noise and ON_ALL_EVENTS not in side.notes:
         side = settle(sample, sign, candidates, multipliers, reach)
-    covariance = shift_covariance(sample, "all", optimum.shapes)
-    error, notes = optimum_error(sample, sign, covariance, multipliers), side.notes
+    noise = Noise(sample, "all", optimum.shapes)
+    error, culprit = noise.error(lagrangian(sample, sign, multipliers))
+    # A tail that either all the events or half of them show is there.
+    error = math.inf if math.isinf(side.found_error) else error
+    notes = tuple(dict.fromkeys((*side.notes, *heavy_tail(culprit))))
     if not unbounded_features(sample):
-        notes += noisy_checks(sample, covariance)
+        notes += noisy_checks(sample, noise.covariance())
         prices = np.r_[0, multipliers.sum(axis=0)]
         pairs = zip(side.checks, sample.rows[1:], strict=False)
         side = replace(side, checks=tuple(replace(c, price=prices[rows]) for c, rows in pairs))
@@ -114,7 +127,7 @@ def _with_proof(sample: Sample, sign: int, side: Side, end: FarEnd, error: float
     ]
     attained = max(shifts, key=lambda shift: sign * shift, default=None)
     grids = (optimum.knots, optimum.optima) if optimum else ((), ())
-    proof = Proof(limit, attained, certificate, *grids, sample.problem)
+    proof = Proof(limit, attained, certificate, *grids, sample.stated, sample.stand_ins)
     if proof.slack is not None and proof.slack > max(MUCH_SLACK * abs(limit), error, 1e-6):
         notes += (
             "Over a third of the limit may be slack: it holds, but no explicit w comes close to "

@@ -18,9 +18,10 @@ from diffadvocate.advocate.neural.batches import Draws, draw
 from diffadvocate.advocate.neural.step import Anchor, Batch, Data, State, Step, initial_states
 from diffadvocate.advocate.result import Side
 from diffadvocate.errors import InputError
+from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
 from diffadvocate.events.stream import Part
-from diffadvocate.events.sums import pull_spread, shift_covariance, sum_slopes, weighted_sums
+from diffadvocate.events.sums import pull_spread, sum_slopes, weighted_sums
 from diffadvocate.nn.slope_limited import SlopeLimitedNetwork
 from diffadvocate.nn.training import train
 from diffadvocate.nn.two_class import TwoClassNetwork
@@ -235,7 +236,7 @@ def _signs_of_failure(
 ) -> tuple[str, ...]:
     """A failed search looks like a safe analysis, so each sign of one becomes a note."""
     # Half of the events have twice the variance of all.
-    notes = noisy_checks(sample, shift_covariance(sample, "held_out", last) / 2)
+    notes = noisy_checks(sample, Noise(sample, "held_out", last).covariance() / 2)
     notes += nothing_found(sample, sign, side)
     way = "Upwards" if sign > 0 else "Downwards"
     reached = float(history[-max(len(history) // 20, 1) :].mean())

@@ -30,7 +30,7 @@ def as_hypothesis(problem: Problem | Hypothesis) -> Hypothesis:
     """Turn a problem whose mismodelling has no features into a χ² of its checks.
 
     A check counts as `observed` ± `error`, whatever its `n_sigma`. A tolerance or an interval
-    counts as its centre ± half of its width. The checks are taken to be independent.
+    counts as its centre ± half of its width. Only statistical checks can be correlated.
 
     Args:
         problem: its mismodellings' numbers, in order, become the parameters. A `Hypothesis` is
@@ -52,7 +52,13 @@ def as_hypothesis(problem: Problem | Hypothesis) -> Hypothesis:
         )
     pairs = zip(problem.checks, sample.nominal[1:], strict=True)
     sigmas = np.concatenate([np.full(len(bins), check.n_sigma or 1.0) for check, bins in pairs])
-    errors = (high - low) / 2 / sigmas
+    errors, observed = (high - low) / 2 / sigmas, sample.observed
+    errors[observed.rows - 1] = np.hypot(observed.errors, observed.tolerances)
+    noise: dict[str, Any] = {"error": errors}
+    if np.count_nonzero(observed.covariance) > len(observed.rows):
+        noise = {"covariance": np.zeros(2 * errors.shape)}
+        noise["covariance"][np.ix_(observed.rows - 1, observed.rows - 1)] = observed.covariance
+        np.fill_diagonal(noise["covariance"], errors**2)
     bounds = np.hstack([np.reshape(each.range, (2, -1)) for each in problem.allowed.values()]).T
     grids = {name: Grid((each.indices,)) for name, each in problem.allowed.items()}
     on_host = partial(_shifts_on_host, sample, grids)
@@ -61,7 +67,7 @@ def as_hypothesis(problem: Problem | Hypothesis) -> Hypothesis:
     hypothesis = Hypothesis(
         Partial(_predictions, shifts, nominal),
         nominal + (low + high) / 2,
-        error=errors,
+        **noise,
         bounds=bounds,
         traceable=traced is not None,
     )

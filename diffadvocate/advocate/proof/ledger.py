@@ -76,7 +76,10 @@ class Ledger:
 
     def narrowing(self, ratio: int, sign: int) -> Claim:
         above, below = self.statement.ratios[ratio]
-        return Claim(Ratio(sign * above, below), self._rows(self.ranges))
+        return self.claim(Ratio(sign * above, below))
+
+    def claim(self, ratio: Ratio) -> Claim:
+        return Claim(ratio, self._rows(self.ranges))
 
     def narrow(self, ratio: int, sign: int, bound: float) -> None:
         end = int(sign > 0)

@@ -177,6 +177,22 @@ class Table:
 class TableCheck(Condition):
     """A table's bins. Its tolerance, if it has one, is in proportion to the map's slopes."""
 
+    def cut_down(self, measured: Measurement) -> "TableCheck":
+        """To those of its bins that are left in `measured`."""
+        stated, left = (cells_of(each).of.cells for each in (self.measurement, measured))
+        if stated == left:
+            return self
+        kept = np.isin(stated, left)
+        covariance = self.stated_covariance(len(stated))[np.ix_(kept, kept)]
+        return TableCheck(measured, observed=np.asarray(self.observed)[kept], covariance=covariance)
+
+
+def cells_of(measurement: Measurement) -> Cells:
+    """The bins of a table's measurement."""
+    (cells,) = measurement.sums[0].bins
+    assert isinstance(cells, Cells)
+    return cells
+
 
 def _steepest(allowed: Allowed, feature: str) -> float:
     low, high = allowed.range

@@ -38,13 +38,18 @@ WORTH_SCREENING = 300
 
 
 def solve_on_lattice(
-    lattice: Lattice, cost: np.ndarray, rows: Rows, bounds: np.ndarray, gap: float = GAP
+    lattice: Lattice,
+    cost: np.ndarray,
+    rows: Rows,
+    bounds: np.ndarray,
+    gap: float = GAP,
+    softness: np.ndarray | None = None,
 ) -> Solution:
     """Minimise cost·w over the lattice with rows @ w ≤ bounds, by Mehrotra's method.
 
     The solution always lies within the lattice. `gap` is the duality gap to reach, as a fraction
-    of how far the cost can vary. The caller checks the rows, and proves the value by
-    other means.
+    of how far the cost can vary. The caller checks the rows, and proves the value by other means.
+    A row with a `softness` may be exceeded by any e, at the cost e²/(2·softness).
     """
     if isinstance(rows, np.ndarray) and len(rows) > FEW_ROWS:
         rows = SparseRows.of(rows)
@@ -52,29 +57,32 @@ def solve_on_lattice(
     row_scales = abs(rows) @ lattice.usual_span
     row_scales[row_scales == 0] = 1.0
     rows = rows.divided(row_scales) if isinstance(rows, SparseRows) else rows / row_scales[:, None]
-    w, multipliers, flows = _contracted(lattice, cost / cost_scale, rows, bounds / row_scales, gap)
+    cost, bounds = cost / cost_scale, bounds / row_scales
+    softness = None if softness is None else softness * cost_scale / row_scales**2
+    if (contraction := lattice.contraction) is None:
+        w, multipliers, flows = _solve(lattice, cost, rows, bounds, gap, softness)
+    else:
+        members = contraction.members
+        merged = rows.merged(members) if isinstance(rows, SparseRows) else rows @ members
+        program = cost @ members, merged, bounds, gap, softness
+        w, multipliers, flows = _solve(contraction.lattice, *program)
+        w, flows = members @ w, contraction.flows(flows, cost + multipliers @ rows)
     return Solution(w, multipliers * cost_scale / row_scales, flows * cost_scale)
 
 
-def _contracted(
-    lattice: Lattice, cost: np.ndarray, rows: Rows, bounds: np.ndarray, gap: float
-) -> Solution:
-    if (contraction := lattice.contraction) is None:
-        return _solve(lattice, cost, rows, bounds, gap)
-    members = contraction.members
-    merged = rows.merged(members) if isinstance(rows, SparseRows) else rows @ members
-    w, multipliers, flows = _solve(contraction.lattice, cost @ members, merged, bounds, gap)
-    return Solution(members @ w, multipliers, contraction.flows(flows, cost + multipliers @ rows))
-
-
 def _solve(
-    lattice: Lattice, cost: np.ndarray, rows: Rows, bounds: np.ndarray, gap: float
+    lattice: Lattice,
+    cost: np.ndarray,
+    rows: Rows,
+    bounds: np.ndarray,
+    gap: float,
+    softness: np.ndarray | None,
 ) -> Solution:
     """For a cost and rows of size 1."""
     if not isinstance(rows, SparseRows):
-        return _iterate(_system(Layout(lattice, rows), cost, bounds), gap)
+        return _iterate(_system(Layout(lattice, rows), cost, bounds, softness), gap)
     plan = quickest_plan(lattice, rows)
-    if (most := dense_equivalent(lattice, plan, len(rows))) > WORTH_SCREENING:
+    if softness is None and (most := dense_equivalent(lattice, plan, len(rows))) > WORTH_SCREENING:
         screen = Screen(rows, bounds, most)
         bare = _system(Layout(lattice, np.empty((0, len(cost)))), cost, np.empty(0))
         with suppress(CrowdedError):
@@ -82,13 +90,15 @@ def _solve(
             multipliers = np.zeros(len(bounds))
             multipliers[screen.heeded[: len(heeded)]] = heeded
             return Solution(w, multipliers, flows)
-    return _iterate(_system(Layout(lattice, rows, plan), cost, bounds), gap)
+    return _iterate(_system(Layout(lattice, rows, plan), cost, bounds, softness), gap)
 
 
-def _system(layout: Layout, cost: np.ndarray, bounds: np.ndarray) -> System:
+def _system(
+    layout: Layout, cost: np.ndarray, bounds: np.ndarray, softness: np.ndarray | None = None
+) -> System:
     differences = layout.lattice.differences
     operators = differences.dot, differences.T.tocsr().dot, partial(NormalEquations, layout)
-    return System(layout.lattice, cost, layout.rows, bounds, *operators)
+    return System(layout.lattice, cost, layout.rows, bounds, *operators, softness)
 
 
 def _iterate(system: System, gap: float, screen: Screen | None = None) -> Solution:

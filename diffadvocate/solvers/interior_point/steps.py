@@ -46,6 +46,7 @@ class System:
         across: gives the differences of some values across the edges.
         gather: its transpose.
         factorise: gives the `NormalEquations` for the diagonals `edges`, `knots` and `give`.
+        softness: each row may be exceeded by any e, at the cost e²/(2·softness). By default none.
     """
 
     def __init__(
@@ -57,7 +58,9 @@ class System:
         across: Callable[[Array], Array],
         gather: Callable[[Array], Array],
         factorise: Callable[[Array, Array, Array], Any],
+        softness: Array | None = None,
     ) -> None:
+        self.is_soft, self.softness = softness is not None, 0.0 if softness is None else softness
         self.lattice, self.cost, self.rows, self.bounds = lattice, cost, rows, bounds
         self.across, self.gather, self.factorise = across, gather, factorise
         self.xp = xp = namespace(cost)
@@ -85,7 +88,9 @@ class System:
     def errors(self, point: Iterate, gap: float) -> Errors:
         *_, row_slack, breakage = self.groups(point.slack)
         rising, falling, floor, ceiling, multipliers, _ = self.groups(point.dual)
-        primal = self.rows @ point.w + row_slack - breakage - self.bounds
+        primal = (
+            self.rows @ point.w + row_slack - breakage - self.softness * multipliers - self.bounds
+        )
         force = self.gather(rising - falling) + ceiling - floor + multipliers @ self.rows
         dual, complementarity = self.cost + force, (point.slack * point.dual).sum()
         span, missed = self.lattice.high - self.lattice.low, abs(primal).max(initial=0)
@@ -108,6 +113,8 @@ class System:
         aim = xp.minimum(centring, self.largest_products)
         d_w, d_slack, d_dual = newton(aim - complementarity - d_slack * d_dual)
         forward, backward = length(slack, d_slack, 0.99), length(dual, d_dual, 0.99)
+        if self.is_soft:  # The multipliers then enter the rows, and must keep in step with w.
+            forward = backward = xp.minimum(forward, backward)
         return Iterate(w + forward * d_w, slack + forward * d_slack, dual + backward * d_dual)
 
     def solution(self, point: Iterate) -> Solution:
@@ -120,7 +127,8 @@ class System:
         *_, multipliers, unbroken = self.groups(point.dual)
         breakage_error = BREAKING_COST - multipliers - unbroken
         rising, falling, floor, ceiling, row, breakage = self.groups(stiffness)
-        equations = self.factorise(rising + falling, floor + ceiling, 1 / row + 1 / breakage)
+        give = 1 / row + 1 / breakage + self.softness
+        equations = self.factorise(rising + falling, floor + ceiling, give)
 
         def step(product_change: Array) -> Iterate:
             push = product_change / point.slack

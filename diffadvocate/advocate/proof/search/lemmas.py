@@ -66,7 +66,9 @@ class LemmaSearch:
     def bounded(self, claim: Claim, guess: Guess, least_pivot: float = -math.inf) -> Bounded:
         """The best of a few attempts, which start from the guess."""
         ledger, is_ratio = self.ledger, claim.ratio.denominator[:-1].any()
-        above, below = (form @ ledger.statement.nominal for form in claim.ratio)
+        fitted = ledger.view.sample.fitted_sums
+        centre = np.r_[fitted, ledger.statement.nominal[len(fitted) :]]
+        above, below = (form @ centre for form in claim.ratio)
         nominal = above / below if below > 0 else 0.0
         waste: dict[Pattern, float] = {}
         if ledger.view.products and is_ratio and math.isfinite(guess.pivot):

@@ -15,7 +15,7 @@ from diffadvocate.advocate.proof.search.cases import cut_up, settled_cases
 from diffadvocate.advocate.proof.search.lemmas import LemmaSearch
 from diffadvocate.advocate.proof.search.multipliers import Guess
 from diffadvocate.advocate.proof.search.surrogate import OnNodes, Surrogate, on_grids
-from diffadvocate.advocate.proof.statement import held_channels
+from diffadvocate.advocate.proof.statement import Ratio, held_channels
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.advocate.sequential_lp import Maximum, violations
 from diffadvocate.events.sample import Sample
@@ -69,6 +69,15 @@ class Prover:
         if not (proved and other):
             return proved or other
         return min(proved, other, key=lambda p: sign * p.limit)._replace(attained=other.attained)
+
+    def highest(self, index: int, sign: int) -> float:
+        """A bound on `sign` times the shift of a check that is one ratio of linear forms."""
+        if not (self.is_possible and self.view.spaces):
+            return math.inf
+        (numerator, (denominator,), _), _ = self.ledger.statement.lines(index, np.empty(0))
+        claim = self.ledger.claim(Ratio(sign * numerator[0], denominator[0]))
+        search = self._search()
+        return search.bounded(claim, search.guess(claim)).bound
 
     @property
     def swing(self) -> float:
