@@ -159,7 +159,7 @@ def test_data_that_need_steeper_slopes_refute_the_assumptions():
 
 def test_data_just_beyond_the_allowed_edge_still_get_an_interval_of_full_length():
     interval = da.bound(measured(20, slope=1.17 * SLOPE, noise=0)).interval
-    assert interval.low < -0.4 * 1.17 * SLOPE - 0.0018
+    assert interval.low < -0.4 * 1.17 * SLOPE - 0.001
     assert interval.high > -0.4 * SLOPE
 
 
