@@ -13,6 +13,8 @@ from diffadvocate._util.tags import class_of, tag_of
 from diffadvocate.errors import InputError
 
 OUTLINE = "outline"
+# What a saved `Apply` holds in place of a function as its `each`.
+UNSAVED_FUNCTION = "<a function that was not saved>"
 
 
 def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
@@ -33,7 +35,10 @@ def pack(tree: Mapping[str, Any], compressed: bool = True) -> bytes:
             return {"mapping": {key: outline(item, f"{path}/{i}") for i, (key, item) in pairs}}
         if dataclasses.is_dataclass(node) and (tag := tag_of(node)):
             names = [f.name for f in dataclasses.fields(node) if f.metadata.get("stored", True)]
-            fields = {name: outline(getattr(node, name), f"{path}/{name}") for name in names}
+            values = {name: getattr(node, name) for name in names}
+            if tag == "Apply" and callable(values["each"]):
+                values["each"] = UNSAVED_FUNCTION
+            fields = {name: outline(each, f"{path}/{name}") for name, each in values.items()}
             return {"type": tag, "fields": fields}
         if not isinstance(node, str | int | None):
             raise InputError(f"A {type(node).__name__} cannot be sent or saved. Give its numbers.")
@@ -65,5 +70,5 @@ def unpack(content: bytes) -> dict[str, Any]:
 def _instance(name: str, fields: dict[str, Any]) -> Any:
     kind = class_of(name)
     if name == "Apply":
-        return kind(fields["map"], **dict(fields["columns"]))
+        return kind(fields["map"], each=fields.get("each"), **dict(fields["columns"]))
     return kind(**fields)

@@ -13,6 +13,7 @@ HOMES = {
     "Apply": "problem.channel.Apply",
     "Shape": "problem.weighting.Shape",
     "Weighting": "problem.weighting.Weighting",
+    "Table": "problem.mismodellings.table.Table",
     "Grid": "problem.grid.Grid",
     "Certificate": "advocate.proof.format_1.GridDuals",
     "GridBound": "advocate.proof.format_1.GridBound",

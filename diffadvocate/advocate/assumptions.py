@@ -28,17 +28,29 @@ def assumptions(problem: Problem, bounded: bool = True) -> tuple[str, ...]:
             subject = "Each"
         else:
             sentences += _bounds(subject, assumed.allowed, bounded)
-        counts = {c: [use.map for use in problem.applications(c)].count(name) for c in channels}
-        how = "" if name in problem.nonlinear else ", multiplied"
-        users = [c if n == 1 else f"{c} ({n} times{how})" for c, n in counts.items() if n]
+        users = [each for c in channels if (each := _user(problem, name, c))]
         verb = "is one and the same in" if len(users) > 1 else "applies only to"
         if users:
             sentences.append(f"{subject} {verb} {listed(users)}.")
+        if (table := problem.tables.get(name)) and table.in_weights:
+            but = f", except in {table.calibration}" if table.calibration else ""
+            sentences.append(f"{subject} has a table that is already in the weights{but}.")
     hosts = problem.backgrounds.values()
     if perfect := [name for name in channels if not (problem.applications(name) or name in hosts)]:
         what = "Everything" if subjects(problem) else "The efficiency"
         sentences.append(f"{what} is modelled perfectly in {listed(perfect)}.")
     return (*sentences, *_margins(problem))
+
+
+def _user(problem: Problem, name: str, channel: str) -> str | None:
+    """The channel, and how often it applies that map unless that is once."""
+    uses = [use for use in problem.applications(channel) if use.map == name]
+    count = sum(use.each is None for use in uses)
+    if count < len(uses):
+        besides = f" and {count} more" * (count > 0)
+        return f"{channel} (once for each selected object{besides}, multiplied)"
+    how = "" if name in problem.nonlinear else ", multiplied"
+    return {0: None, 1: channel}.get(count, f"{channel} ({count} times{how})")
 
 
 def _margins(problem: Problem) -> list[str]:

@@ -3,14 +3,25 @@
 import re
 
 from diffadvocate._util.wording import listed
+from diffadvocate.events.coverage import coverage_notes
 from diffadvocate.events.sample import Sample
 
 _SWEIGHT = re.compile(r"(?<![a-z])(s_?weights?|splot|sw)(?![a-z])", re.IGNORECASE)
 
 
 def input_notes(sample: Sample) -> list[str]:
-    kinds = (_data_as_channels, _unfilled_columns, _unmoved_measurements, _unmoved_cuts)
+    kinds = (
+        _uncovered_objects,
+        _data_as_channels,
+        _unfilled_columns,
+        _unmoved_measurements,
+        _unmoved_cuts,
+    )
     return [*sample.notes, *(note for kind in kinds for note in kind(sample))]
+
+
+def _uncovered_objects(sample: Sample) -> list[str]:
+    return [note for each in sample.coverage.items() for note in coverage_notes(*each)]
 
 
 def _data_as_channels(sample: Sample) -> list[str]:
@@ -28,7 +39,9 @@ def _unfilled_columns(sample: Sample) -> list[str]:
     return [
         f"{quantity!r} is {spread.low:g} in every event of {channel!r}. Is it filled there?"
         for channel, quantity, spread in spreads
-        if spread.low == spread.high and quantity in continuous
+        if spread.low == spread.high
+        and quantity in continuous
+        and not sample.problem.is_exact(channel)
     ]
 
 

@@ -32,8 +32,10 @@ class Chunk(Terms):
     keys: Array
     chances: np.ndarray | float = 1.0
     """With which a thinned chunk kept each event."""
+    corrections: Array | None = None
+    """The product t of the tables that the user's weights hold. `weights` are then u/t."""
 
-    leaves = (*Terms.leaves, "features", "keys")
+    leaves = (*Terms.leaves, "features", "keys", "corrections")
 
     def attributes(self) -> dict[str, Any]:
         """Without its labels, so that all channels and both halves share their compiled code."""
@@ -67,9 +69,14 @@ class Chunk(Terms):
         return part != ("training" if self.held_out else "held_out")
 
     @property
+    def nominal_w(self) -> Array:
+        """The w that gives the events the user's weights, from which shifts are measured."""
+        return 1.0 if self.corrections is None else self.corrections
+
+    @property
     def counted(self) -> Array:
         """What each event adds to the channel's Σu."""
-        return self.weights
+        return self.weights if self.corrections is None else self.weights * self.corrections
 
     def taken(self, rows: np.ndarray) -> Self:
         """Some of its events, on the host."""
@@ -91,7 +98,7 @@ class Chunk(Terms):
         return replace(kept, weights=kept.weights / np.sqrt(chances[rows]), chances=chances[rows])
 
     def joined(self, others: Sequence[Self]) -> Self:
-        """With further chunks of the same channel and half."""
+        """With further chunks of the same channel, half and maps."""
         chunks = [self, *others]
         arrays = [{name: getattr(each, name) for name in Chunk.leaves} for each in chunks]
         chances = np.concatenate([np.broadcast_to(c.chances, c.weights.shape) for c in chunks])

@@ -1,6 +1,7 @@
 """From a slice of a channel to its chunks: on the host if it is small, and else compiled."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -23,6 +24,7 @@ class Slice:
 
     Args:
         frames: an origin and a unit for each of the columns.
+        corrections: for each event, the product of the tables that its weight holds.
     """
 
     def __init__(
@@ -33,9 +35,10 @@ class Slice:
         starts: Mapping[Sum, int],
         sum_count: int,
         is_compiled: bool,
+        corrections: np.ndarray | None = None,
     ) -> None:
         self.events, self.frames, self.is_compiled = events, frames, is_compiled
-        self.passed = events.passed
+        self.passed, self.corrections = events.passed, corrections
         read, weights, passed = ingredients(events, starts), events.weights, self.passed
         if is_compiled:
             # All slices get one length, and so one program.
@@ -68,7 +71,7 @@ class Slice:
             own = rows[start : start + length]
             count, own = np.int32(len(own)), padded(own, length)
             terms, features = self._run(_taken, self.terms, columns, own, count)
-            yield Chunk(
+            chunk = Chunk(
                 **vars(terms),
                 channel=self.events.name,
                 held_out=held_out,
@@ -76,6 +79,10 @@ class Slice:
                 features=features,
                 keys=np.zeros(length, np.uint64) if keys is None else keys.take(own),
             )
+            if self.corrections is not None:
+                weights, held = self._run(_divided, terms.weights, self.corrections.take(own))
+                chunk = replace(chunk, weights=weights, corrections=held)
+            yield chunk
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return run_compiled(function, *arguments) if self.is_compiled else function(*arguments)
@@ -89,6 +96,11 @@ def _keys(columns: Columns, frames: Any, like: Array) -> Array:
         for column, (origin, unit) in zip(features, own, strict=True)
     )
     return hashed(unitless, like)
+
+
+def _divided(weights: Array, corrections: Array) -> tuple[Array, Array]:
+    """The corrections are handed back so that they too lie on the chunk's device."""
+    return weights / corrections, corrections
 
 
 def _taken(terms: Terms, columns: Columns, rows: Array, count: Array) -> tuple[Terms, list[Array]]:

@@ -75,6 +75,21 @@ def _levers(centres: np.ndarray, amounts: np.ndarray, counts: Sequence[int]) -> 
     return abs(amounts - centres * amounts[:, np.array(counts)])
 
 
+def previewed_terms(
+    preview: Preview, starts: Mapping[Sum, int], shares: Mapping[Sum, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions and the amounts of the events, in the sums that have a share."""
+    channel, count = next(iter(shares)).channel, len(preview.weights)
+    terms = [term for term in starts if term.channel == channel]
+    positions = np.tile([starts[term] for term in terms], (count, 1))
+    amounts = np.zeros(positions.shape)
+    for index, term in enumerate(terms):
+        if term in shares:
+            read = Ingredients.of(term, starts[term], preview.columns.__getitem__)
+            positions[:, index], amounts[:, index] = read.placed(np.ones(count))
+    return positions, amounts
+
+
 def emphasise(
     preview: Preview, starts: Mapping[Sum, int], shares: Mapping[Sum, float]
 ) -> tuple[Emphasis, np.ndarray]:
@@ -82,12 +97,7 @@ def emphasise(
     channel, size = next(iter(shares)).channel, sum(term.size for term in starts)
     terms = [term for term in starts if term.channel == channel]
     weights = np.abs(preview.weights) / np.abs(preview.weights).sum()
-    positions = np.tile([starts[term] for term in terms], (len(weights), 1))
-    amounts = np.zeros(positions.shape)
-    for index, term in enumerate(terms):
-        if term in shares:
-            read = Ingredients.of(term, starts[term], preview.columns.__getitem__)
-            positions[:, index], amounts[:, index] = read.placed(np.ones(len(weights)))
+    positions, amounts = previewed_terms(preview, starts, shares)
 
     def per_sum(values: np.ndarray) -> np.ndarray:
         return np.bincount(positions.ravel(), (weights[:, None] * values).ravel(), size)

@@ -1,6 +1,7 @@
 """A channel's events as they would be in data, under a worst case of any kind."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,11 +37,13 @@ def mismodelled(
     if columns is None:
         owned = [problem.channels[name].names for name in names]
         columns = [column for column in owned[0] if all(column in each for each in owned)]
+    from diffadvocate.problem.lists import end_to_end
+
     parts = [_selected(problem, w, name, columns) for name in names]
     own = np.array([total for *_, total in parts])
     totals = Reducer(problem).total(f"mismodelling {channel!r}", [own])
     return Channel(
-        {column: np.concatenate([part[0][column] for part in parts]) for column in columns},
+        {column: end_to_end([part[0][column] for part in parts]) for column in columns},
         np.concatenate(
             [part[1] * totals[0] / total for part, total in zip(parts, totals, strict=True)]
         ),
@@ -49,9 +52,11 @@ def mismodelled(
 
 def _selected(
     problem: Problem, w: Weighting, name: str, columns: Sequence[str]
-) -> tuple[dict[str, np.ndarray], np.ndarray, float]:
+) -> tuple[dict[str, Any], np.ndarray, float]:
     """The columns and weights under w, and Σu without it."""
-    tables, total = [np.empty((1 + len(columns), 0))], 0.0
+    from diffadvocate.problem.lists import WithLists, end_to_end, is_lists
+
+    parts, total, tables = [], 0.0, problem.tables_in_weights(name)
     for events in problem.channels[name].slices(name):
         weights, changes = events.weights, []
         total += weights @ events.passed
@@ -61,8 +66,12 @@ def _selected(
                 changes.append(move.change(w.shapes[use.map](move.inputs)))
                 weights = weights * changes[-1].factor
             else:
-                weights = weights * w.value(use, events)
-        moved = changed(events, changes)
-        tables.append(np.stack([weights, *(moved[column] for column in columns)])[:, moved.passed])
-    weights, *values = np.concatenate(tables, axis=1)
+                weights = weights * w.factor(use, events, tables.get(use.map))
+        moved, read = changed(events, changes), WithLists(events)
+        passed = moved.passed
+        values = [read[c] if is_lists(read[c]) else moved[c] for c in columns]
+        parts.append([each[passed] for each in (weights, *values)])
+    weights, *values = map(
+        end_to_end, zip(*parts or [np.empty((1 + len(columns), 0))], strict=True)
+    )
     return dict(zip(columns, values, strict=True)), weights, total

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from diffadvocate.events.sample import Sample
+from diffadvocate.problem.objects import objects_of
 from diffadvocate.problem.spellings import respelt
 
 # Cells are kept this full, since noise in nearly empty ones reads as a lack of overlap.
@@ -17,8 +18,7 @@ def overlap(sample: Sample, first: str, second: str) -> float | None:
 
     With several shared maps it is the lowest; with none, None.
     """
-    problem = sample.problem
-    applied = [{use.map for use in problem.applications(name)} for name in (first, second)]
+    applied = [set().union(*sample.patterns[name]) for name in (first, second)]
     fewest = min(sample.surveys[name].effective_size for name in (first, second))
     overlaps = []
     for name in applied[0] & applied[1]:
@@ -36,15 +36,15 @@ def _shares(sample: Sample, channel: str, name: str, edges: list[np.ndarray]) ->
     def histograms() -> Iterator[np.ndarray]:
         for events in problem.channels[channel].slices(channel):
             for use in (use for use in problem.applications(channel) if use.map == name):
-                cell = np.zeros(events.size, np.int64)
-                axes = zip(
-                    problem.allowed[name].features, edges, sample.spellings[name], strict=True
-                )
-                for feature, inner, pairs in axes:
-                    index = np.searchsorted(inner, respelt(events[use.column(feature)], pairs))
+                owners, columns = objects_of(events, use, problem.allowed[name].features)
+                cell = np.zeros(len(owners), np.int64)
+                for values, inner, pairs in zip(
+                    columns, edges, sample.spellings[name], strict=True
+                ):
+                    index = np.searchsorted(inner, respelt(values, pairs))
                     # With very many features, cells wrap around and so merge.
                     cell = (cell * (len(inner) + 1) + index) % (cells - 3)
-                yield np.bincount(cell, events.weights * events.passed, cells)
+                yield np.bincount(cell, (events.weights * events.passed)[owners], cells)
 
     filled = sample.reducer.total("overlaps", histograms())
     return filled / filled.sum()

@@ -36,10 +36,12 @@ class UnfixedScaleError(InputError):
 
 
 def _totals(chunk: Chunk, bases: Bases, emphasis: Emphasis | None, typical: float) -> tuple:
-    """Σu, the sums at w = 1, the shares of the bases and, with an emphasis, a lottery."""
+    """Σu, the sums at w = 1 and as given, the shares of the bases and, with an emphasis, a lottery."""
     shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
     lottery = emphasis and chunk.compiled(Chunk.lottery, chunk, typical, emphasis)
-    return chunk.counted.sum(), chunk.sums(), shares, lottery
+    at_one = chunk.sums()
+    given = at_one if chunk.corrections is None else chunk.sums(chunk.corrections)
+    return chunk.counted.sum(), (at_one, given), shares, lottery
 
 
 class Sample(Stream):
@@ -101,10 +103,15 @@ class Sample(Stream):
         problem = self.problem
         maps = problem.allowed.items()
         features = {name: tuple(each.features) for name, each in maps}
-        uses = {name: problem.applications(name) for name in problem.channels}
+        uses = {
+            name: problem.applications(name)
+            for name in problem.channels
+            if not problem.is_exact(name)
+        }
         moving = {n: tuple(m.names) for n, m in maps if n in problem.nonlinear}
         spellings = {n: s for n, s in self.spellings.items() if any(pairs.size for pairs in s)}
-        return Weighting(shapes, features, uses, moving, spellings)
+        tables = {name: table for name, table in problem.tables.items() if table.in_weights}
+        return Weighting(shapes, features, uses, moving, spellings, tables)
 
     def unchanged_w(self, channel: str) -> float:
         """It is 1, except that a hidden background is absent."""
@@ -159,11 +166,11 @@ class Sample(Stream):
         def own() -> Iterator[tuple[Any, np.ndarray]]:
             zeros = np.zeros(len(owners))
             shares = {name: np.zeros((len(owners), basis.size)) for name, basis in bases.items()}
-            halves = dict.fromkeys(HALVES, (zeros, zeros, shares))
-            sketches: dict[tuple[str, bool], list[Chunk]] = defaultdict(list)
+            halves = dict.fromkeys(HALVES, (zeros, (zeros, zeros), shares))
+            sketches: dict[tuple, list[Chunk]] = defaultdict(list)
             for held_out, addend, sketched in self.map_chunks("all", tally):
                 halves[HALVES[held_out]] = add(halves[HALVES[held_out]], addend)
-                sketches[sketched.channel, held_out].append(sketched)
+                sketches[sketched.channel, held_out, sketched.maps].append(sketched)
             self.sketch += [
                 first.joined(rest) if rest else first for first, *rest in sketches.values()
             ]
@@ -172,15 +179,17 @@ class Sample(Stream):
         tallies, sizes = self.reducer.total("adding up", own())
         self.total_weights: dict[Part, np.ndarray] = {}
         self.unit_sums: dict[Part, np.ndarray] = {}
-        """With every w at 1, which for a hidden background is not its nominal value."""
+        """With every w at 1, which is not nominal for a background, or with a table in u."""
         self.nominal_sums: dict[Part, np.ndarray] = {}
         present = np.array(list(map(self.unchanged_w, self.sum_channels)))
         self._nominal_readings: dict[Part, Reading] = {}
         for part in ("all", *HALVES):
-            weight, sums, shares = add(*tallies.values()) if part == "all" else tallies[part]
-            self._require_filled(part, weight, sums)
+            weight, (sums, given), shares = (
+                add(*tallies.values()) if part == "all" else tallies[part]
+            )
+            self._require_filled(part, weight, given)
             self.total_weights[part], self.unit_sums[part] = weight, sums / weight
-            self.nominal_sums[part] = present * sums / weight
+            self.nominal_sums[part] = present * given / weight
             for name, basis in bases.items():
                 self.shares.setdefault(basis, {})[part] = shares[name] / weight[:, None]
         self._sum_sizes = sizes / self.total_weights["all"]

@@ -14,14 +14,22 @@ from diffadvocate.errors import InputError
 from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use, some_rows
 from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.coverage import table_coverage
 from diffadvocate.events.cutting import Slice
-from diffadvocate.events.emphasis import EVEN, Emphasis, attention, emphasise
+from diffadvocate.events.emphasis import EVEN, Emphasis, attention, emphasise, previewed_terms
 from diffadvocate.events.float32_images import float32_images, respelt_distribution
 from diffadvocate.events.layout import (
     counted_quantities,
     lay_out_sums,
     read_quantities,
     with_edges,
+)
+from diffadvocate.events.multiplicities import (
+    ObjectSurvey,
+    by_multiplicity,
+    fingerprints,
+    pattern_counts,
+    survey_objects,
 )
 from diffadvocate.events.reducer import Reducer
 from diffadvocate.events.split import is_held_out
@@ -33,16 +41,17 @@ from diffadvocate.events.survey import (
     pooled_feature,
     survey,
 )
-from diffadvocate.problem.channel import Events, Quantity, fits_in_memory
+from diffadvocate.problem.channel import Apply, Events, Quantity, fits_in_memory
 from diffadvocate.problem.measurement import Measurement, Sum
+from diffadvocate.problem.objects import Objects, objects_of
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.spellings import respelt_columns
 from diffadvocate.problem.weighting import Shape, Shapes
 
 Part = Literal["training", "held_out", "all"]
 HALVES: tuple[Part, Part] = ("training", "held_out")
-_Spreads = Mapping[str, Mapping[Quantity, Distribution]]
-"""For some channels, the distribution of each surveyed quantity."""
+_Spreads = Mapping[str, Mapping[Any, Distribution]]
+"""For some channels, the distribution of each surveyed quantity, and of each (use, feature)."""
 
 
 # Channels in memory also keep their chunks on the device, up to this many bytes in all problems.
@@ -65,7 +74,22 @@ class Stream:
         ]
         self.reducer.require_same(f"the mismodelling {stated}")
         self.surveys = {name: self._survey(name) for name in problem.channels}
-        surveyed = {name: each.distributions for name, each in self.surveys.items()}
+        self.patterns = {
+            name: pattern_counts(problem, name, each.size, self.reducer)
+            for name, each in self.surveys.items()
+        }
+        """For each channel, how many selected events have each pattern of maps."""
+        self._objects = {name: self._survey_objects(name) for name in problem.channels}
+        surveyed = {name: self._spreads(name) for name in problem.channels}
+        self.coverage = {
+            name: table_coverage(
+                problem,
+                name,
+                {a: self._by_channel(name, a, surveyed) for a in t.edges},
+                self.reducer,
+            )
+            for name, t in problem.tables.items()
+        }
         self.spellings = {
             name: tuple(float32_images(self._by_channel(name, f, surveyed)) for f in each.features)
             for name, each in problem.allowed.items()
@@ -144,16 +168,20 @@ class Stream:
         }
 
     def uses(self, name: str) -> np.ndarray:
-        """For each sum, how often its channel applies that map."""
-        applied = {c: [use.map for use in self.problem.applications(c)] for c in self.channels}
-        return np.array([applied[channel].count(name) for channel in self.sum_channels])
+        """For each sum, how often its channel applies that map; with `each`, on average."""
+        means = {
+            channel: sum(p.count(name) * n for p, n in own.items()) / sum(own.values())
+            for channel, own in self.patterns.items()
+        }
+        return np.array([means[channel] for channel in self.sum_channels])
 
     def _keep(self, name: str) -> None:
         channel = self.problem.channels[name]
         rows = sum(events.size for events in channel.slices(name))
         if not self.is_small(name):
             uses = self.problem.applications(name)
-            if not channel.is_in_memory or any(use.map in self.problem.nonlinear for use in uses):
+            is_on_host = any(use.each or use.map in self.problem.nonlinear for use in uses)
+            if is_on_host or not channel.is_in_memory:
                 return
             features = sum(len(self.problem.allowed[use.map].features) for use in uses)
             terms = sum(term.channel == name for term in self.starts)
@@ -169,6 +197,20 @@ class Stream:
         previewed = read_quantities(self._attention(problem.measurements, channel))
         return survey(channel, problem.channels[channel], quantities, self.reducer, previewed)
 
+    def _survey_objects(self, channel: str) -> dict[Apply, ObjectSurvey]:
+        problem = self.problem
+        previewed = read_quantities(self._attention(problem.measurements, channel))
+        return {
+            use: seen
+            for use in problem.for_each(channel)
+            if (seen := survey_objects(problem, channel, use, previewed, self.reducer))
+        }
+
+    def _spreads(self, channel: str) -> dict[Any, Distribution]:
+        pairs = self._objects[channel].items()
+        listed = {(use, f): d for use, seen in pairs for f, d in seen.distributions.items()}
+        return {**self.surveys[channel].distributions, **listed}
+
     def _attention(self, measurements: Sequence[Measurement], channel: str) -> dict[Sum, float]:
         judged = measurements[: 1 + len(self.problem.checks)]
         return attention(judged, channel, self.problem.backgrounds)
@@ -179,7 +221,7 @@ class Stream:
         for channel, seen in self.surveys.items():
             if not (shares := self._attention(self.measurements, channel)):
                 continue
-            spreads[channel] = seen.distributions
+            spreads[channel] = self._spreads(channel)
             if seen.preview is not None:
                 self._emphases[channel], factors = emphasise(seen.preview, self.starts, shares)
                 weights = factors * np.abs(seen.preview.weights)
@@ -187,6 +229,13 @@ class Stream:
                     quantity: distribution_of(each, seen.preview.columns[quantity], weights)
                     for quantity, each in seen.distributions.items()
                 }
+                for use, own in self._objects[channel].items():
+                    terms = previewed_terms(own.events, self.starts, shares)
+                    weights = self._emphases[channel](*terms) * np.abs(own.events.weights)
+                    spreads[channel] |= {
+                        (use, feature): distribution_of(each, own.features[feature], weights)
+                        for feature, each in own.distributions.items()
+                    }
                 self.surveys[channel] = replace(seen, preview=None)
 
         if len(spreads) == len(self.surveys) and not self._emphases:
@@ -210,6 +259,7 @@ class Stream:
         quantities: list[Quantity] = [
             use.column(feature)
             for use in problem.applications(channel)
+            if use.each is None
             for feature in problem.allowed[use.map].features
         ]
         return list(dict.fromkeys(quantities + counted_quantities(problem.measurements, channel)))
@@ -219,16 +269,21 @@ class Stream:
     ) -> list[tuple[str, Distribution]]:
         """One feature of a map, in each use that these channels make of it."""
         return [
-            (channel, distributions[use.column(feature)])
+            (channel, distributions[key])
             for channel, distributions in spreads.items()
             for use in self.problem.applications(channel)
             if use.map == name
+            and (key := (use, feature) if use.each else use.column(feature)) in distributions
         ]
 
     def _pooled_features(self, name: str, spreads: _Spreads) -> list[Distribution]:
         def of_feature(feature: str, pairs: np.ndarray) -> Distribution:
             parts = self._by_channel(name, feature, spreads)
-            return pooled_feature(feature, [(c, respelt_distribution(d, pairs)) for c, d in parts])
+            exact = list(filter(self.problem.is_exact, spreads))
+            if all(channel in exact for channel, _ in parts):
+                raise InputError(f"The map {name!r} meets no object: `each` selects no entry.")
+            parts = [(c, respelt_distribution(d, pairs)) for c, d in parts]
+            return pooled_feature(feature, parts, exact)
 
         return list(map(of_feature, self.problem.allowed[name].features, self.spellings[name]))
 
@@ -236,17 +291,21 @@ class Stream:
         problem, name = self.problem, events.name
         uses = problem.applications(name)
         others = [use for use in uses if use.map in problem.nonlinear]
-        columns = [
-            respelt_columns(
-                [events[use.column(feature)] for feature in problem.allowed[use.map].features],
-                self.spellings[use.map],
-            )
-            for use in uses
-        ]
-        frames = [[spread.frame for spread in self.features[use.map]] for use in uses]
-        factors = {n: use.map for n, use in enumerate(uses) if use not in others}
-        is_compiled = not (others or self.is_small(name))
-        whole = Slice(events, columns, frames, self.starts, len(self.sum_channels), is_compiled)
+        objects = [objects_of(events, use, problem.allowed[use.map].features) for use in uses]
+        corrections = problem.corrections(name, objects, events.size)
+        columns, frames, listed = [], [], []
+        for use, (owners, read) in zip(uses, objects, strict=True):
+            read = respelt_columns(read, self.spellings[use.map])
+            frame = [spread.frame for spread in self.features[use.map]]
+            if use.each is not None:
+                listed.append((use.map, Objects(owners, read)))
+                read, frame = fingerprints(listed[-1][1], frame, events.size), [(0, 1)] * len(read)
+            columns.append(read)
+            frames.append(frame)
+        factors = {n: use.map for n, use in enumerate(uses) if not (use in others or use.each)}
+        is_compiled = not (others or listed or self.is_small(name))
+        count = len(self.sum_channels)
+        whole = Slice(events, columns, frames, self.starts, count, is_compiled, corrections)
         keys, place = None, (name, events.rows.start)
         if keyed or place not in self._sides:
             keys = whole.keys()
@@ -258,7 +317,9 @@ class Stream:
             rows = np.flatnonzero((sides == held_out) & matters)
             for chunk in whole.chunks(rows, factors, keys, held_out):
                 if not others:
-                    yield chunk
+                    yield from (
+                        by_multiplicity(chunk, rows, listed, events.size) if listed else [chunk]
+                    )
                     continue
                 own = some_rows(events, rows)
                 yield ChangedChunk(

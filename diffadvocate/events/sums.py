@@ -108,7 +108,7 @@ def shift_covariance(sample: Sample, part: Part, shapes: Shapes) -> np.ndarray:
     influence = Influence([by_sums, by_nominal, by_weight])
 
     def scatter(chunk: Chunk) -> np.ndarray:
-        nominal = chunk.by_event(sample.unchanged_w(chunk.channel))
+        nominal = chunk.by_event(sample.unchanged_w(chunk.channel) * chunk.nominal_w)
         own = np.full((len(chunk.weights), 1), sample.channels.index(chunk.channel), np.int32)
         weights = sparse_terms(own, chunk.counted[:, None], len(sample.channels))
         return influence.products([chunk.under(shapes).by_event(chunk.w(shapes)), nominal, weights])

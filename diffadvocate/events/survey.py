@@ -1,6 +1,6 @@
 """The first pass over the events: their extents and quantiles, and whether they make sense."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -124,7 +124,7 @@ class Survey:
     preview: Preview | None = None
 
 
-class _Look(NamedTuple):
+class Look(NamedTuple):
     """What some of a channel's events show."""
 
     totals: np.ndarray
@@ -133,6 +133,30 @@ class _Look(NamedTuple):
     categories: Sequence[np.ndarray | None]
     kept: np.ndarray
     """The quantities and then the weights of a random share."""
+
+    def distributions(self, size: int) -> list[Distribution]:
+        weights, found = np.abs(self.kept[-1]) / np.abs(self.kept[-1]).sum(), []
+        for values, (low, high), distinct in zip(
+            self.kept[: len(self.categories)], self.extents.T.tolist(), self.categories, strict=True
+        ):
+            order = np.argsort(values)
+            found.append(Distribution(low, high, distinct, size, values[order], weights[order]))
+        return found
+
+
+def look_at(columns: list[np.ndarray], others: list[np.ndarray], size: int) -> Look | None:
+    """At some of `size` rows. The `others`, of which the weights are the last, are only kept."""
+    weights = others[-1]
+    if not len(weights):
+        return None
+    totals = weights.sum(), np.abs(weights).sum(), np.square(weights).sum()
+    extents = [[column.min() for column in columns], [column.max() for column in columns]]
+    rows: Any = slice(None)
+    if size > KEPT_EVENTS:
+        rows = np.flatnonzero(below(untied(hashed(columns, weights), others), KEPT_EVENTS / size))
+    kept = np.stack([column[rows] for column in (*columns, *others)])
+    categories = [_categories([column]) for column in columns]
+    return Look(np.array(totals), np.array(extents), categories, kept)
 
 
 def survey(
@@ -148,25 +172,12 @@ def survey(
     def count(events: Events) -> tuple[int, Any]:
         return events.size, events.size if channel.cut is None else np.count_nonzero(events.passed)
 
-    def look_at(events: Events) -> _Look | None:
-        columns = [events.values_of(each) for each in (*quantities, *further)]
-        weights = events.weights
+    def look(events: Events) -> Look | None:
+        columns = [*map(events.values_of, (*quantities, *further)), events.weights]
         if channel.cut is not None:
             passed = events.passed
-            columns, weights = [column[passed] for column in columns], weights[passed]
-        if not len(weights):
-            return None
-        columns, others = columns[: len(quantities)], [*columns[len(quantities) :], weights]
-        totals = weights.sum(), np.abs(weights).sum(), np.square(weights).sum()
-        extents = [[column.min() for column in columns], [column.max() for column in columns]]
-        rows: Any = slice(None)
-        if size > KEPT_EVENTS:
-            rows = np.flatnonzero(
-                below(untied(hashed(columns, weights), others), KEPT_EVENTS / size)
-            )
-        kept = np.stack([column[rows] for column in (*columns, *others)])
-        categories = [_categories([column]) for column in columns]
-        return _Look(np.array(totals), np.array(extents), categories, kept)
+            columns = [column[passed] for column in columns]
+        return look_at(columns[: len(quantities)], columns[len(quantities) :], size)
 
     counts = threaded_map(count, channel.slices(name))
     rows, size = map(
@@ -179,9 +190,9 @@ def survey(
         raise InputError(f"No event of channel {name!r} passes its cut.")
     *totals, distributions, kept = reducer.merged(
         f"surveying {list(map(quantity_name, quantities))} in {name!r}",
-        (_joined(list(each)) for each in [threaded_map(look_at, channel.slices(name))]),
+        (joined_looks(list(each)) for each in [threaded_map(look, channel.slices(name))]),
         lambda looks: _summary(
-            name, size, [each and _Look(*each) for each in looks], bool(previewed)
+            name, size, [each and Look(*each) for each in looks], bool(previewed)
         ),
     )
     total, absolute, effective_size = map(float, totals)
@@ -192,11 +203,11 @@ def survey(
     return Survey(rows, size, total, absolute, effective_size, by_quantity, preview)
 
 
-def _joined(looks: Sequence[_Look | None]) -> _Look | None:
+def joined_looks(looks: Sequence[Look | None]) -> Look | None:
     if not any(looks):
         return None
     totals, extents, categories, kept = zip(*filter(None, looks), strict=True)
-    return _Look(
+    return Look(
         np.sum(totals, axis=0),
         np.stack([np.min(extents, axis=(0, 1)), np.max(extents, axis=(0, 1))]),
         [_categories(parts) for parts in zip(*categories, strict=True)],
@@ -204,10 +215,12 @@ def _joined(looks: Sequence[_Look | None]) -> _Look | None:
     )
 
 
-def _summary(name: str, size: int, looks: Sequence[_Look | None], keep: bool) -> tuple[Any, ...]:
+def _summary(name: str, size: int, looks: Sequence[Look | None], keep: bool) -> tuple[Any, ...]:
     """Σu, Σ|u|, the effective size, the distributions and the kept events, from each process."""
     _require_distinct(name, looks)
-    (total, absolute, squares), extents, categories, kept = _joined(looks)  # type: ignore[misc]
+    whole = joined_looks(looks)
+    assert whole is not None
+    total, absolute, squares = whole.totals
     if not total > 0:
         raise InputError(
             f"The weights of channel {name!r} sum to {total:g}; that must be above 0. "
@@ -219,17 +232,10 @@ def _summary(name: str, size: int, looks: Sequence[_Look | None], keep: bool) ->
             f"Channel {name!r} has too few events for a meaningful answer: {size} rows, with an "
             f"effective size (Σu)²/Σu² of {effective_size:.3g}. It needs {FEWEST_EFFECTIVE_EVENTS}."
         )
-    weights = np.abs(kept[-1]) / np.abs(kept[-1]).sum()
-    distributions = []
-    for values, (low, high), distinct in zip(
-        kept[: len(categories)], extents.T.tolist(), categories, strict=True
-    ):
-        order = np.argsort(values)
-        distributions.append(Distribution(low, high, distinct, size, values[order], weights[order]))
-    return total, absolute, effective_size, distributions, kept if keep else None
+    return total, absolute, effective_size, whole.distributions(size), whole.kept if keep else None
 
 
-def _require_distinct(name: str, looks: Sequence[_Look | None]) -> None:
+def _require_distinct(name: str, looks: Sequence[Look | None]) -> None:
     """Events that count twice would make every error too small."""
     if len(looks) == 1:
         return
@@ -245,14 +251,20 @@ def _require_distinct(name: str, looks: Sequence[_Look | None]) -> None:
             )
 
 
-def pooled_feature(feature: str, by_channel: Sequence[tuple[str, Distribution]]) -> Distribution:
-    """A feature over all channels that feed it, unless it is constant or in mixed units."""
+def pooled_feature(
+    feature: str, by_channel: Sequence[tuple[str, Distribution]], exact: Container[str] = ()
+) -> Distribution:
+    """A feature over all channels that feed it, unless it is constant or in mixed units.
+
+    The `exact` channels hold chosen points, which may lie far beyond all events.
+    """
     together = pooled([part for _, part in by_channel])
     if together.low == together.high:
         raise InputError(
             f"The feature {feature!r} is {together.low:g} in every event. Remove it, or mend it."
         )
-    sizes = sorted((part.magnitude, name) for name, part in by_channel if part.categories is None)
+    compared = [(name, part) for name, part in by_channel if name not in exact]
+    sizes = sorted((part.magnitude, name) for name, part in compared if part.categories is None)
     if sizes and 0 < SUSPECT_SCALE_RATIO * sizes[0][0] < sizes[-1][0]:
         (small, in_small), (large, in_large) = sizes[0], sizes[-1]
         raise InputError(

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from diffadvocate._util.arrays import namespace
 from diffadvocate.problem.measurement import Bins
 
 
-def cell_numbers(edges: Sequence[Sequence[float]], columns: Sequence[Any]) -> np.ndarray:
+def cell_numbers(edges: Sequence[Sequence[float]], columns: Sequence[Any]) -> Any:
     """Each point's cell, with the last axis fastest; −1 outside. A cell holds its lower edges."""
-    cells, is_inside = 0, True
+    cells, is_inside, xp = 0, True, namespace(columns)
     for own, values in zip(edges, columns, strict=True):
-        cells = cells * (len(own) - 1) + np.searchsorted(own[1:-1], values, "right")
+        cells = cells * (len(own) - 1) + xp.searchsorted(xp.asarray(own[1:-1]), values, "right")
         is_inside = is_inside & (values >= own[0]) & (values <= own[-1])
-    return np.where(is_inside, cells, -1)
+    return xp.where(is_inside, cells, -1)
 
 
 @dataclass(frozen=True)

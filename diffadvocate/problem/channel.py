@@ -1,6 +1,6 @@
 """Channels: samples of simulated events, read a slice at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +39,8 @@ class Apply:
         map: the mismodelling's name in the problem.
         each: applies it once for each entry of the events' lists, where the features are then
             lists too. It is True for all entries, or selects some: the name of a column that holds
-            a list of flags for each event, or a function of the columns that gives one.
+            a list of flags for each event, or a function of the columns that gives one. The
+            function gets the list columns as awkward arrays.
         columns: for each feature, the column that feeds it. A feature that is not named is fed by
             the column of its own name.
 
@@ -52,6 +53,11 @@ class Apply:
     each: Any = None
 
     def __init__(self, map: str, /, *, each: Any = None, **columns: str) -> None:
+        if not (each is None or each is True or callable(each) or (isinstance(each, str) and each)):
+            raise InputError(
+                "`each` must be True, the name of a column of flags, or a function of the columns "
+                "such as lambda events: events['Electron_pt'] > 20."
+            )
         object.__setattr__(self, "each", each)
         object.__setattr__(self, "map", map)
         object.__setattr__(self, "columns", tuple(columns.items()))
@@ -72,6 +78,11 @@ def _as_leaf(column: Any) -> Any:
     except ValueError:  # A list for each event.
         return _NO_NUMBERS
     return array if array.dtype.kind in "biuf" else _NO_NUMBERS
+
+
+def _holds_lists(values: Any) -> bool:
+    first = next(iter(values), None) if isinstance(values, Iterable) else None
+    return isinstance(first, Sized) and not isinstance(first, str | bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,14 +231,19 @@ class Events(Mapping[str, np.ndarray]):
     def checked(self, values: Any, what: str) -> np.ndarray:
         """`values` as one finite number for each event."""
         where = f"In channel {self.name!r}, {what}"
+        on_lists = "A map takes lists only with `each`, as in Apply(name, each=True)."
         try:
             # Masked entries and awkward's None become NaN, where plain arrays would unmask them.
             plain = values.to_numpy() if hasattr(type(values), "to_numpy") else values
             numbers = np.ma.filled(np.ma.asarray(plain, np.float64), np.nan)
         except (TypeError, ValueError) as error:
-            raise InputError(f"{where} must hold one number for each event: {error}") from error
+            why = f". {on_lists}" if _holds_lists(values) else f": {error}"
+            raise InputError(f"{where} must hold one number for each event{why}") from error
         if numbers.shape != (self.size,):
-            raise InputError(f"{where} must hold one number for each event, not {numbers.shape}.")
+            raise InputError(
+                f"{where} must hold one number for each event, not {numbers.shape}."
+                + f" {on_lists}" * (numbers.ndim == 2)
+            )
         if bad := self.size - np.count_nonzero(np.isfinite(numbers)):
             raise InputError(
                 f"{where} is missing, NaN or infinite in {bad} of rows {self.rows.start} to "

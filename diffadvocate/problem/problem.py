@@ -14,6 +14,7 @@ from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.efficiency_map import Map, require_factor
 from diffadvocate.problem.mismodellings.protocol import Allowed, Mismodelling
 from diffadvocate.problem.mismodellings.table import Table
+from diffadvocate.problem.objects import Objects
 from diffadvocate.problem.weighting import Weighting
 
 SINGLE_MAP = Map.kind
@@ -86,6 +87,13 @@ class Problem(Pytree):
         applied = {use.map for name in channels for use in self.applications(name)}
         if idle := [name for name in self.maps if name not in applied]:
             raise InputError(f"No channel applies the map {idle[0]!r}. Apply it, or remove it.")
+        for name in channels:
+            moving = [use.map for use in self.applications(name) if use.map in self.nonlinear]
+            if moving and self.for_each(name):
+                raise InputError(
+                    f"Channel {name!r} uses `each` and applies {moving[0]!r}, which is more than a "
+                    "factor on the weights. `each` works only where all the mismodellings are maps."
+                )
 
     @property
     def maps(self) -> dict[str, Mismodelling]:
@@ -125,10 +133,29 @@ class Problem(Pytree):
         maps = self.maps.items()
         return {name: each.table for name, each in maps if isinstance(each, Map) and each.table}
 
+    def tables_in_weights(self, channel: str) -> dict[str, Table]:
+        """Those that the channel's weights already hold, once for each use of their map."""
+        tables = {} if self.is_exact(channel) else self.tables
+        return {name: table for name, table in tables.items() if table.is_in_weights_of(channel)}
+
+    def corrections(self, channel: str, objects: Sequence[Objects], events: int) -> Any:
+        """The product of the tables in each event's weight, or None; from each use's objects."""
+        tables, product = self.tables_in_weights(channel), None
+        for use, own in zip(self.applications(channel), objects, strict=True):
+            if use.map in tables:
+                features = dict(zip(self.allowed[use.map].features, own.columns, strict=True))
+                factors = own.product(tables[use.map].correction(features), events)
+                product = factors if product is None else product * factors
+        return product
+
+    def for_each(self, channel: str) -> list[Apply]:
+        """The uses that apply a map once for each entry of the events' lists."""
+        return [use for use in self.applications(channel) if use.each is not None]
+
     def is_linear(self, channel: str) -> bool:
         """Whether the channel's sums are linear in the maps."""
         uses = self.applications(channel)
-        return len(uses) <= 1 and not any(use.map in self.nonlinear for use in uses)
+        return len(uses) <= 1 and not any(u.each or u.map in self.nonlinear for u in uses)
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:

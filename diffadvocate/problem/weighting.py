@@ -14,7 +14,9 @@ from diffadvocate._util.parallel import threaded_map
 from diffadvocate._util.pytrees import Pytree
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.bases import Basis, product
-from diffadvocate.problem.channel import Apply, Channel
+from diffadvocate.problem.channel import Apply, Channel, Events
+from diffadvocate.problem.mismodellings.table import Table
+from diffadvocate.problem.objects import Objects, objects_of
 from diffadvocate.problem.spellings import Spellings, respelt_columns
 
 # Events at a time on the host, so that they stay in the cache.
@@ -81,6 +83,8 @@ class Weighting(Pytree):
     """The maps that move events; of `Parameters`, with their names."""
     spellings: Mapping[str, Spellings] = field(default_factory=dict)
     """For each map, the float32 values of its discrete features that stand for float64 ones."""
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    """For each map, the table that the weights already hold."""
 
     leaves = ("shapes", "spellings")
 
@@ -103,6 +107,8 @@ class Weighting(Pytree):
     def __call__(self, events: Any, like: str | Sequence[Apply] | None = None) -> Any:
         """Return w for each event: the product of the maps that act on it.
 
+        It is the factor on the events' weights, and so is divided by any table that they hold.
+
         Args:
             events: a dict of arrays, a pandas frame or an awkward record array.
             like: a channel, to apply the maps as it does, or a list of `Apply`. It is needed
@@ -114,22 +120,61 @@ class Weighting(Pytree):
                 f"{moving[0]!r} is more than a factor on the weights. For its values use "
                 "w.value(name, events) or w.parameters; for its events, da.mismodelled."
             )
-        return math.prod((self.value(use, events) for use in uses), start=1.0)
+        if like is None and any(table.calibration for table in self.tables.values()):
+            raise InputError(
+                "A table is in the weights of all channels but its calibration. Say which these "
+                f"events are like: one of {list(self.applications)}."
+            )
+        channel = like if isinstance(like, str) else ""
+        tables = {n: each for n, each in self.tables.items() if each.is_in_weights_of(channel)}
+        return math.prod((self.factor(u, events, tables.get(u.map)) for u in uses), start=1.0)
+
+    def factor(self, use: Apply, events: Any, table: Table | None = None) -> Any:
+        """Return what one use of a map does to weights that hold this table, for each event."""
+        if use.each is None:
+            return self._values(use.map, self._columns(use, events), table)
+        objects, size = self._objects(use, events)
+        return objects.product(self._values(use.map, objects.columns, table), size)
 
     def value(self, use: str | Apply, events: Any) -> Any:
-        """Return one mismodelling's value at each event. `use` is its name, or an `Apply`."""
+        """Return one mismodelling's value at each event. `use` is its name, or an `Apply`.
+
+        No table is divided out. With `each` it is a list for each event, of the selected entries.
+        """
         (use,) = self.uses([Apply(use) if isinstance(use, str) else use])
+        if use.each is None:
+            return self.factor(use, events)
+        from diffadvocate.problem.lists import by_event
+
+        objects, size = self._objects(use, events)
+        return by_event(self._values(use.map, objects.columns), objects.owners, size)
+
+    def _columns(self, use: Apply, events: Any) -> list[Any]:
         names = Channel(events).names
         wanted = [use.column(feature) for feature in self.features[use.map]]
         if not wanted:
             raise InputError(f"{use.map!r} has no features; its values are in w.parameters.")
         if missing := [column for column in wanted if column not in names]:
             raise unknown_name("column", missing[0], names, "the events given to w")
-        columns = [events[column] for column in wanted]
+        return [events[column] for column in wanted]
+
+    def _objects(self, use: Apply, events: Any) -> tuple[Objects, int]:
+        """And the number of events."""
+        if is_traced(self):
+            raise InputError("With `each`, w works on the host, and not inside jit, vmap or grad.")
+        if not isinstance(events, Events):
+            size = len(self._columns(use, events)[0])
+            events = Events("given to w", Channel(events), slice(0, size))
+        return objects_of(events, use, self.features[use.map]), events.size
+
+    def _values(self, name: str, columns: Sequence[Any], table: Table | None = None) -> Any:
         xp: Any = jnp if is_traced(self) or any(isinstance(c, jax.Array) for c in columns) else np
-        columns = respelt_columns(list(map(xp.asarray, columns)), self.spellings.get(use.map, ()))
-        table = xp.stack(xp.broadcast_arrays(*columns), axis=-1)
-        return self.shapes[use.map](table.reshape(-1, len(wanted))).reshape(table.shape[:-1])
+        columns = xp.broadcast_arrays(*map(xp.asarray, columns))
+        points = xp.stack(respelt_columns(columns, self.spellings.get(name, ())), axis=-1)
+        values = self.shapes[name](points.reshape(-1, len(columns))).reshape(points.shape[:-1])
+        if table is None:
+            return values
+        return values / table.correction(dict(zip(self.features[name], columns, strict=True)))
 
     def uses(self, like: str | Sequence[Apply] | None = None) -> tuple[Apply, ...]:
         """The uses of maps that `like` stands for."""

@@ -1,5 +1,6 @@
 """A bounded share of the events to which a map applies, and axes that suit them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from diffadvocate.events.reducer import Reducer
 from diffadvocate.problem.channel import Apply, Channel, Events
+from diffadvocate.problem.objects import objects_of
 from diffadvocate.problem.problem import Problem
 
 # Short runs spread over the channel, since its files often come in order of year or energy.
@@ -97,7 +99,8 @@ def population(problem: Problem, map_name: str) -> Population:
             table, weights, passed = reducer.merged("drawing a picture", own, _joined)
             # A very tight cut may leave none of these few, and the picture then shows all.
             shown = passed if passed.any() else ~passed
-            channels[name] = Entries(table[shown], weights[shown])
+            if shown.any():
+                channels[name] = Entries(table[shown], weights[shown])
     values = np.concatenate([entries.values for entries in channels.values()])
     quantiles = np.stack([e.unsigned(RULED_ENTRIES).quantiles(_LEVELS) for e in channels.values()])
     rulers = list(map(_ruler, features, values.T, quantiles.T))
@@ -116,15 +119,9 @@ def _entries(
         runs = [Events(name, channel, slice(start, start + RUN_LENGTH)) for start in starts]
     # A process with more events counts for more.
     factor = max(size / (count * RUN_LENGTH), 1)
-    yield from [
-        (
-            np.stack([run[use.column(each)] for each in features], 1),
-            run.weights * factor,
-            run.passed,
-        )
-        for use in uses
-        for run in runs
-    ]
+    for use, run in itertools.product(uses, runs):
+        owners, columns = objects_of(run, use, features)
+        yield np.stack(columns, 1), run.weights[owners] * factor, run.passed[owners]
 
 
 def _joined(parts: list[Any]) -> list[np.ndarray]:

@@ -57,7 +57,8 @@ def _axes(sample: Sample, channel: str, count: int) -> Iterator[Bins]:
     # Worth combining: one feature over several tracks or, with one use of a map, its features.
     families: dict[object, dict[str, None]] = defaultdict(dict)
     uses = problem.applications(channel)
-    for use in uses:
+    # A list gives no one number by which to bin an event.
+    for use in (use for use in uses if use.each is None):
         assumed, moved = problem.allowed[use.map], problem.maps[use.map].moved_columns
         yield from (Bins(use.column(column), count=count) for column in moved)
         for feature, slope in zip(assumed.features, assumed.slopes, strict=True):

@@ -83,6 +83,10 @@ def _provable_part(problem: Problem) -> Problem:
             f"There is no limit, since {problem.nonlinear[0]!r} does more than reweight the "
             "events. For a linearised figure, use bound."
         )
+    for name in problem.channels:
+        if problem.for_each(name) or problem.tables_in_weights(name):
+            what = "`each`" if problem.for_each(name) else "a table with `in_weights`"
+            raise InputError(f"limit cannot work with {what}, as in channel {name!r}. Use bound.")
     if not is_held(problem.target):
         raise InputError(
             f"There is no limit, since the target {problem.target.name!r} is a curved function of "

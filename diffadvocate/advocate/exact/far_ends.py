@@ -136,7 +136,8 @@ def _proofs(
     if not view.products:
         return proofs
     features = max(sum(len(view.spaces[n].slopes) for n in each) for each in view.products)
-    is_wide = features <= MOST_JOINT_FEATURES and prover.swing > WIDE
+    # As one map for each pattern, it would not even connect the events of one channel.
+    is_wide = features <= MOST_JOINT_FEATURES and prover.swing > WIDE and not view.is_varied
     if loose := dict.fromkeys(sign for sign in maxima if is_wide or not proofs[sign]):
         for sign, proved in by(Prover(sample, multigrid, effort, joint=True), loose).items():
             proofs[sign] = _tighter(sign, proofs[sign], proved)

@@ -1,5 +1,9 @@
 """The training events of the neural advocate, drawn in one pass and served block by block."""
 
+import functools
+import operator
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +22,7 @@ class Draws(NamedTuple):
     """Events of one channel, drawn by |u|·emphasis and weighted so that a mean estimates a sum."""
 
     features: list[np.ndarray]
-    """Each application's (events, features)."""
+    """Each application's (events, features), which are NaN where its object is absent."""
     positions: np.ndarray
     amounts: np.ndarray
     weights: np.ndarray
@@ -27,9 +31,24 @@ class Draws(NamedTuple):
     """Which of the events each draw is."""
 
 
+def applied_maps(sample: Sample, channel: str) -> list[str]:
+    """The map of each application; with `each`, of as many as any event needs."""
+    if not sample.problem.for_each(channel):
+        return [use.map for use in sample.problem.applications(channel)]
+    return list(functools.reduce(operator.or_, map(Counter, sample.patterns[channel])).elements())
+
+
+def _padded(chunk: Chunk, sample: Sample, slots: list[str]) -> Iterator[np.ndarray]:
+    pairs = list(zip(chunk.maps, chunk.features, strict=True))
+    left = {name: iter([each for used, each in pairs if used == name]) for name in slots}
+    for name in slots:
+        shape = len(chunk.weights), len(sample.problem.allowed[name].features)
+        yield next(left[name], np.full(shape, np.nan))
+
+
 def _weight_sums(chunk: Chunk, emphasis: Emphasis) -> tuple[Array, Array]:
     bearing = emphasis(chunk.positions, chunk.amounts)
-    return (abs(chunk.weights) * bearing).sum(), chunk.weights.sum()
+    return (abs(chunk.weights) * bearing).sum(), chunk.counted.sum()
 
 
 def _copies(chunk: Chunk, emphasis: Emphasis, due: Array, offset: Array) -> tuple[Array, Array]:
@@ -48,7 +67,7 @@ def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> 
     rows, or on how they are split over files and processes.
     """
 
-    emphasis = sample.emphasis(channel)
+    emphasis, slots = sample.emphasis(channel), applied_maps(sample, channel)
     sums = sample.map_chunks(
         "training", lambda c: jax.device_get(c.compiled(_weight_sums, c, emphasis)), [channel]
     )
@@ -60,7 +79,7 @@ def draw(rng: np.random.Generator, sample: Sample, channel: str, count: int) -> 
     def drawn(chunk: Chunk) -> list[np.ndarray]:
         copies, weights = jax.device_get(chunk.compiled(_copies, chunk, emphasis, due, offset))
         own = chunk.taken(rows := np.flatnonzero(copies))
-        columns = own.positions, own.amounts, weights[rows], *own.features
+        columns = own.positions, own.amounts, weights[rows], *_padded(own, sample, slots)
         return [own.keys + offset, copies[rows], *columns]
 
     def by_key(parts: list[Any]) -> list[np.ndarray]:

@@ -38,6 +38,8 @@ class Batch(NamedTuple):
 
     inputs: tuple[jax.Array, ...]
     """Each application's standardised (features, events)."""
+    present: tuple[jax.Array, ...]
+    """For each application, whether each event has its object."""
     positions: jax.Array
     amounts: jax.Array
     """u·f over the number of events, as (the channel's `Sum`s, events)."""
@@ -155,7 +157,7 @@ class Step:
         channels = zip(self.applied, self.binned, outputs, data.batches, strict=True)
         for maps, binned, uses, batch in channels:
             shares = [share for share, _ in uses]
-            arguments = (data.ranges, maps, shares, batch.amounts.shape[1])
+            arguments = (data.ranges, maps, shares, batch)
             slopes = jax.jacfwd(_product)(*arguments).reshape(-1, data.ranges.size)
             columns = jnp.concatenate([_product(*arguments)[:, None], slopes], axis=1)
             terms = Terms(
@@ -203,20 +205,23 @@ class Step:
         """Between the events whose w the target wants raised, and all the others."""
         cost_slope = jax.grad(lambda s: self._standing(s, data)[0])(data.anchor.nominal_sums)
         wishes, shares, logits = [], [], []
+        present: list[jax.Array] = []
         for uses, batch in zip(outputs, data.batches, strict=True):
-            wishes += [-(cost_slope[batch.positions] * batch.amounts).sum(axis=0)] * len(uses)
+            of_event = -(cost_slope[batch.positions] * batch.amounts).sum(axis=0)
+            wishes += [of_event * each for each in batch.present]
+            present += batch.present
             shares += [share for share, _ in uses]
             logits += [logit for _, logit in uses]
-        wish = jnp.concatenate(wishes)
-        wish -= wish.mean()
+        wish, is_there = jnp.concatenate(wishes), jnp.concatenate(present)
+        wish -= is_there * wish.sum() / is_there.sum().clip(min=1)
         # Pushed far beyond an end of the range, events would have no gradient to be called back by.
         room = jnp.where(wish > 0, 1 - jnp.concatenate(shares), jnp.concatenate(shares))
         wish *= room > SATURATED
         return (jnp.abs(wish) * jax.nn.softplus(-jnp.sign(wish) * jnp.concatenate(logits))).sum()
 
 
-def _product(alpha: jax.Array, maps: tuple[int, ...], shares: list, events: int) -> jax.Array:
-    w = jnp.ones(events)
-    for index, share in zip(maps, shares, strict=True):
-        w *= alpha[index, 0] * (1 - share) + alpha[index, 1] * share
+def _product(alpha: jax.Array, maps: tuple[int, ...], shares: list, batch: Batch) -> jax.Array:
+    w = jnp.ones(batch.amounts.shape[1])
+    for index, share, present in zip(maps, shares, batch.present, strict=True):
+        w *= jnp.where(present, alpha[index, 0] * (1 - share) + alpha[index, 1] * share, 1)
     return w

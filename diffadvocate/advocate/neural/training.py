@@ -14,7 +14,7 @@ from diffadvocate._util.progress import Progress
 from diffadvocate._util.settings import COUNT, POSITIVE
 from diffadvocate.advocate.found import noisy_checks, nothing_found, settle
 from diffadvocate.advocate.neural.basis import NetworkBasis, untrained_basis
-from diffadvocate.advocate.neural.batches import Draws, draw
+from diffadvocate.advocate.neural.batches import Draws, applied_maps, draw
 from diffadvocate.advocate.neural.step import Anchor, Batch, Data, State, Step, initial_states
 from diffadvocate.advocate.result import Side
 from diffadvocate.errors import InputError
@@ -68,7 +68,7 @@ class _Trainee:
         problem, rng = sample.problem, np.random.default_rng(seed)
         self.names = list(problem.allowed)
         self.applied = tuple(
-            tuple(self.names.index(use.map) for use in problem.applications(channel))
+            tuple(map(self.names.index, applied_maps(sample, channel)))
             for channel in sample.channels
         )
         steps = (settings.blocks or BLOCKS) * settings.block_steps
@@ -104,6 +104,7 @@ class _Trainee:
             for used, features in zip(maps, draws.features, strict=True)
             if used == index
         ]
+        seen = [each[~np.isnan(each[:, 0])] for each in seen if not np.isnan(each).all()]
         # A map that no measured channel applies meets no training event.
         events = np.concatenate(seen) if seen else np.array([[d.low for d in distributions]])
         if any(map(math.isfinite, assumed.slopes)):
@@ -159,7 +160,12 @@ class _Trainee:
             for index, features in zip(maps, draws.features, strict=True)
         ]
         amounts = draws.amounts.take(rows, axis=0).T * (draws.weights[rows] / size)
-        return Batch(tuple(inputs), by_step(draws.positions.take(rows, axis=0).T), by_step(amounts))
+        return Batch(
+            tuple(map(np.nan_to_num, inputs)),
+            tuple(~np.isnan(each[:, 0]) for each in inputs),
+            by_step(draws.positions.take(rows, axis=0).T),
+            by_step(amounts),
+        )
 
 
 def _stacked(trees: Sequence[Any]) -> Any:

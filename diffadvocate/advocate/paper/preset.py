@@ -58,6 +58,8 @@ def paper_side(
 ) -> Side:
     """Train on the training half, and return what the held-out half shows in one direction."""
     problem, sums = sample.problem, sample.nominal_sums["training"]
+    if any(map(problem.for_each, sample.channels)):
+        raise InputError("The paper's recipe takes no `each`. Use the neural or the exact method.")
     reading = sample.read("training", sums)
     plain = all(term.of is None and not term.bins for term in sample.starts)
     once = all(len(problem.applications(name)) == 1 for name in sample.channels)

@@ -20,7 +20,7 @@ class Support:
     drains: np.ndarray
     """For each such map, the weight that its flow leaves to the level, at the anchors."""
     ellipsoids: tuple[Ellipsoid, ...]
-    """For each product."""
+    """For each pool of products."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -144,7 +144,7 @@ class Ledger:
     def _extremes(self) -> np.ndarray:
         """The (2, form) lowest and highest of what a form multiplies."""
         view, sample = self.view, self.view.sample
-        ranges = {p: product_range([view.spaces[n] for n in p]) for p in view.patterns.values()}
+        ranges = {p: product_range([view.spaces[n] for n in p]) for p in view.patterns}
         sums = view.tally(
             dict.fromkeys(("low", "high"), len(sample.sum_channels)), _extreme_entries, view, ranges
         )

@@ -12,8 +12,9 @@ from diffadvocate.advocate.proof.certificate import Support
 from diffadvocate.advocate.proof.flows import Flow
 from diffadvocate.advocate.proof.levels import Term, highest
 from diffadvocate.advocate.proof.remainder import Anchors, Remainder
-from diffadvocate.advocate.proof.view import Pattern, View
+from diffadvocate.advocate.proof.view import View
 from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.multiplicities import Pattern
 from diffadvocate.events.reducer import Entry, single
 
 Tally = Mapping[Any, np.ndarray]
@@ -41,8 +42,9 @@ class Expansion(Pytree):
         count = len(view.sample.sum_channels)
         self.on_sums, self.on_levels, self.constant = form[:count], form[count:-1], form[-1]
         lowest = dict(zip(view.factors, box[:, 0], strict=True))
-        self.remainders = [Remainder(each, view.spaces, anchors, lowest) for each in view.products]
-        self.patterns = list(dict.fromkeys(view.patterns.values()))
+        scales = [{p: np.prod(levels ** self.powers(p)) for p in pool} for pool in view.pools]
+        self.remainders = [Remainder(each, view.spaces, anchors, lowest) for each in scales]
+        self.patterns = view.patterns
 
     def powers(self, pattern: Pattern, without: str | None = None) -> np.ndarray:
         """Of the levels, in the pattern's product or in its derivative by one of its factors."""
@@ -74,7 +76,7 @@ class Expansion(Pytree):
 
         layouts = {name: flow.layout for name, flow in flows.items()}
         pairs = zip(view.sample.sum_channels, self.on_sums, strict=True)
-        channels = [c for c in dict.fromkeys(c for c, k in pairs if k) if c in view.patterns]
+        channels = [c for c in dict.fromkeys(c for c, k in pairs if k) if c in view.channels]
         tally = view.tally(sizes, _entries, self, layouts, channels=channels)
         for name, places, values in self.carried(layouts, self.drained(drains)):
             tally[name] = added(np.require(tally[name], requirements="W"), places, values)
@@ -89,12 +91,11 @@ class Expansion(Pytree):
                 yield from ((name, *each) for each in entries)
 
     def _costs(self, support: Support, tally: Tally) -> dict[str | Pattern, float]:
-        """Of each map's flow, and of each product's remainder."""
+        """Of each map's flow, and of each remainder under its leading pattern."""
         spaces = self.view.spaces.items()
         pairs = zip(self.remainders, support.ellipsoids, strict=True)
-        return {name: support.flows[name].cost(space, tally[name]) for name, space in spaces} | {
-            each.pattern: each.cost(ellipsoid, tally) for each, ellipsoid in pairs
-        }
+        flows = {name: support.flows[name].cost(space, tally[name]) for name, space in spaces}
+        return {**flows, **dict(each.priced(ellipsoid, tally) for each, ellipsoid in pairs)}
 
     def bound(self, support: Support, tally: Tally) -> float:
         """The form's largest value: that of a polynomial in the levels."""
@@ -109,10 +110,21 @@ class Expansion(Pytree):
             for pattern in self.patterns
             if set(pattern) <= set(factors)
         ]
-        absolutes: list[list[Term]] = []
+        absolutes: list[list[Term]] = [
+            [(size, self.powers(pattern)) for size, pattern in difference]
+            for each in self.remainders
+            for difference in each.differences(tally)
+        ]
         for name, drain, own in zip(factors, drains, self.on_levels, strict=True):
             # As the levels move, the flow is scaled with the first pattern that has this map.
-            patterns = [pattern for pattern in self.patterns if name in pattern]
+            reach = self.anchors[name].reach(self.view.spaces[name].span)
+            sizes = {
+                p: np.abs(tally[p, name, "net"]) @ reach + tally[p, name, "rounding"][0]
+                for p in self.patterns
+                if name in p
+            }
+            # Where a channel's events have many patterns, the one that would pay most is first.
+            patterns = sorted(sizes, key=lambda p: -sizes[p] * self.view.is_varied)
             slopes = [self.powers(pattern, name) for pattern in patterns]
             scales = [np.prod(self.levels**powers) for powers in slopes]
             carried = sum(
@@ -124,10 +136,8 @@ class Expansion(Pytree):
                 ((drain - carried) / scales[0], self.powers(patterns[0])),
             ]
             # The other patterns scale in other ways, and pay for the difference.
-            reach = self.anchors[name].reach(self.view.spaces[name].span)
             for pattern, powers, scale in list(zip(patterns, slopes, scales, strict=True))[1:]:
-                size = np.abs(tally[pattern, name, "net"]) @ reach
-                size += tally[pattern, name, "rounding"][0]
+                size = sizes[pattern]
                 absolutes.append([(size, powers), (-size * scale / scales[0], slopes[0])])
         return highest(terms, absolutes, self.box)
 
@@ -146,5 +156,5 @@ def _entries(chunk: Chunk, expansion: Expansion, flows: Mapping[str, Flow]) -> I
         yield (pattern, name, "net"), nodes, weights
         yield single((pattern, name, "rounding"), abs(weights) @ distances)
     for remainder in expansion.remainders:
-        if remainder.pattern == pattern:
-            yield from remainder.entries(rounded, weights)
+        if pattern in remainder.pool:
+            yield from remainder.entries(pattern, rounded, weights)

@@ -1,5 +1,6 @@
 """A sample as a proof sees it: which maps meet each event, and sums over the events."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,9 @@ from diffadvocate._util.arrays import Array, gathered, namespace
 from diffadvocate._util.pytrees import Pytree
 from diffadvocate.advocate.proof.space import Space, joint_space, space_of
 from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.multiplicities import Pattern
 from diffadvocate.events.reducer import Entry
 from diffadvocate.events.sample import Sample
-
-Pattern = tuple[str, ...]
-"""The maps whose product is a channel's w, each as often as it is applied, in a fixed order."""
 
 
 class View(Pytree):
@@ -29,36 +28,49 @@ class View(Pytree):
         self.sample, self.joint = sample, joint
         self.total_weights = sample.total_weights["all"]
         self.spaces: dict[str, Space] = {}
-        self.patterns: dict[str, Pattern] = {}
-        maps = sample.problem.allowed
+        self.channels = list(channels)
+        self.counts: Counter[Pattern] = Counter()
+        """How many events have each pattern."""
+        maps, varying = sample.problem.allowed, set()
+        used = {name for c in channels for pattern in sample.patterns[c] for name in pattern}
+        plain = {name: space_of(maps[name], sample.features[name]) for name in used}
         for channel in channels:
-            names = tuple(sorted(use.map for use in sample.problem.applications(channel)))
-            spaces = [space_of(maps[name], sample.features[name]) for name in names]
-            if joint and names:
-                names, spaces = (repr(names),), [joint_space(spaces)]
-            self.patterns[channel] = names
-            self.spaces |= zip(names, spaces, strict=True)
-        self.products = [each for each in dict.fromkeys(self.patterns.values()) if len(each) > 1]
+            for own, count in sample.patterns[channel].items():
+                names = self.as_seen(own)
+                spaces = [plain[name] for name in own]
+                spaces = [joint_space(spaces)] if joint and own else spaces
+                self.counts[names] += count
+                self.spaces |= zip(names, spaces, strict=True)
+                varying |= {names} if len(sample.patterns[channel]) > 1 else set()
+        self.patterns = list(self.counts)
+        self.is_varied = bool(varying)
+        """Whether the events of one channel differ in their patterns."""
+        self.products = [each for each in self.patterns if len(each) > 1]
         self.factors = list(dict.fromkeys(name for each in self.products for name in each))
         """The maps that are multiplied by another, or by themselves."""
+        pooled = tuple(each for each in self.products if each in varying)
+        self.pools = [(p,) for p in self.products if p not in pooled] + [pooled] * bool(pooled)
+        """The products that share a remainder: those of varying length do, or they would be many."""
 
     def point_count(self, name: str) -> int:
         """How often that map meets an event."""
-        return sum(self.sample.surveys[c].size * p.count(name) for c, p in self.patterns.items())
+        return sum(count * pattern.count(name) for pattern, count in self.counts.items())
 
     def attributes(self) -> dict[str, Any]:
         """What a pass over one chunk needs."""
         return {name: vars(self)[name] for name in (*self.leaves, "joint", "factors")}
 
     def features(self, chunk: Chunk) -> list[tuple[str, Array]]:
-        """Each factor's map and (events, features), in the order of the channel's pattern."""
+        """Each factor's map and (events, features), in the order of the chunk's pattern."""
         inputs = [chunk.features[use] for use in np.argsort(chunk.maps, kind="stable")]
         if self.joint and inputs:
             inputs = [namespace(inputs).concatenate(inputs, axis=1)]
         return list(zip(self.pattern(chunk), inputs, strict=True))
 
     def pattern(self, chunk: Chunk) -> Pattern:
-        names = tuple(sorted(chunk.maps))
+        return self.as_seen(tuple(sorted(chunk.maps)))
+
+    def as_seen(self, names: Pattern) -> Pattern:
         return (repr(names),) if self.joint and names else names
 
     def weights(self, chunk: Chunk, coefficients: Array) -> Array:
@@ -76,5 +88,5 @@ class View(Pytree):
         channels: Iterable[str] | None = None,
     ) -> dict[Any, np.ndarray]:
         """Arrays of these sizes, filled by a pure `entries(chunk, *arguments)` in one pass."""
-        chunks = self.sample.chunks("all", self.patterns if channels is None else channels)
+        chunks = self.sample.chunks("all", self.channels if channels is None else channels)
         return self.sample.reducer.tally(sizes, chunks, entries, *arguments)

@@ -50,7 +50,7 @@ class ChangedChunk(Chunk):
 
     @cached_property
     def counted(self) -> np.ndarray:
-        return self.weights * self.events.passed
+        return super().counted * self.events.passed
 
     def taken(self, rows: np.ndarray) -> Self:
         return super().taken(rows)._on(some_rows(self.events, rows))

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffadvocate._util.arrays import namespace
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.problem.cells import CellRank, Cells, cell_numbers
 from diffadvocate.problem.channel import Apply, Channel
@@ -94,15 +95,27 @@ class Table:
         is_finite = np.isfinite(self.values) & np.isfinite(spread)
         return is_finite & (self.values > 0) & (self.errors >= 0) & (spread > 0)
 
+    @cached_property
+    def is_bounded(self) -> np.ndarray:
+        """Whether all the edges of each bin are finite."""
+        finite = (np.isfinite(np.diff(each)) for each in self.edges.values())
+        return np.all(np.meshgrid(*finite, indexing="ij"), axis=0)
+
+    def is_in_weights_of(self, channel: str) -> bool:
+        """Whether the weights of that channel already hold the table."""
+        return self.in_weights and channel != self.calibration
+
     def cells(self, features: Mapping[str, Any]) -> np.ndarray:
         """Each object's bin in the flattened table, or −1 outside it."""
         return cell_numbers(list(self.edges.values()), [features[name] for name in self.edges])
 
     def correction(self, features: Mapping[str, Any]) -> np.ndarray:
         """The factor that `in_weights` says each object has in the weights."""
+        xp = namespace([features[name] for name in self.edges])
         if self.outside == "nearest":
-            features = {n: np.clip(features[n], e[0], e[-1]) for n, e in self.edges.items()}
-        return np.append(np.where(self.is_filled, self.values, 1), 1)[self.cells(features)]
+            features = {n: xp.clip(features[n], e[0], e[-1]) for n, e in self.edges.items()}
+        factors = np.append(np.where(self.is_filled, self.values, 1), 1)
+        return xp.asarray(factors)[self.cells(features)]
 
     def require_fit(self, allowed: Allowed) -> None:
         """Refuse a table that says nothing about such a map."""
@@ -155,7 +168,7 @@ class Table:
             np.array(list(itertools.product(*map(part, self.edges.values()))))
             for part in (lambda edges: edges[:-1], np.diff)
         )
-        cells = np.flatnonzero(self.is_filled.ravel() & np.isfinite(widths).all(axis=1))
+        cells = np.flatnonzero(self.is_filled & self.is_bounded)
         return cells, lows[cells], widths[cells]
 
     def _bins(self, name: str, channel: str, columns: Sequence[str], cells: Any) -> Measurement:
@@ -188,7 +201,7 @@ def _calibrating_use(name: str, channel: str, channels: Mapping[str, Channel]) -
     if channel not in channels:
         raise unknown_name("channel", channel, channels, f"the table of {name!r}")
     uses = channels[channel].apply
-    if uses is not None and [use.map for use in uses] != [name]:
+    if uses is not None and [(use.map, use.each) for use in uses] != [(name, None)]:
         raise InputError(
             f"The calibration {channel!r} must apply {name!r} once and nothing else, with one row "
             "for each of its objects."

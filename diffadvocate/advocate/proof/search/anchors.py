@@ -35,7 +35,7 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
         view.spaces, MOST_OWN_NODES if has_few_points(view, effort) else NODES * growth
     )
     for name in view.factors:
-        sharing = max(len(set(pattern)) for pattern in view.products if name in pattern)
+        sharing = max(len(maps) for pool in view.pools if name in (maps := set().union(*pool)))
         counts[name] = min(NODES_IN_A_PRODUCT / sharing, 4 * view.point_count(name) ** 0.5) * growth
 
     def points() -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
@@ -59,7 +59,11 @@ def find_anchors(view: View, effort: float) -> dict[str, Anchors]:
         anchors = {}
         for name, space in view.spaces.items():
             own = zip(*(part[1:] for part in parts if part[0] == name), strict=True)
-            places, masses, keys = (np.concatenate(each, axis=-1) for each in own)
+            seen = [np.concatenate(each, axis=-1) for each in own]
+            if not (seen and seen[1].any()):
+                # A sketch may miss a rare object, and any anchor is a valid one.
+                seen = [np.zeros((len(space.axes), 1)), np.ones(1), np.zeros(1, np.uint64)]
+            places, masses, keys = seen
             due = np.maximum(masses, masses.sum() / (POINTS_FOR_EACH_NODE * counts[name]))
             rows = np.flatnonzero(
                 below(keys, masses / due) if len(masses) > MOST_OWN_NODES else masses

@@ -15,7 +15,7 @@ from diffadvocate.advocate.proof.search.multipliers import Guess, guess_for
 from diffadvocate.advocate.proof.search.supports import find_support, remainders
 from diffadvocate.advocate.proof.search.surrogate import Surrogate
 from diffadvocate.advocate.proof.support import Expansion
-from diffadvocate.advocate.proof.view import Pattern
+from diffadvocate.events.multiplicities import Pattern
 
 # Lemmas that only serve others get this share of the effort.
 SIDE_EFFORT = 1 / 32
@@ -101,7 +101,7 @@ class LemmaSearch:
                 break
             excess = left
         # The ranges alone cost a pass, and seldom do better.
-        is_cheap = all(map(ledger.view.sample.is_small, ledger.view.patterns))
+        is_cheap = all(map(ledger.view.sample.is_small, ledger.view.channels))
         if is_cheap or not best.bound - guess.pivot < 0.1 * shift or ledger.view.products:
             best = min(best, Bounded(ledger.bound(claim, None), None), key=lambda each: each.bound)
         return best

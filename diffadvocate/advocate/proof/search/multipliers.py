@@ -9,7 +9,7 @@ import scipy.sparse
 
 from diffadvocate.advocate.proof.ledger import Claim
 from diffadvocate.advocate.proof.search.surrogate import Surrogate
-from diffadvocate.advocate.proof.view import Pattern
+from diffadvocate.events.multiplicities import Pattern
 
 MOST_STEPS, PRECISION, LEVEL_PRECISION = 12, 1e-4, 2e-3
 # A denominator under this share of its first value counts as vanishing.

@@ -108,7 +108,7 @@ class Prover:
         if len(others) > MOST_RATIOS * self.effort**0.5:
             others = []
         # A level's bound rests on the levels' ranges, and the target's on the curved checks' lines.
-        is_shared = len(set(self.view.patterns.values()) - {()}) > 1
+        is_shared = len(set(self.view.patterns) - {()}) > 1
         order = [*levels, *levels * is_shared, *own, *others, *own * bool(others)]
         for done, ratio in enumerate(order):
             announce("Bounding ratios", done, len(order))

@@ -15,8 +15,9 @@ from diffadvocate.advocate.proof.search.pair_flow import pair_flow
 from diffadvocate.advocate.proof.search.trees import grow_tree
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.support import Expansion, Tally
-from diffadvocate.advocate.proof.view import Pattern, View
+from diffadvocate.advocate.proof.view import View
 from diffadvocate.events.chunk import Chunk
+from diffadvocate.events.multiplicities import Pattern
 
 # At an effort of 1: a grid's knots for each point, and at most; the most nodes of a tree.
 KNOTS_FOR_EACH_POINT, MOST_KNOTS, MOST_NODES = 5, 2**20, 2**19
@@ -33,7 +34,7 @@ ROUNDS = 14
 def sketch_of(view: View) -> Iterator[Chunk]:
     """This process's events or, of a large channel, a share that stands for them."""
     for chunk in view.sample.sketch:
-        if chunk.channel in view.patterns:
+        if chunk.channel in view.channels:
             yield replace(chunk, weights=chunk.weights / np.sqrt(chunk.chances))
 
 
@@ -47,7 +48,7 @@ def find_support(
         stake: the size of what is to be bounded, against which rounding is small or large.
     """
     view = expansion.view
-    reducer, is_whole = view.sample.reducer, all(map(view.sample.is_small, view.patterns))
+    reducer, is_whole = view.sample.reducer, all(map(view.sample.is_small, view.channels))
 
     def loads() -> Iterator[tuple[str, Any, Any]]:
         for chunk in sketch_of(view):
@@ -57,6 +58,11 @@ def find_support(
         flows = {}
         for name, space in view.spaces.items():
             own = [part[1:] for part in (*parts, *expansion.drained(drains)) if part[0] == name]
+            own = (
+                own
+                if any(w.size for _, w in own)
+                else [(np.zeros((len(space.axes), 1)), np.zeros(1))]
+            )
             points, weights = (np.concatenate(each, axis=-1) for each in zip(*own, strict=True))
             # A map that the form does not feel needs just one node.
             rows = np.flatnonzero(weights) if weights.any() else [0]
@@ -83,12 +89,11 @@ def remainders(expansion: Expansion, effort: float) -> dict[Pattern, float]:
     """What each product will add beyond first order, without the work of any flow."""
     tally = expansion.tally({}, np.zeros(len(expansion.levels)))
 
-    def costs() -> list[float]:
+    def costs() -> list[tuple[Pattern, float]]:
         pairs = zip(expansion.remainders, _ellipsoids(expansion, tally, effort), strict=True)
-        return [each.cost(ellipsoid, tally) for each, ellipsoid in pairs]
+        return [each.priced(ellipsoid, tally) for each, ellipsoid in pairs]
 
-    found = expansion.view.sample.reducer.once("pricing the products", costs)
-    return dict(zip(expansion.view.products, found, strict=True))
+    return dict(expansion.view.sample.reducer.once("pricing the products", costs))
 
 
 def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Ellipsoid, ...]:
@@ -100,7 +105,7 @@ def _grid_sizes(view: View, count: int, effort: float, stake: float) -> list[tup
     """Half the usual, the usual, and twice that for a large sample that is yet in memory."""
     sample, wanted = view.sample, KNOTS_FOR_EACH_POINT * count
     usual = min(wanted, MOST_KNOTS) * effort
-    may_grow = wanted > MOST_KNOTS and not view.factors and all(map(sample.is_small, view.patterns))
+    may_grow = wanted > MOST_KNOTS and not view.factors and all(map(sample.is_small, view.channels))
     most = KNOTS_OF_ALL_PROCESSES / sample.reducer.processes
     sizes = np.clip([usual / 2, usual, 2 * usual][: 2 + may_grow], FEWEST_KNOTS, most)
     shares = np.array([LITTLE_ROUNDING, MUCH_ROUNDING, 0]) / effort**0.5 / len(view.spaces)

@@ -1,6 +1,7 @@
 """Small linear programs that stand in for the problem while multipliers are looked for."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -44,8 +45,12 @@ class Surrogate:
         self.view, self.slopes, self.lattice, self.shares = view, slopes, lattice, shares
         ends = np.cumsum([each.shape[1] for each in slopes.values()])
         self.blocks = dict(zip(slopes, map(slice, [0, *ends], ends), strict=False))
-        patterns = [view.patterns.get(channel, ()) for channel in sample.sum_channels]
-        self.uses = np.array([[each.count(name) for name in slopes] for each in patterns])
+        self.uses = np.array([[each.count(name) for name in slopes] for each in view.patterns])
+        """(patterns, maps)."""
+        self.unit_sums, sizes = _by_pattern(view)
+        met = sizes[:, None] * self.uses.T
+        self.mixes = met / met.sum(axis=2, keepdims=True).clip(min=1e-300)
+        """(sums, maps, patterns): each pattern's share in a map's slopes, taken to be one shape."""
         self.factors = [list(slopes).index(name) for name in view.factors]
         self.unchanged = np.clip(1.0, lattice.low, lattice.high)
         for name, block in self.blocks.items():
@@ -55,15 +60,24 @@ class Surrogate:
     def at(self, x: np.ndarray) -> Linearisation:
         levels = np.ones(len(self.slopes))
         levels[self.factors] = (self.shares @ x).clip(min=1e-6)
-        product = np.prod(levels**self.uses, axis=1)
-        scales = product[:, None] / levels
-        first = [
-            slopes @ (x[self.blocks[name]] - level)
-            for (name, slopes), level in zip(self.slopes.items(), levels, strict=True)
-        ]
-        parts = scales * np.transpose(first)
-        sums = product * self.view.sample.unit_sums["all"] + parts.sum(axis=1)
-        by_levels = ((self.uses * parts.sum(axis=1)[:, None] - parts) / levels)[:, self.factors]
+        products = np.prod(levels**self.uses, axis=1)
+        by_own = self.mixes * products / levels[:, None]
+        scales = by_own.sum(axis=2)
+        first = np.transpose(
+            [
+                slopes @ (x[self.blocks[name]] - level)
+                for (name, slopes), level in zip(self.slopes.items(), levels, strict=True)
+            ]
+        )
+        parts = scales * first
+        sums = (
+            self.view.sample.unit_sums["all"] + self.unit_sums @ (products - 1) + parts.sum(axis=1)
+        )
+        by_levels = (np.einsum("sm,smp->sp", first, by_own) @ self.uses - parts) / levels
+        # This is zero unless a sum has several patterns, and amounts of both signs.
+        by_levels += (self.unit_sums * products) @ self.uses / levels
+        by_levels -= scales * (self.unit_sums @ self.uses)
+        by_levels = by_levels[:, self.factors]
         count = len(self.factors)
         values = np.r_[sums, levels[self.factors], 1]
         return Linearisation(values, scales, np.r_[by_levels, np.eye(count + 1, count)])
@@ -81,6 +95,25 @@ class Surrogate:
     def forked(self) -> "Surrogate":
         """One that another thread may use."""
         return copy.copy(self)
+
+
+def _by_pattern(view: View) -> tuple[np.ndarray, np.ndarray]:
+    """The (sums, patterns) parts of the sums at w = 1, and of a measure of their size."""
+    sample, count = view.sample, len(view.sample.sum_channels)
+    if view.is_varied:
+        sizes = dict.fromkeys(itertools.product((False, True), view.patterns), count)
+        tally = np.reshape(list(view.tally(sizes, _pattern_entries, view).values()), (2, -1, count))
+        parts, absolute = tally / sample.total_weights["all"]
+        return parts.T, absolute.T
+    own = {c: view.as_seen(*sample.patterns[c]) for c in view.channels}
+    is_own = np.array([[own.get(c) == p for p in view.patterns] for c in sample.sum_channels])
+    return sample.unit_sums["all"][:, None] * is_own, 1.0 * is_own
+
+
+def _pattern_entries(chunk: Chunk, view: View) -> Iterator[Entry]:
+    terms = (chunk.amounts * chunk.weights[:, None]).ravel()
+    yield (False, view.pattern(chunk)), chunk.positions.ravel(), terms
+    yield (True, view.pattern(chunk)), chunk.positions.ravel(), abs(terms)
 
 
 def on_grids(
