@@ -7,6 +7,7 @@ import sys
 import time
 from functools import partial
 
+import awkward as ak
 import jax
 import numpy as np
 import toys
@@ -61,6 +62,27 @@ def product(cluster):
     result = da.bound(problem(cluster), directions="up")
     da.verify(result, problem(da.Cluster()))
     return figures(result)
+
+
+def objects(cluster):
+    """One process holds all the long lists, and the other all the objects outside the table."""
+
+    def problem(cluster):
+        rng = np.random.default_rng(0)
+        counts = np.repeat(np.arange(5), [300, 900, 600, 100, 3])
+        x = ak.unflatten(rng.uniform(-1, np.repeat(np.where(counts == 1, 1.2, 1), counts)), counts)
+        rows = slice(None) if cluster.is_alone else [slice(1200), slice(1200, None)][cluster.rank]
+        signal = da.Channel({"x": x[rows]}, apply=[da.Apply("w", each=True)])
+        control = {"x": cluster.share(rng.uniform(-1, 1, 2000))}
+        options = {"calibration": "control", "in_weights": True, "outside": "one"}
+        table = da.Table({"x": [-1, 0, 1]}, [0.97, 0.99], 0.01, **options)
+        assumed = da.Map(["x"], (0.9, 1.1), {"x": 0.05}, table=table)
+        channels = {"signal": signal, "control": control}
+        return da.Problem(channels, da.efficiency("signal"), [], assumed, cluster=cluster)
+
+    result = da.bound(problem(cluster), directions="up")
+    da.verify(result, problem(da.Cluster()))
+    return [result.up.limit, [note for note in result.notes if "table of" in note]]
 
 
 def large(cluster):

@@ -56,7 +56,8 @@ def _selected(
     """The columns and weights under w, and Σu without it."""
     from diffadvocate.problem.lists import WithLists, end_to_end, is_lists
 
-    parts, total, tables = [], 0.0, problem.tables_in_weights(name)
+    total, tables = 0.0, problem.tables_in_weights(name)
+    parts: list[Any] = []
     for events in problem.channels[name].slices(name):
         weights, changes = events.weights, []
         total += weights @ events.passed

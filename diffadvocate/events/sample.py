@@ -36,7 +36,7 @@ class UnfixedScaleError(InputError):
 
 
 def _totals(chunk: Chunk, bases: Bases, emphasis: Emphasis | None, typical: float) -> tuple:
-    """Σu, the sums at w = 1 and as given, the shares of the bases and, with an emphasis, a lottery."""
+    """Σu, the sums at w = 1 and as given, the bases' shares and, with an emphasis, a lottery."""
     shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
     lottery = emphasis and chunk.compiled(Chunk.lottery, chunk, typical, emphasis)
     at_one = chunk.sums()
@@ -179,7 +179,7 @@ class Sample(Stream):
         tallies, sizes = self.reducer.total("adding up", own())
         self.total_weights: dict[Part, np.ndarray] = {}
         self.unit_sums: dict[Part, np.ndarray] = {}
-        """With every w at 1, which is not nominal for a background, or with a table in u."""
+        """With every w at 1, which is not nominal for a background or with a table in u."""
         self.nominal_sums: dict[Part, np.ndarray] = {}
         present = np.array(list(map(self.unchanged_w, self.sum_channels)))
         self._nominal_readings: dict[Part, Reading] = {}

@@ -72,7 +72,7 @@ def selected_entries(
             row = differing[0]
             raise InputError(
                 f"{where} the lists of {first} and of {what} have unequal lengths: {counts[row]} "
-                f"and {own[row]} in row {events.rows.start + row}. They must be of the same objects."
+                f"and {own[row]} in row {events.rows.start + row}. They must match."
             )
     owners = np.repeat(np.arange(events.size), counts)
 
@@ -127,5 +127,5 @@ def _as_awkward(values: Any) -> ak.Array:
 
 def _numbers(array: ak.Array, kind: type = float) -> np.ndarray:
     """A missing number becomes NaN."""
-    numbers = np.ma.asarray(ak.to_numpy(array), kind)
+    numbers: Any = np.ma.asarray(ak.to_numpy(array), kind)
     return np.ma.filled(numbers, np.nan if kind is float else 0)

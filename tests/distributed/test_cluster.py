@@ -90,6 +90,13 @@ def test_two_processes_give_the_figures_of_one_and_refuse_bad_input_together():
 
 
 @pytest.mark.slow
+def test_processes_agree_on_multiplicities_that_only_one_of_them_holds():
+    limit, notes = answers_of("objects")["objects"]
+    assert [pytest.approx(limit, rel=1e-3), notes] == cluster_jobs.objects(da.Cluster())
+    assert "outside the table" in notes[0]
+
+
+@pytest.mark.slow
 def test_so_do_large_channels_shifts_advice_and_networks():
     # Training in float32 magnifies the rounding of the sums. So does found's choice among maps that
     # are equally good, by as much as when one process is given the rows in another order. The

@@ -94,8 +94,8 @@ class Expansion(Pytree):
         """Of each map's flow, and of each remainder under its leading pattern."""
         spaces = self.view.spaces.items()
         pairs = zip(self.remainders, support.ellipsoids, strict=True)
-        flows = {name: support.flows[name].cost(space, tally[name]) for name, space in spaces}
-        return {**flows, **dict(each.priced(ellipsoid, tally) for each, ellipsoid in pairs)}
+        flows = [(name, support.flows[name].cost(space, tally[name])) for name, space in spaces]
+        return dict([*flows, *(each.priced(ellipsoid, tally) for each, ellipsoid in pairs)])
 
     def bound(self, support: Support, tally: Tally) -> float:
         """The form's largest value: that of a polynomial in the levels."""

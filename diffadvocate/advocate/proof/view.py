@@ -50,7 +50,7 @@ class View(Pytree):
         """The maps that are multiplied by another, or by themselves."""
         pooled = tuple(each for each in self.products if each in varying)
         self.pools = [(p,) for p in self.products if p not in pooled] + [pooled] * bool(pooled)
-        """The products that share a remainder: those of varying length do, or they would be many."""
+        """The products that share a remainder: those of varying length, which can be many."""
 
     def point_count(self, name: str) -> int:
         """How often that map meets an event."""

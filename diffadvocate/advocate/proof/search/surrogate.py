@@ -74,7 +74,7 @@ class Surrogate:
             self.view.sample.unit_sums["all"] + self.unit_sums @ (products - 1) + parts.sum(axis=1)
         )
         by_levels = (np.einsum("sm,smp->sp", first, by_own) @ self.uses - parts) / levels
-        # This is zero unless a sum has several patterns, and amounts of both signs.
+        # These two cancel unless a sum has several patterns, and amounts of both signs.
         by_levels += (self.unit_sums * products) @ self.uses / levels
         by_levels -= scales * (self.unit_sums @ self.uses)
         by_levels = by_levels[:, self.factors]
