@@ -54,6 +54,7 @@ nav:
   - Topics:
       - topics/python.md
       - topics/limit-as-a-loss.md
+      - topics/objects.md
       - topics/mismodellings.md
       - topics/fits.md
       - topics/angular.md
