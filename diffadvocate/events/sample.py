@@ -170,7 +170,9 @@ class Sample(Stream):
             sketches: dict[tuple, list[Chunk]] = defaultdict(list)
             for held_out, addend, sketched in self.map_chunks("all", tally):
                 halves[HALVES[held_out]] = add(halves[HALVES[held_out]], addend)
-                sketches[sketched.channel, held_out, sketched.maps].append(sketched)
+                # Of a rare multiplicity, the lottery may keep nothing.
+                if len(sketched.weights):
+                    sketches[sketched.channel, held_out, sketched.maps].append(sketched)
             self.sketch += [
                 first.joined(rest) if rest else first for first, *rest in sketches.values()
             ]

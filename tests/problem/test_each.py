@@ -271,6 +271,26 @@ def test_what_cannot_work_with_each_says_so():
 
 
 @pytest.mark.slow
+def test_a_streamed_channel_with_a_rare_object_gives_the_limit_of_one_in_memory(monkeypatch):
+    """Its sketch is so thin that it misses the one object of the second map."""
+    columns = {"x": lists(8, [200, 400, 200]), "rare": lists(9, [799, 1])}
+    uses = [da.Apply("w", each=True), da.Apply("v", each=True, x="rare")]
+    control = da.Channel({"x": np.linspace(-2, 2, 500)}, apply=[da.Apply("w")])
+    other = da.Channel({"x": np.linspace(-2, 2, 60)}, apply=[da.Apply("v")])
+    channels = {"s": da.Channel(columns, apply=uses), "control": control, "other": other}
+    checks = [da.Check(da.efficiency("control"), 0.01)]
+    problem = da.Problem(channels, da.efficiency("s"), checks, {"w": MAP, "v": MAP})
+    kept = da.bound(problem, directions="up")
+    monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 600)
+    monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 512)
+    monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", 100)
+    assert all("v" not in chunk.maps for chunk in Sample(problem).sketch)
+    assert da.verify(kept, problem)["up"] == pytest.approx(kept.up.limit)
+    streamed = da.bound(problem, directions="up").up
+    assert kept.up.proof.attained <= streamed.limit < 1.3 * kept.up.limit
+
+
+@pytest.mark.slow
 def test_a_network_finds_what_the_grid_does(bounded):
     _, problem, result = bounded
     found = da.bound(problem, "neural", directions="up").up.found

@@ -65,6 +65,18 @@ def test_w_is_the_factor_on_the_given_weights_also_when_saved(sawtooth, tmp_path
     assert whole.sum() / held.sum() - 1 == pytest.approx(result.down.found, abs=1e-3)
 
 
+@pytest.mark.slow
+def test_a_network_and_compiled_passes_measure_from_the_given_weights(sawtooth, monkeypatch):
+    problem, result = sawtooth
+    wide = da.Table({"x": EDGES}, VALUES, 0.01, calibration="c", in_weights=True)
+    loose = problem.with_maps(lambda assumed: assumed.restated(table=wide))
+    found = da.bound(loose, "neural", directions="down").down.found
+    assert found == pytest.approx(da.bound(loose, directions="down").down.found, rel=0.15)
+    monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 100)
+    monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 1024)
+    assert da.verify(result, problem)["down"] == pytest.approx(result.down.limit)
+
+
 @pytest.mark.parametrize("kind", ["host", "compiled", "each", "twice", "moved"])
 def test_sums_and_their_errors_are_those_of_w_over_the_table(kind, monkeypatch):
     if kind == "compiled":
