@@ -84,7 +84,7 @@ class Noise:
 
     def _terms(self, chunk: Chunk) -> list[scipy.sparse.csc_array]:
         sample, shapes = self.sample, self.shapes
-        nominal = chunk.by_event(sample.unchanged_w(chunk.channel))
+        nominal = chunk.by_event(sample.unchanged_w(chunk.channel) * chunk.nominal_w)
         own = np.full((len(chunk.weights), 1), sample.channels.index(chunk.channel), np.int32)
         weights = sparse_terms(own, chunk.counted[:, None], len(sample.channels))
         return [chunk.under(shapes).by_event(chunk.w(shapes)), nominal, weights]
