@@ -40,7 +40,7 @@ def test_the_advice_on_binned_corrections_covers_the_bias_that_remains(example):
 def test_the_headline_says_when_the_simulation_fails_a_check(example):
     result = example["result"]
     assert result.failed_checks == ("calibration efficiency in bins of x",)
-    assert result.headline.startswith("The simulation as it is (w = 1) fails the check 'calibr")
+    assert "The simulation as it is (w = 1) fails the check 'calibr" in result.headline
     assert "within n_sigma = 2 errors" in result.assumptions[-1]
 
 
@@ -50,6 +50,6 @@ def test_a_passing_check_and_plain_weights_draw_no_comment():
     for name, is_doubted in (("answer", False), ("nsig_sw", True), ("sWeight", True)):
         control = da.Channel({**channels["control"], name: np.ones(500)}, name)
         result = da.bound(toys.problem(channels | {"control": control}, checks=checks), "auto")
-        assert result.headline.startswith("With every check passing")
+        assert "%. With every check passing" in result.headline
         assert "n_sigma = 2.5" in result.assumptions[-1]
         assert any("If it holds data" in note for note in result.notes) == is_doubted

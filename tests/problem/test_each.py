@@ -85,7 +85,7 @@ def test_the_pooled_expansion_bounds_a_form_at_any_levels(seed, monkeypatch):
     target = da.Measurement("f", [da.Sum("s", "f")], lambda total: total)
     view = View(Sample(da.Problem({"s": channel}, target, [], maps)), ["s"])
     anchors, levels = find_anchors(view, 1.0), 1 + half * rng.uniform(-1, 1, 2)
-    expansion = Expansion(view, anchors, Ledger(view, anchors).box, np.r_[1.0, 0, 0, 0], levels)
+    expansion = Ledger(view, anchors).expansion(np.r_[1.0, 0, 0, 0], levels)
     _, bound = find_support(expansion, np.zeros(2), 1.0, False)
     assert len(expansion.remainders) == 1 < len(view.products)
 

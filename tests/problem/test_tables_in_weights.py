@@ -9,7 +9,8 @@ import diffadvocate as da
 from diffadvocate.advocate.input_notes import input_notes
 from diffadvocate.errors import InputError
 from diffadvocate.events.sample import Sample
-from diffadvocate.events.sums import shift_covariance, weighted_sums
+from diffadvocate.events.noise import Noise
+from diffadvocate.events.sums import weighted_sums
 from diffadvocate.problem.weighting import Shape
 
 EDGES = np.r_[-np.inf, np.log([1, 2, 3, 5]), np.inf]
@@ -104,7 +105,7 @@ def test_sums_and_their_errors_are_those_of_w_over_the_table(kind, monkeypatch):
     shifts = sample.read_shifts("all", weighted_sums(sample, "all", shapes)).shifts
     assert shifts[0] == pytest.approx(mean - 1)
     error = np.linalg.norm(u * (ratio - mean * passed)) / (u @ passed)
-    assert shift_covariance(sample, "all", shapes)[0, 0] ** 0.5 == pytest.approx(error)
+    assert Noise(sample, "all", shapes).covariance()[0, 0] ** 0.5 == pytest.approx(error)
 
 
 def tabled(pt, edges, values=0.9, each=None, **options):

@@ -16,6 +16,7 @@ from diffadvocate.events.stream import Part, Stream
 from diffadvocate.problem.grid import Grid
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shapes
+from diffadvocate.solvers.interior_point.normal_equations import SOLVE_SLOWNESS
 
 # Sums × knots, the size of the dense matrix of shares.
 MOST_SHARES = 1e8
@@ -102,7 +103,11 @@ class Grids:
         events = sum(stream.surveys[name].effective_size for name in stream.channels)
         size, cost = sum(grid.size for grid in self.at(level).values()), self.operations(level)
         is_filled = events > EVENTS_FOR_THE_FINEST * size and cost <= knots.MOST_OPERATIONS
-        return is_filled or cost - size * self._sums**2 <= CHEAP_OPERATIONS
+        cost -= size * self._sums**2
+        if not stream.has_linear_sums:
+            # A sequence of programs then pays again and again for a solve with each row.
+            cost += 2 * SOLVE_SLOWNESS * self._sums * (cost * size) ** 0.5
+        return is_filled or cost <= CHEAP_OPERATIONS
 
     def refinements(self, coarse: int, fine: int) -> list[scipy.sparse.csr_array]:
         """For each map, the matrix that takes its values from one level's knots to a finer's."""

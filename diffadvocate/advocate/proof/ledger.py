@@ -10,6 +10,7 @@ import scipy.sparse
 
 from diffadvocate._util.arrays import namespace
 from diffadvocate.advocate.proof.certificate import Certificate, Lemma, Support
+from diffadvocate.advocate.proof.envelope import envelope
 from diffadvocate.advocate.proof.remainder import Anchors
 from diffadvocate.advocate.proof.space import product_range
 from diffadvocate.advocate.proof.statement import (
@@ -64,6 +65,8 @@ class Ledger:
         self.view, self.anchors = view, anchors
         self.statement = Statement(view.sample, len(view.factors))
         self.ranges = np.array([self.ratio_range(r) for r in self.statement.ratios]).reshape(-1, 2)
+        for number, name in enumerate(view.factors):
+            self.ranges[number] = self._envelopes[name] @ anchors[name].shares
 
     @property
     def box(self) -> np.ndarray:
@@ -119,11 +122,38 @@ class Ledger:
     def support(self, form: np.ndarray, support: Support) -> float:
         if not (np.all(self.box > 0) and np.all(support.levels > 0)):
             return math.inf
-        expansion = Expansion(self.view, self.anchors, self.box, form, support.levels)
+        expansion = self.expansion(form, support.levels)
         return expansion.bound(support, expansion.tally(support.flows, support.drains))
 
+    def expansion(self, form: np.ndarray, levels: np.ndarray) -> Expansion:
+        reaches, spreads = {}, {}
+        for name, (lowest, highest) in zip(self.view.factors, self.box, strict=True):
+            low, high = self._envelopes[name]
+            by_slopes = self.anchors[name].reach(self.view.spaces[name].span)
+            reaches[name] = np.minimum(by_slopes, np.maximum(high - lowest, highest - low)).clip(0)
+            spreads[name] = self._spread(name, form, (lowest, highest))
+        return Expansion(self.view, self.anchors, self.box, form, levels, reaches, spreads)
+
+    def _spread(self, name: str, form: np.ndarray, levels: tuple[float, float]) -> float:
+        """The largest |Σ c·(w − level)| of the events that meet this map alone, by their sums."""
+        view, sample = self.view, self.view.sample
+        is_own = view.sums_of((name,))
+        own, others = (np.where(each, form[: len(each)], 0) for each in (is_own, ~is_own))
+        if any((name,) in sample.patterns[channel] for channel in view.felt_channels(others)):
+            return math.inf
+        ends = self.form_range(np.r_[own, np.zeros(len(form) - len(own))])
+        return abs(np.subtract.outer(ends, np.multiply(levels, own @ sample.unit_sums["all"]))).max()
+
+    @cached_property
+    def pinned(self) -> np.ndarray:
+        return self.statement.pinned()
+
+    @cached_property
+    def _envelopes(self) -> dict[str, np.ndarray]:
+        return {n: envelope(self.view, n, self.anchors[n], self.pinned) for n in self.view.factors}
+
     def form_range(self, form: np.ndarray) -> tuple[float, float]:
-        """From the maps' ranges alone."""
+        """From the maps' ranges, and the checks on single sums."""
         if not form[:-1].any():
             return form[-1], form[-1]
         ends = form * self._extremes
@@ -153,6 +183,7 @@ class Ledger:
         )
         levels = [(view.spaces[name].low, view.spaces[name].high) for name in view.factors]
         extremes = np.stack(list(sums.values())) / sample.total_weights["all"]
+        extremes = self.pinned.clip(*extremes)
         return np.concatenate([extremes, np.transpose([*levels, (1, 1)])], axis=1)
 
 

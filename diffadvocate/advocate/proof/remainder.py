@@ -80,11 +80,13 @@ class Remainder(Pytree):
         spaces: Mapping[str, Space],
         anchors: Mapping[str, Anchors],
         lowest: Mapping[str, float],
+        reaches: Mapping[str, np.ndarray],
     ) -> None:
         """
         Args:
             scales: each pattern's product of levels, at the point of expansion.
             lowest: each map's lowest level, which must be above 0.
+            reaches: how far each map can lie from its level, at each of its anchors.
         """
         self.pool, self.spaces, self.lowest = tuple(scales), spaces, lowest
         self.scales = np.array(list(scales.values()))
@@ -93,9 +95,7 @@ class Remainder(Pytree):
         ends = np.cumsum([each.tree.size for each in self.anchors.values()])
         self.size = int(ends[-1])
         self.blocks = dict(zip(self.anchors, map(slice, [0, *ends], ends), strict=False))
-        self.reach = np.concatenate(
-            [each.reach(spaces[name].span) / lowest[name] for name, each in self.anchors.items()]
-        )
+        self.reach = np.concatenate([reaches[name] / lowest[name] for name in self.anchors])
         """The largest |v| at each node."""
 
     @property
@@ -132,6 +132,9 @@ class Remainder(Pytree):
             for second in nodes[:first]:
                 yield (self.pool, "form"), at * self.size + second, weights
 
+    def is_felt(self, tally: Mapping[object, np.ndarray]) -> bool:
+        return bool(tally[self.pool, "form"].any())
+
     def form(self, tally: Mapping[object, np.ndarray]) -> np.ndarray:
         """Q as a form in the maps' values over their levels, of which v lacks the mean."""
         form = tally[self.pool, "form"].reshape(self.size, self.size)
@@ -143,7 +146,7 @@ class Remainder(Pytree):
         return form
 
     def largest_squares(self, tails: np.ndarray, heads: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Of each arc's step, and of each node's distance from the middle of the range."""
+        """Of each arc's step, and of each node's distance from its map's level or mid-range."""
         steps, halves = np.full(len(tails), math.inf), np.empty(self.size)
         for name, block in self.blocks.items():
             span, lowest = self.spaces[name].span, self.lowest[name]
@@ -152,7 +155,9 @@ class Remainder(Pytree):
             )
             ends = heads[own] - block.start, tails[own] - block.start
             steps[own] = self.anchors[name].tree.lengths(*ends).clip(max=span) / lowest
-            halves[block] = span / 2 / lowest
+            # The form does not feel a constant, so each map may take either origin.
+            half, reach = span / 2 / lowest, self.reach[block]
+            halves[block] = reach if self.anchors[name].shares @ reach**2 < half**2 else half
         return steps**2, halves**2
 
     def leading(self, tally: Mapping[object, np.ndarray]) -> int:
@@ -177,6 +182,8 @@ class Remainder(Pytree):
                 yield [(size, pattern), (-size * ratio, self.pool[leading])]
 
     def _cost(self, ellipsoid: Ellipsoid, tally: Mapping[object, np.ndarray]) -> float:
+        if not self.is_felt(tally):
+            return float(tally[self.pool, "rest"][0])
         weights = ellipsoid.on_arcs, ellipsoid.on_nodes
         if any((each < 0).any() for each in weights) or not covers(ellipsoid, self.form(tally)):
             return math.inf

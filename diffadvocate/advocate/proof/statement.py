@@ -104,6 +104,20 @@ class Statement:
                         )
         return as_rows(np.concatenate(blocks))
 
+    def pinned(self) -> np.ndarray:
+        """The (2, sums) ends that follow from checks on one sum alone, such as a table's bins."""
+        sample, count = self.sample, len(self.sample.sum_channels)
+        ends = np.tile([[-np.inf], [np.inf]], count)
+        for index in (each for each in self.held[1:] if each not in self.ratios_of):
+            (above, (below,), _), _ = self.lines(index, np.empty(0))
+            is_alone = (np.count_nonzero(above[:, :-1], axis=1) == 1) & ~below[:, :-1].any(axis=1)
+            rows, places = np.nonzero(above[:, :count] * is_alone[:, None])
+            shifts = sample.intervals[:, sample.rows[index].start - 1 + rows]
+            low, high = np.sort((shifts * below[rows, -1] - above[rows, -1]) / above[rows, places], 0)
+            np.maximum.at(ends[0], places, low)
+            np.minimum.at(ends[1], places, high)
+        return ends
+
     def within(self, ratio: int, ends: Sequence[float]) -> scipy.sparse.csr_array:
         """The rows that keep a ratio between two ends."""
         above, below = self.ratios[ratio]

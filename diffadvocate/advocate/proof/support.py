@@ -27,7 +27,7 @@ class Expansion(Pytree):
     Without products it is just Σ c·w for each map.
     """
 
-    leaves = ("view", "anchors", "levels", "on_sums", "remainders", "box", "on_levels", "constant")
+    leaves = ("view", "anchors", "levels", "on_sums", "remainders", "box", "on_levels", "constant", "reaches", "spreads")
 
     def __init__(
         self,
@@ -36,14 +36,22 @@ class Expansion(Pytree):
         box: np.ndarray,
         form: np.ndarray,
         levels: np.ndarray,
+        reaches: Mapping[str, np.ndarray],
+        spreads: Mapping[str, float],
     ) -> None:
-        """`box` holds the lowest and the highest of each level."""
+        """
+        Args:
+            box: the lowest and the highest of each level.
+            reaches: how far each factor can lie from its level, at each of its anchors.
+            spreads: for each factor, a bound on the form's first order in its events without others.
+        """
+        self.reaches, self.spreads = reaches, spreads
         self.view, self.anchors, self.box, self.levels = view, anchors, box, levels
         count = len(view.sample.sum_channels)
         self.on_sums, self.on_levels, self.constant = form[:count], form[count:-1], form[-1]
         lowest = dict(zip(view.factors, box[:, 0], strict=True))
         scales = [{p: np.prod(levels ** self.powers(p)) for p in pool} for pool in view.pools]
-        self.remainders = [Remainder(each, view.spaces, anchors, lowest) for each in scales]
+        self.remainders = [Remainder(each, view.spaces, anchors, lowest, reaches) for each in scales]
         self.patterns = view.patterns
 
     def powers(self, pattern: Pattern, without: str | None = None) -> np.ndarray:
@@ -75,9 +83,7 @@ class Expansion(Pytree):
             sizes |= each.tally_sizes
 
         layouts = {name: flow.layout for name, flow in flows.items()}
-        pairs = zip(view.sample.sum_channels, self.on_sums, strict=True)
-        channels = [c for c in dict.fromkeys(c for c, k in pairs if k) if c in view.channels]
-        tally = view.tally(sizes, _entries, self, layouts, channels=channels)
+        tally = view.tally(sizes, _entries, self, layouts, channels=view.felt_channels(self.on_sums))
         for name, places, values in self.carried(layouts, self.drained(drains)):
             tally[name] = added(np.require(tally[name], requirements="W"), places, values)
         return tally
@@ -116,15 +122,15 @@ class Expansion(Pytree):
             for difference in each.differences(tally)
         ]
         for name, drain, own in zip(factors, drains, self.on_levels, strict=True):
-            # As the levels move, the flow is scaled with the first pattern that has this map.
-            reach = self.anchors[name].reach(self.view.spaces[name].span)
             sizes = {
-                p: np.abs(tally[p, name, "net"]) @ reach + tally[p, name, "rounding"][0]
+                p: np.abs(tally[p, name, "net"]) @ self.reaches[name] + tally[p, name, "rounding"][0]
                 for p in self.patterns
                 if name in p
             }
-            # Where a channel's events have many patterns, the one that would pay most is first.
-            patterns = sorted(sizes, key=lambda p: -sizes[p] * self.view.is_varied)
+            if (name,) in sizes:
+                sizes[name,] = min(sizes[name,], self.spreads[name])
+            # As the levels move, the flow is scaled with the pattern that would pay most.
+            patterns = sorted(sizes, key=lambda pattern: -sizes[pattern])
             slopes = [self.powers(pattern, name) for pattern in patterns]
             scales = [np.prod(self.levels**powers) for powers in slopes]
             carried = sum(

@@ -56,6 +56,17 @@ class View(Pytree):
         """How often that map meets an event."""
         return sum(count * pattern.count(name) for pattern, count in self.counts.items())
 
+    def sums_of(self, pattern: Pattern) -> np.ndarray:
+        """Whether each sum is over a channel all of whose events have this pattern."""
+        patterns = self.sample.patterns
+        own = [c for c in self.channels if list(map(self.as_seen, patterns[c])) == [pattern]]
+        return np.isin(self.sample.sum_channels, own)
+
+    def felt_channels(self, coefficients: np.ndarray) -> list[str]:
+        """Those in whose sums a form has a coefficient."""
+        pairs = zip(self.sample.sum_channels, coefficients, strict=True)
+        return [c for c in dict.fromkeys(c for c, k in pairs if k) if c in self.channels]
+
     def attributes(self) -> dict[str, Any]:
         """What a pass over one chunk needs."""
         return {name: vars(self)[name] for name in (*self.leaves, "joint", "factors")}

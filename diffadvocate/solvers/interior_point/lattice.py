@@ -24,6 +24,12 @@ class Lattice:
     tails: Array
     steps: Array
 
+    def part(self, is_kept: np.ndarray) -> "Lattice":
+        """Of some knots, which no edge links to the others."""
+        numbers, edges = np.cumsum(is_kept) - 1, is_kept[self.heads]
+        links = numbers[self.heads[edges]], numbers[self.tails[edges]], self.steps[edges]
+        return Lattice(self.low[is_kept], self.high[is_kept], *links)
+
     @cached_property
     def usual_span(self) -> np.ndarray:
         """The checks hold w near 1, however high its ceiling is. A shift is in any unit."""

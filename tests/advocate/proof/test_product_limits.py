@@ -102,7 +102,7 @@ def test_the_expansion_bounds_a_form_with_few_anchors_and_at_any_levels(seed, mo
     anchors, count = find_anchors(view, 1.0), len(view.factors)
     ledger, price = Ledger(view, anchors), tracks.rng.uniform(0.9, 1.1)
     levels = 1 + tracks.half * tracks.rng.uniform(-1, 1, count)
-    expansion = Expansion(view, anchors, ledger.box, np.r_[1, -price, np.zeros(count + 1)], levels)
+    expansion = ledger.expansion(np.r_[1, -price, np.zeros(count + 1)], levels)
     _, bound = find_support(expansion, 0.01 * tracks.rng.normal(size=count), 1.0, False)
     assert tracks.best(lambda signal, control: signal - price * control) <= bound + 1e-7 < np.inf
 

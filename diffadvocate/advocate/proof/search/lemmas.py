@@ -146,5 +146,4 @@ class LemmaSearch:
         return loss <= share * shift / self.effort**0.5 + 1e-12
 
     def _expansion(self, claim: Claim, guess: Guess) -> Expansion:
-        ledger, form = self.ledger, claim.lagrangian(guess.pivot, guess.multipliers)
-        return Expansion(ledger.view, ledger.anchors, ledger.box, form, guess.levels)
+        return self.ledger.expansion(claim.lagrangian(guess.pivot, guess.multipliers), guess.levels)

@@ -1,10 +1,12 @@
 """A certificate for each direction of one problem."""
 
+import itertools
 import math
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from diffadvocate._util.progress import announce
 from diffadvocate.advocate.exact.multigrid import Multigrid
@@ -26,6 +28,8 @@ MOST_RATIOS = 24
 NARROWING = 0.05
 # With few events, a limit this close to the grid's optimum spares the program on single events.
 CLOSE = 0.01
+# A level whose range is this narrow gains too little from the checks on other maps.
+NARROW_LEVEL = 0.04
 
 
 class Proved(NamedTuple):
@@ -118,6 +122,11 @@ class Prover:
             others = []
         # A level's bound rests on the levels' ranges, and the target's on the curved checks' lines.
         is_shared = len(set(self.view.patterns) - {()}) > 1
+        for level, sign in itertools.product(levels, (-1, 1)):
+            if (rows := self._own_rows(level)) is not None:
+                announce("Bounding levels", level, len(levels))
+                self._narrow(search, level, sign, rows=rows)
+        levels = [level for level in levels if np.ptp(self.ledger.ranges[level]) > NARROW_LEVEL]
         order = [*levels, *levels * is_shared, *own, *others, *own * bool(others)]
         for done, ratio in enumerate(order):
             announce("Bounding ratios", done, len(order))
@@ -126,9 +135,25 @@ class Prover:
         for ratio in self.ledger.may_turn_negative():
             self._narrow(search, ratio, -1, is_needed=True)
 
-    def _narrow(self, search: LemmaSearch, ratio: int, sign: int, is_needed: bool = False) -> None:
+    def _own_rows(self, level: int) -> scipy.sparse.csr_array | None:
+        """With only those left that concern this map alone, as a table's do. They are quick."""
+        rows = self.ledger.narrowing(level, 1).rows
+        is_own = self.view.sums_of((self.view.factors[level],))
+        sizes = abs(rows[:, : len(is_own)])
+        is_kept = (sizes @ is_own > 0) & (sizes @ ~is_own == 0)
+        return scipy.sparse.diags_array(1.0 * is_kept).tocsr() @ rows if is_kept.any() else None
+
+    def _narrow(
+        self,
+        search: LemmaSearch,
+        ratio: int,
+        sign: int,
+        is_needed: bool = False,
+        rows: scipy.sparse.csr_array | None = None,
+    ) -> None:
         ledger, end = self.ledger, int(sign > 0)
         claim = ledger.narrowing(ratio, sign)
+        claim = claim if rows is None else claim._replace(rows=rows)
         guess, known = search.guess(claim), sign * ledger.ranges[ratio, end]
         self.reach[ratio, end] = sign * min(guess.pivot, known)
         width = np.ptp(ledger.ranges[ratio])

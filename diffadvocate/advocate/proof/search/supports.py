@@ -51,7 +51,8 @@ def find_support(
     reducer, is_whole = view.sample.reducer, all(map(view.sample.is_small, view.channels))
 
     def loads() -> Iterator[tuple[str, Any, Any]]:
-        for chunk in sketch_of(view):
+        felt = view.felt_channels(expansion.on_sums)
+        for chunk in (each for each in sketch_of(view) if each.channel in felt):
             yield from expansion.first_order(chunk, view.weights(chunk, expansion.on_sums))
 
     def laid_out(parts: list[Any]) -> dict[str, Flow]:
@@ -98,7 +99,11 @@ def remainders(expansion: Expansion, effort: float) -> dict[Pattern, float]:
 
 def _ellipsoids(expansion: Expansion, tally: Tally, effort: float) -> tuple[Ellipsoid, ...]:
     rounds = int(np.clip(ROUNDS * effort**0.125, 4, 3 * ROUNDS))
-    return tuple(find_ellipsoid(each, each.form(tally), rounds) for each in expansion.remainders)
+    none = Ellipsoid(*np.empty((2, 0), int), *np.empty((2, 0)))
+    return tuple(
+        find_ellipsoid(each, each.form(tally), rounds) if each.is_felt(tally) else none
+        for each in expansion.remainders
+    )
 
 
 def _grid_sizes(view: View, count: int, effort: float, stake: float) -> list[tuple[float, float]]:

@@ -90,7 +90,18 @@ class Surrogate:
         return direct + (forms @ at.by_levels) @ self.shares if self.factors else direct
 
     def solve(self, cost: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> Solution:
-        return solve_on_lattice(self.lattice, cost, rows, bounds)
+        """A map that the program does not feel is left as it is."""
+        is_felt = (cost != 0) | rows.any(axis=0)
+        for block in self.blocks.values():
+            is_felt[block] = is_felt[block].any()
+        if is_felt.all() or not is_felt.any():
+            return solve_on_lattice(self.lattice, cost, rows, bounds)
+        x, flows = self.unchanged.copy(), np.zeros(len(self.lattice.steps))
+        program = cost[is_felt], rows[:, is_felt], bounds
+        x[is_felt], multipliers, flows[is_felt[self.lattice.heads]] = solve_on_lattice(
+            self.lattice.part(is_felt), *program
+        )
+        return Solution(x, multipliers, flows)
 
     def forked(self) -> "Surrogate":
         """One that another thread may use."""
