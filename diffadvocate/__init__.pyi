@@ -53,6 +53,7 @@ from .io.models import load_model as load_model
 from .io.models import save_model as save_model
 from .io.results import load_result as load_result
 from .io.results import save_result as save_result
+from .io.tables import load_table as load_table
 from .ml.background.abcd_estimate import abcd as abcd
 from .ml.disco.correlation import distance_correlation as distance_correlation
 from .nn.networks import MLP as MLP

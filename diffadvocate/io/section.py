@@ -1,8 +1,10 @@
-"""A table of settings that users write."""
+"""A table of settings that users write, and the types of its values."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any, Union
 
 import pydantic
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, GetPydanticSchema, Tag
 
 from diffadvocate.errors import unknown_name
 
@@ -18,3 +20,33 @@ class Section(pydantic.BaseModel):
                 if key not in cls.model_fields:
                     raise unknown_name("key", key, cls.model_fields)
         return table
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _not_nan(value: float) -> float:
+    if value != value:
+        raise ValueError("It must be a number, not nan.")
+    return value
+
+
+Number = Annotated[float, AfterValidator(_not_nan)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+FORM_MARK = "\0"
+"""Starts the tag of a form, which pydantic puts among the keys of a fault's place."""
+
+
+def one_of(forms: dict[Any, Any], choose: Callable[[Any], Any]) -> GetPydanticSchema:
+    """Validates a value only as the form that it looks like, so that one fault gives one error."""
+    tagged = tuple(Annotated[form, Tag(f"{FORM_MARK}{key}")] for key, form in forms.items())
+    chooser = Discriminator(lambda value: f"{FORM_MARK}{choose(value)}")
+    union: Any = Union[tagged]  # type: ignore[valid-type]  # noqa: UP007
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[union, chooser]))
+
+
+def either(plain: Any, other: Any, shape: type = dict) -> GetPydanticSchema:
+    """The form `other` for a value of the type `shape`, and else `plain`."""
+    return one_of({False: plain, True: other}, lambda value: isinstance(value, shape))

@@ -5,6 +5,7 @@ import hashlib
 import heapq
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -24,6 +25,13 @@ def find_files(patterns: Iterable[str | os.PathLike[str]], folder: Path = Path()
                 raise InputError(f"{path} is named twice, so its events would count twice.")
             files[path.resolve()] = path
     return list(files.values())
+
+
+def find_file(pattern: str | os.PathLike[str], folder: Path = Path()) -> Path:
+    path, *others = find_files([pattern], folder)
+    if others:
+        raise InputError(f"{pattern} matches several files. Name one.")
+    return path
 
 
 def _matches(pattern: str, folder: Path) -> list[Path]:
@@ -52,15 +60,21 @@ def _matches(pattern: str, folder: Path) -> list[Path]:
 
 
 def dealt_files(files: Mapping[str, Sequence[Path]], hands: int) -> list[dict[str, list[Path]]]:
-    """Each channel's files in shares of about equal bytes, the largest dealt first."""
+    """Each channel's files in shares of about equal bytes, the largest dealt first.
+
+    A file that several channels read goes to one hand, which can then match their events.
+    """
     loads, owners = [(0, hand) for hand in range(hands)], {}
-    sizes = {(name, path): file_size(path) for name, paths in files.items() for path in paths}
+    entries = [(name, path, path.resolve()) for name, paths in files.items() for path in paths]
+    sizes: Counter[Path] = Counter()
+    for _, path, real in entries:
+        sizes[real] += file_size(path)
     for entry in sorted(sizes, key=sizes.__getitem__, reverse=True):
         load, owners[entry] = loads[0]
         heapq.heapreplace(loads, (load + sizes[entry], owners[entry]))
     shares: list[dict[str, list[Path]]] = [{name: [] for name in files} for _ in range(hands)]
-    for name, path in sizes:
-        shares[owners[name, path]][name].append(path)
+    for name, path, real in entries:
+        shares[owners[real]][name].append(path)
     return shares
 
 
