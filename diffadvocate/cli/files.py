@@ -57,7 +57,7 @@ def run_check(path: Path) -> None:
     ]
     for name, survey in sample.surveys.items():
         shared = overlap(sample, signal, name)
-        counts = (analysis.rows_read[name], survey.size)
+        counts = (analysis.rows_read.get(name, survey.rows), survey.size)
         sizes = [f"{survey.total_weight:,.6g}", f"{survey.effective_size:,.0f}"]
         rows.append(
             [
@@ -68,6 +68,8 @@ def run_check(path: Path) -> None:
             ]
         )
     say_table(rows)
+    for name, selected in analysis.data_selected.items():
+        say(f"{name}: {selected:,} of {analysis.rows_read[name]:,} rows are selected.")
     say("\n- ".join(["\nAssumptions:", *assumptions(problem)]))
     obstacle = why_unprovable(sample)
     outlook = f" No limit can be proved, since {obstacle}." if obstacle else ""

@@ -12,5 +12,5 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.args = (f"{place}: {error}",)
+        error.args = (f"{place}: {error}",) if place else error.args
         raise

@@ -8,6 +8,7 @@ from typing import Any
 
 from diffadvocate._util.overwriting import destination, require_no_input
 from diffadvocate.errors import InputError
+from diffadvocate.io.analysis.assembly import named_files
 from diffadvocate.io.analysis.schema import parse_analysis
 from diffadvocate.io.events.paths import file_size, find_files, fingerprint
 from diffadvocate.io.results import json_path, read_record
@@ -64,8 +65,7 @@ def _files_of_analysis(provenance: Mapping[str, Any], folder: Path) -> Iterator[
 
 def _patterns(analysis_text: str) -> list[str]:
     with suppress(InputError):
-        channels = parse_analysis(analysis_text).channels.values()
-        return [pattern for channel in channels for pattern in channel.files]
+        return named_files(parse_analysis(analysis_text))
     return []
 
 

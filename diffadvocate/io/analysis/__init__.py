@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,12 +15,16 @@ from diffadvocate._util.parallel import threaded_map
 from diffadvocate._util.progress import Progress
 from diffadvocate.distributed.cluster import ALONE, Cluster, require_cluster
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.io.analysis.assembly import assemble, definitions, map_inputs, measured_columns
+from diffadvocate.io.analysis.assembly import Assembly, map_inputs, outline, side_files, with_lists
+from diffadvocate.io.analysis.measurements import measured_columns
+from diffadvocate.io.analysis.samples import source_of
+from diffadvocate.io.events.joint import JointColumns
+from diffadvocate.io.events.spool import spooled
 from diffadvocate.io.analysis.schema import AnalysisFile, parse_analysis
 from diffadvocate.io.context import located
-from diffadvocate.io.events.columns import FileColumns
+from diffadvocate.io.events.columns import FileColumns, SpooledColumns
 from diffadvocate.io.events.opening import open_table
-from diffadvocate.io.events.paths import dealt_files, file_size, find_files
+from diffadvocate.io.events.paths import file_size, find_file, find_files, fingerprint
 from diffadvocate.io.events.selection import Pass, Source
 from diffadvocate.io.events.table import SeveralTreesError
 from diffadvocate.io.events.versions import FileVersions
@@ -37,9 +41,11 @@ class Analysis:
     text: str
     problem: Problem
     files: Mapping[str, Sequence[Path]]
-    """Each channel's files."""
+    """Each channel's files, and those of data, templates and tables under their keys."""
     rows_read: Mapping[str, int]
-    """Each channel's number of rows before its cut."""
+    """Each channel's number of rows before its cut, and likewise for data and templates."""
+    data_selected: Mapping[str, int]
+    """For each sample of data, the number of rows that pass its cut."""
     _fingerprints: Mapping[str, dict[str, int | str]]
 
     def fingerprints(self) -> dict[str, dict[str, int | str]]:
@@ -84,62 +90,58 @@ def read_analysis(
     path, text = _read_text(path)
     with located(path):
         file = parse_analysis(text)
-        files = {}
-        for name, section in file.channels.items():
-            with located(f"channels.{name}.files"):
-                files[name] = find_files(section.files, path.parent.absolute())
-        columns = {
-            name: FileColumns(
-                replace(_source(file, name, share), is_share=True, chain=files[name]),
-                f"{path}: channels.{name}",
-            )
-            for name, share in dealt_files(files, cluster.processes)[cluster.rank].items()
-        }
-        problem = assemble(file, columns).replace(cluster=cluster)
+        side = {}
+        for place, names in side_files(file).items():
+            with located(place):
+                side[place] = [find_file(name, path.parent.absolute()) for name in names]
+        side_paths = [each for paths in side.values() for each in paths]
+        with FileVersions(side_paths).unchanged():
+            assembly = Assembly(file, path, cluster)
+            taken = {each: fingerprint(each) for each in side_paths if fingerprinted}
+    files = {source.name: source.files for source in assembly.sources.values()} | side
+    columns: dict[str, SpooledColumns] = {**assembly.simulated, **assembly.recorded}
     # Processes that see other files would deal them differently.
     listing = [(each.name, file_size(each)) for paths in files.values() for each in paths]
     digest = hashlib.sha256(ascii((text, listing)).encode()).hexdigest()[:8]
     shares = cluster.combined(
         f"reading an analysis and {len(listing)} files with the digest {digest}",
-        lambda: _load(problem, columns, offered, progress),
+        lambda: _load(file, assembly, offered, progress),
         list,
     )
-    rows_read = {}
-    for name, own in columns.items():
-        read, kept, names = zip(*(share[name] for share in shares), strict=True)
-        with located(f"{path}: channels.{name}"):
-            _source(file, name, files[name]).require_events(sum(read), sum(kept))
-        own.offer_only(set.intersection(*map(set, names)))
-        rows_read[name] = sum(read)
-    fingerprints = _fingerprints(files, columns, path.parent, cluster) if fingerprinted else {}
-    return Analysis(path, text, problem, files, rows_read, fingerprints)
+    for place, own in columns.items():
+        own.offer_only(set.intersection(*(set(names[place]) for _, names in shares)))
+    rows_read, rows_kept = {}, {}
+    for place, source in assembly.sources.items():
+        name = source.name
+        rows_read[name], rows_kept[name] = map(sum, zip(*(t[name] for t, _ in shares), strict=True))
+        with located(f"{path}: {place}"):
+            source.require_events(rows_read[name], rows_kept[name])
+    fingerprints = {}
+    if fingerprinted:
+        found = _fingerprints(columns, cluster) | {str(p): each for p, each in taken.items()}
+        paths = (each for paths in files.values() for each in paths)
+        fingerprints = {os.path.relpath(p, path.parent): found[str(p)] for p in paths}
+    data = (assembly.sources[p].name for p in assembly.sources if p not in assembly.simulated)
+    selected = {name: rows_kept[name] for name in data}
+    return Analysis(path, text, assembly.problem, files, rows_read, selected, fingerprints)
 
 
-def _fingerprints(
-    files: Mapping[str, Sequence[Path]],
-    columns: Mapping[str, FileColumns],
-    folder: Path,
-    cluster: Cluster,
-) -> dict[str, dict[str, int | str]]:
+def _fingerprints(columns: Mapping[str, SpooledColumns], cluster: Cluster) -> dict[str, Any]:
     """Each is taken by the process that has read the file, and so can tell if it has changed."""
 
     def own() -> list[tuple[str, dict[str, int | str]]]:
-        channels = threaded_map(FileColumns.fingerprints, columns.values())
-        return [(os.path.relpath(p, folder), f) for each in channels for p, f in each.items()]
+        samples = threaded_map(SpooledColumns.fingerprints, columns.values())
+        return [(str(path), taken) for each in samples for path, taken in each.items()]
 
     shares = cluster.combined("taking the files' fingerprints", own, list)
-    taken = dict(pair for share in shares for pair in share)
-    names = (os.path.relpath(path, folder) for paths in files.values() for path in paths)
-    return {name: taken[name] for name in names}
+    return dict(pair for share in shares for pair in share)
 
 
 def _load(
-    problem: Problem,
-    columns: Mapping[str, FileColumns],
-    offered: Sequence[str],
-    progress: Progress | None,
-) -> dict[str, Any]:
-    """Read this process's files. Returns each channel's rows read and kept, and its columns."""
+    file: AnalysisFile, assembly: Assembly, offered: Sequence[str], progress: Progress | None
+) -> tuple[dict[str, tuple[int, int]], dict[str, list[str]]]:
+    """Read this process's files. Returns each source's rows read and kept, and the columns."""
+    problem = assembly.problem
     candidates = [check.measurement for check in problem.candidates]
     bytes_read: dict[str, tuple[int, int]] = {}
     reporting = threading.Lock()
@@ -150,15 +152,23 @@ def _load(
             if progress is not None:
                 progress("Reading", *np.sum(list(bytes_read.values()), axis=0).tolist())
 
-    def load(name: str) -> tuple[int, int, list[str]]:
-        used = map_inputs(problem, name) + measured_columns(problem.measurements, name)
-        used += [weights] if (weights := problem.channels[name].weights) else []
-        own = columns[name]
+    def load(own: SpooledColumns) -> None:
+        if not isinstance(own, FileColumns):
+            return cast(JointColumns, own).load(report)
+        name = next(name for name, each in problem.channels.items() if each.columns is own)
+        host, weights = problem.backgrounds.get(name, name), problem.channels[name].weights
+        used = map_inputs(file, problem, name) + measured_columns(problem.measurements, host)
+        used += [weights] if weights else []
+        used += [part for part in own.source.parts if part != own.source.cut]
+        promised = measured_columns(candidates, host)
+        promised += [] if problem.is_companion(name) else offered
         # A channel without any column would have no length, so it gets a constant one.
-        own.load(used or ["1"], [*measured_columns(candidates, name), *offered], report)
-        return own.rows_read, own.size, list(own)
+        return own.load(used or ["1"], promised, report)
 
-    return dict(zip(columns, threaded_map(load, columns), strict=True))
+    columns: dict[str, SpooledColumns] = {**assembly.simulated, **assembly.recorded}
+    list(threaded_map(load, columns.values()))
+    tallies = {name: rows for each in columns.values() for name, rows in each.tallies.items()}
+    return tallies, {place: list(each) for place, each in columns.items()}
 
 
 def read_map_inputs(
@@ -168,11 +178,11 @@ def read_map_inputs(
     *,
     tree: str | None = None,
     progress: Progress | None = None,
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """The columns that feed a channel's maps, for every row of any event file, in its order.
 
     The channel's cut is not applied and its own files are not needed. A value that cannot be
-    computed, such as the pT of a muon that is not there, is NaN.
+    computed, such as the pT of a muon that is not there, is NaN. Lists are awkward arrays.
 
     Args:
         tree: the tree to read, if it is neither the channel's nor the file's only one.
@@ -180,24 +190,21 @@ def read_map_inputs(
     file = parse_analysis(analysis_text)
     if channel not in file.channels:
         raise unknown_name("channel", channel, file.channels)
-    texts = map_inputs(assemble(file, dict.fromkeys(file.channels)), channel)
-    source = replace(_source(file, channel, find_files([events])), cut=None)
+    problem = outline(file)
+    texts = map_inputs(file, problem, channel)
+    source = source_of(file, file.channels[channel], channel, find_files([events]))
+    source = replace(with_lists(source, problem, channel), cut=None)
     with FileVersions(source.files).unchanged():
         source = replace(source, tree=tree or _only_tree(source) or source.tree, every_row=True)
-        batches = [each.values for each in Pass(source, texts, progress=progress, finite=False)]
-    return {text: np.concatenate([b[text] for b in batches], dtype=np.float64) for text in texts}
+        batches = Pass(source, texts, progress=progress, finite=False)
+        spools = spooled(texts, (each.values for each in batches))
+    return {text: spool[:] for text, spool in spools.items()}
 
 
 def _only_tree(source: Source) -> str | None:
     with suppress(SeveralTreesError), open_table(source.files[0], csv=source.csv) as table:
         return table.tree
     return None
-
-
-def _source(file: AnalysisFile, channel: str, files: Sequence[Path]) -> Source:
-    section = file.channels[channel]
-    defined = definitions(file, channel)
-    return Source(channel, files, defined, section.cut, section.tree, section.csv)
 
 
 def _read_text(name: str | os.PathLike[str]) -> tuple[Path, str]:

@@ -1,167 +1,162 @@
-"""From the sections of an analysis file to the parts of a Problem. No event file is opened."""
+"""From an analysis file to its problem, whose columns are yet to be loaded."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.io.analysis.schema import (
-    AnalysisFile,
-    CheckSection,
-    MapSection,
-    MeasurementSection,
+from diffadvocate.distributed.cluster import Cluster
+from diffadvocate.io.analysis.data import data_sections, data_selections, pooled
+from diffadvocate.io.analysis.measurements import check, measurement, read_covariance
+from diffadvocate.io.analysis.mismodellings import (
+    applications,
+    brought_samples,
+    mismodelling,
+    named_sections,
+    read_by,
 )
+from diffadvocate.io.analysis.moving import Followers
+from diffadvocate.io.analysis.sample_sections import SampleSection
+from diffadvocate.io.analysis.samples import EVENT_ID, found_source, share_of, with_event_ids
+from diffadvocate.io.analysis.schema import AnalysisFile
 from diffadvocate.io.context import located
-from diffadvocate.io.expressions.program import Definitions
-from diffadvocate.io.expressions.syntax import Name, parse
-from diffadvocate.problem.channel import Apply, Channel
-from diffadvocate.problem.check import Check
-from diffadvocate.problem.measurement import Bins, Measurement
-from diffadvocate.problem.mismodellings.efficiency_map import Map
-from diffadvocate.problem.observables.angular import observable
-from diffadvocate.problem.observables.ratios import efficiency, mean
-from diffadvocate.problem.problem import SINGLE_MAP, Problem
-
-T = TypeVar("T")
+from diffadvocate.io.events.columns import FileColumns
+from diffadvocate.io.events.joint import JointColumns
+from diffadvocate.io.events.paths import dealt_files, find_file
+from diffadvocate.io.events.selection import Source
+from diffadvocate.io.tables import read_table
+from diffadvocate.problem.channel import Channel
+from diffadvocate.problem.observables.ratios import efficiency
+from diffadvocate.problem.problem import Problem
 
 
-def assemble(file: AnalysisFile, columns: Mapping[str, Any]) -> Problem:
-    """The file's problem, over each channel's `columns`."""
-    mismodelling = _mismodelling(file)
-    maps = [SINGLE_MAP] if isinstance(mismodelling, Map) else list(mismodelling)
-    channels = {
-        name: Channel(columns[name], section.weight, _applications(file, name, maps))
-        for name, section in file.channels.items()
-    }
-    with located("target"):
-        target = _measurement(file.target, file)
-    return Problem(
-        channels,
-        target,
-        _each("checks", file.checks, _check, file),
-        mismodelling,
-        _each("spectators", file.spectators, _measurement, file),
-        _each("candidates", file.candidates, _check, file),
-    )
+def outline(file: AnalysisFile) -> Problem:
+    """A problem that has only the mismodellings and their uses. No file is opened."""
+    channels = {name: Channel({}, apply=applications(file, name)) for name in file.channels}
+    samples = {place: Channel({}, apply=uses) for place, (_, uses) in brought_samples(file).items()}
+    return Problem(channels, efficiency(next(iter(channels))), [], mismodelling(file, samples))
 
 
-def definitions(file: AnalysisFile, channel: str) -> Definitions:
-    """A channel's own definition replaces a shared one, but a feature may build on either."""
-    own = file.channels[channel].define
-    layers = {name: [text] for name, text in (file.define | own).items()}
-    for name, text in file.features.items():
-        if Name(name) in parse(text) or name not in layers:
-            layers[name] = [text, *layers.get(name, [])]
-        elif name in file.define and file.define[name] != text:
-            raise InputError(f"{name!r} is in both [features] and [define]. Keep one of the two.")
-    return layers
+def map_inputs(file: AnalysisFile, problem: Problem, channel: str) -> list[str]:
+    """The columns that the mismodellings read in a channel."""
+    sections, uses = named_sections(file), problem.applications(channel)
+    inputs = [use.column(name) for use in uses for name in read_by(sections[use.map], file)]
+    return list(dict.fromkeys(inputs + [use.each for use in uses if isinstance(use.each, str)]))
 
 
-def map_inputs(problem: Problem, channel: str) -> list[str]:
-    """The columns that feed the maps in a channel."""
-    uses = problem.applications(channel)
-    inputs = (use.column(feature) for use in uses for feature in problem.allowed[use.map].features)
-    return list(dict.fromkeys(inputs))
+def with_lists(source: Source, problem: Problem, channel: str) -> Source:
+    """It lets those expressions give lists that feed a use with `each`."""
+    uses = [use for use in problem.applications(channel) if use.each is not None]
+    lists = [use.column(feature) for use in uses for feature in problem.allowed[use.map].features]
+    return replace(source, lists=lists, flags=[u.each for u in uses if isinstance(u.each, str)])
 
 
-def measured_columns(measurements: Sequence[Measurement], channel: str) -> list[str]:
-    sums = (term for each in measurements for term in each.sums if term.channel == channel)
-    quantities = (of for term in sums for of in (term.of, *(axis.of for axis in term.bins)))
-    read = (
-        [each] if isinstance(each, str) else getattr(each, "columns", ()) for each in quantities
-    )
-    return [column for columns in read for column in columns]
+def side_files(file: AnalysisFile) -> dict[str, list[str]]:
+    """The files of the tables and the covariances as they are written, by their places."""
+    tables = {place: getattr(each, "table", None) for place, each in file.placed_maps().items()}
+    files = {f"{p}.table": [name for name, _ in t.places] for p, t in tables.items() if t}
+    for place, section in file.placed("checks", "candidates").items():
+        if isinstance(section.covariance, str):
+            files[f"{place}.covariance"] = [section.covariance]
+    return files
 
 
-def _mismodelling(file: AnalysisFile) -> Map | dict[str, Map]:
-    if (file.mismodelling is None) == (not file.maps):
-        raise InputError(
-            "It needs either [mismodelling], with range = [low, high], or named maps, "
-            "[maps.NAME], and not both."
+def named_files(file: AnalysisFile) -> list[str]:
+    """Every path and glob that it names."""
+    samples: list[SampleSection] = list(file.channels.values())
+    samples += [section for section, _ in brought_samples(file).values()]
+    for place, section in file.placed("checks", "candidates").items():
+        samples += [data for *_, data in data_sections(place, section)]
+    lists = [*(each.files for each in samples), *side_files(file).values()]
+    return [pattern for patterns in lists for pattern in patterns]
+
+
+class Assembly:
+    """The `problem` of an analysis file, over one process's share of the events.
+
+    Attributes:
+        sources: every sample of events with all its files, by its place in the file.
+        simulated: the columns of the channels and templates, by their places.
+        recorded: those of the data.
+    """
+
+    def __init__(self, file: AnalysisFile, path: Path, cluster: Cluster) -> None:
+        self._file, self._folder = file, path.parent.absolute()
+        measured = {}
+        others = file.placed("checks", "spectators", "candidates")
+        for place, section in ({"target": file.target} | others).items():
+            with located(place):
+                measured[place] = measurement(section, file)
+        followers = self._find_simulation(list(measured.values()))
+        channels = self._deal(path, cluster)
+        built: dict[str, Any] = {p: followers.followed(each) for p, each in measured.items()}
+        for place, section in file.placed("checks", "candidates").items():
+            data = {name: channels[own] for own, name, _ in data_sections(place, section)}
+            with located(place):
+                covariance = section.covariance
+                if isinstance(covariance, str):
+                    covariance = read_covariance(find_file(covariance, self._folder))
+                built[place] = check(section, built[place], data, covariance)
+        checks, spectators, candidates = (
+            [built[place] for place in file.placed(role)]
+            for role in ("checks", "spectators", "candidates")
         )
-    if file.mismodelling is not None:
-        return _map("mismodelling", file.mismodelling, file)
-    return {name: _map(f"maps.{name}", section, file) for name, section in file.maps.items()}
-
-
-def _map(key: str, section: MapSection, file: AnalysisFile) -> Map:
-    features = list(file.features) if section.features is None else section.features
-    with located(key):
-        if not features:
-            raise InputError('It has no features. List them under [features]: pt = "mu_PT".')
-        ends: Any = tuple(section.range)
-        return Map(features, ends, section.max_slope, section.resolution)
-
-
-def _applications(file: AnalysisFile, channel: str, maps: list[str]) -> list[Apply] | None:
-    sections = file.channels[channel].apply
-    if sections is None:
-        return None
-    if len(maps) > 1 and any(section.map is None for section in sections):
-        raise InputError(f'channels.{channel}.apply: Each entry needs a map: map = "{maps[0]}".')
-    return [Apply(section.map or maps[0], **(section.model_extra or {})) for section in sections]
-
-
-def _each(
-    key: str, sections: Sequence[Any], build: Callable[[Any, AnalysisFile], T], file: AnalysisFile
-) -> list[T]:
-    built = []
-    for number, section in enumerate(sections, start=1):
-        with located(f"{key} #{number}"):
-            built.append(build(section, file))
-    return built
-
-
-def _measurement(section: MeasurementSection, file: AnalysisFile) -> Measurement:
-    for channel in (*section.channel, *section.relative_to):
-        if channel not in file.channels:
-            raise unknown_name("channel", channel, file.channels)
-    bins = [Bins(axis.of, axis.edges, axis.count) for axis in section.bins]
-    if section.mean is None and section.observable is None:
-        return efficiency(
-            section.channel,
-            section.relative_to,
-            bins=bins,
-            per_bin=section.per_bin,
-            name=section.name or None,
+        self.problem = Problem(
+            {n: replace(channels[f"channels.{n}"], cut=followers.cuts.get(n)) for n in file.channels},
+            built["target"],
+            checks,
+            mismodelling(file, channels | self._tables()),
+            spectators,
+            candidates,
+            cluster,
         )
-    if len(section.channel) > 1 or section.relative_to or section.per_bin:
-        what = "A mean" if section.observable is None else "An observable"
-        raise InputError(f"{what} is taken over one channel, without relative_to or per_bin.")
-    if section.observable is None:
-        assert section.mean is not None
-        return mean(section.channel[0], section.mean, bins=bins, name=section.name)
-    if section.mean is not None:
-        raise InputError("It has both a mean and an observable. Keep one of the two.")
-    return observable(section.channel[0], section.observable, bins=bins, name=section.name)
 
+    def _find_simulation(self, measurements: list[Any]) -> Followers:
+        file, plan = self._file, outline(self._file)
+        sources = {}
+        for name, section in file.channels.items():
+            source = found_source(file, section, name, f"channels.{name}", self._folder)
+            sources[name] = with_lists(source, plan, name)
+        followers = Followers(file, plan, sources, measurements)
+        self._sections: Mapping[str, tuple[SampleSection, Any]] = {
+            f"channels.{name}": (section, applications(file, name))
+            for name, section in file.channels.items()
+        } | brought_samples(file)
+        placed = {f"channels.{name}": source for name, source in followers.sources.items()}
+        for place, (sample, _) in brought_samples(file).items():
+            placed[place] = found_source(file, sample, place, place, self._folder)
+        self.sources = with_event_ids(placed)
+        return followers
 
-def _check(section: CheckSection, file: AnalysisFile) -> Check:
-    measurement = _measurement(section, file)
-    check = Check(
-        measurement,
-        _per_bin(section.tolerance),
-        interval=_interval(section.interval),
-        observed=_per_bin(section.observed),
-        error=_per_bin(section.error),
-        n_sigma=section.n_sigma,
-    )
-    # A wrong number of tolerances is refused now, not after the files have been read.
-    check.allowed_shifts(np.ones(measurement.sums[0].size))
-    return check
+    def _deal(self, path: Path, cluster: Cluster) -> dict[str, Channel]:
+        """Give this process its files. Returns the channel of every sample, by its place."""
+        pools = {pool[0].place: pool for pool in pooled(data_selections(self._file, self._folder))}
+        files = {place: source.files for place, source in self.sources.items()}
+        for place, pool in pools.items():
+            files[place] = list(dict.fromkeys(file for each in pool for file in each.source.files))
+        shares = dealt_files(files, cluster.processes)[cluster.rank]
+        self.simulated = {
+            place: FileColumns(share_of(source, shares[place]), f"{path}: {place}")
+            for place, source in self.sources.items()
+        }
+        channels = {}
+        for place, columns in self.simulated.items():
+            section, uses = self._sections[place]
+            event_id = EVENT_ID if columns.source.numbers else None
+            channels[place] = Channel(columns, section.weight, uses, event_id=event_id)
+        self.recorded = {}
+        for place, pool in pools.items():
+            own = [each._replace(source=share_of(each.source, shares[place])) for each in pool]
+            self.recorded[place] = joint = JointColumns(Source(place, shares[place], {}), str(path), own)
+            for each in pool:
+                self.sources[each.place] = each.source
+                channels[each.place] = Channel(joint, each.weight_column, cut=each.cut_column)
+        return channels
 
-
-def _per_bin(values: list[float] | None) -> Any:
-    return values[0] if values and len(values) == 1 else values
-
-
-def _interval(parts: list[list[float]] | None) -> list[Any] | None:
-    """The file has [low, high], or such a pair for each bin; a Check takes the lows and highs."""
-    if parts is None:
-        return None
-    if all(len(part) == 1 for part in parts):
-        return [part[0] for part in parts]
-    if any(len(part) != 2 for part in parts):
-        raise InputError("The interval must be [low, high], or a list of such pairs, one a bin.")
-    return [list(ends) for ends in zip(*parts, strict=True)]
+    def _tables(self) -> dict[str, Any]:
+        tables = {}
+        for place, section in self._file.placed_maps().items():
+            if table := getattr(section, "table", None):
+                with located(f"{place}.table"):
+                    tables[f"{place}.table"] = read_table(table, self._folder)
+        return tables

@@ -152,6 +152,8 @@ def _mismodelling_sections(features: Sequence[Feature], obstacle: str) -> str:
             "# The steepest change of w, per unit of each feature.",
             "# These placeholders let w change by 0.5 across the central 80% of the events.",
             f"max_slope = {{ {slopes} }}",
+            "# A measured table of data over simulation, as a ROOT histogram or correctionlib JSON:",
+            f'# table = {{ file = "sf.root", name = "ratio", axes = ["{features[0].name}"] }}',
         ]
     )
 
@@ -173,7 +175,9 @@ def _measurement_sections(names: Sequence[str], feature: str) -> str:
             *(checks or [no_control]),
             "# A check of a shape. Under [[candidates]], `diffadvocate advise` ranks it.\n"
             f'# [[checks]]\n# channel = "{control}"\n# relative_to = "{control}"\n'
-            f'# bins = {{ of = "{feature}", count = 5 }}\n# tolerance = 0.02',
+            f'# bins = {{ of = "{feature}", count = 5 }}\n# tolerance = 0.02\n'
+            "# In place of a tolerance, a check may take the data, and work out their errors:\n"
+            '# data = { files = "data/*.root", weight = "sweight" }',
         ]
     )
 

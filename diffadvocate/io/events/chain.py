@@ -1,6 +1,6 @@
 """The numbers that ROOT gives the entries of several files, read one after the other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from diffadvocate.errors import InputError
 from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.opening import open_table, read_batches
-from diffadvocate.io.expressions.program import Count
+from diffadvocate.io.expressions.program import FILE_NUMBER, Count
 
 
 class Chain:
@@ -17,12 +17,17 @@ class Chain:
 
     Args:
         files: None if a file is read apart from its channel.
+        numbers: each file's among all that the channels read, where these share events.
     """
 
     def __init__(
-        self, files: Sequence[Path] | None, tree: str | None, csv: CsvDialect | None
+        self,
+        files: Sequence[Path] | None,
+        tree: str | None,
+        csv: CsvDialect | None,
+        numbers: Mapping[Path, int],
     ) -> None:
-        self._files, self._tree, self._csv = files, tree, csv
+        self._files, self._tree, self._csv, self._numbers = files, tree, csv, numbers
         self._sizes: dict[Path, int] = {}
 
     def counts(self, wanted: Sequence[Count], path: Path, rows: range) -> dict[Any, np.ndarray]:
@@ -30,6 +35,8 @@ class Chain:
         return {count: self._count(count.name, path, rows) for count in wanted}
 
     def _count(self, name: str, path: Path, rows: range) -> np.ndarray:
+        if name == FILE_NUMBER.name:
+            return np.full(len(rows), self._numbers[path])
         if name == "LocalEntry$":
             return np.arange(rows.start, rows.stop)
         if name == "LocalEntries$":

@@ -2,9 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,9 +20,9 @@ from diffadvocate.io.events.opening import open_table, read_batches
 from diffadvocate.io.events.paths import file_size
 from diffadvocate.io.events.table import Batch, Table
 from diffadvocate.io.expressions.conditions import is_condition
-from diffadvocate.io.expressions.jagged import Jagged
+from diffadvocate.io.expressions.jagged import Jagged, Values
 from diffadvocate.io.expressions.numbers import floats, is_text
-from diffadvocate.io.expressions.program import Definitions, Plan, Program
+from diffadvocate.io.expressions.program import Column, Definitions, Parts, Plan, Program
 from diffadvocate.io.expressions.syntax import quoted
 
 
@@ -41,6 +42,13 @@ class Source:
     """All of the channel's files in their order, if they are known. `Entry$` counts over them."""
     every_row: bool = False
     """Whether a CSV row of empty cells is an event, whose values are missing."""
+    lists: Collection[str] = ()
+    """The expressions that may give a list for each event."""
+    flags: Collection[str] = ()
+    """Those that select entries of lists."""
+    parts: Parts = field(default_factory=dict)
+    numbers: Mapping[Path, int] = field(default_factory=dict)
+    """Each file's number, if other channels hold some of these events."""
 
     def require_events(self, rows_read: int, rows_kept: int) -> None:
         first, *others = self.files
@@ -56,7 +64,9 @@ class Source:
 
 class Selected(NamedTuple):
     size: int
-    values: dict[str, np.ndarray]
+    values: dict[str, Any]
+    kept: np.ndarray | None
+    """Which rows of the batch they are; None without a cut."""
 
 
 class Pass:
@@ -78,48 +88,66 @@ class Pass:
     ) -> None:
         self.source, self.texts = source, texts
         self._progress, self._visit, self._finite = progress, visit, finite
-        self.rows_read = self.rows_kept = self.rows_undecided = 0
+        self.rows_read = self.rows_kept = self.rows_undecided = self.entries_undecided = 0
         self._faulty_rows: Counter[str] = Counter()
         self._first_fault: dict[str, str] = {}
-        self._chain = Chain(source.chain, source.tree, source.csv)
+        self._chain = Chain(source.chain, source.tree, source.csv, source.numbers)
 
     def __iter__(self) -> Iterator[Selected]:
-        source = self.source
-        for path in source.files:
-            with open_table(path, source.tree, source.csv, every_row=source.every_row) as table:
-                yield from self._of_table(table)
-            self._report(path, 1.0)
-        self._require_sound()
+        for batches in read_together({"": self}, self.source, self._progress):
+            yield batches[""]
 
-    def _of_table(self, table: Table) -> Iterator[Selected]:
-        program = Program(self.source.definitions, table)
+    def start(self, table: Table) -> list[Column]:
+        """Turn to a further file. Returns the columns that it needs of it."""
+        self._path, self._start = table.path, 0
+        self._program = Program(self.source.definitions, table, self.source.parts)
         with located("cut"):
-            cut = program.plan([self.source.cut] if self.source.cut else [])
-        plan = program.plan(self.texts)
+            self._cut = self._program.plan([self.source.cut] if self.source.cut else [])
+        self._plan = self._program.plan(self.texts)
         if self._visit:
-            self._visit(program)
-        start = 0
-        for batch in read_batches(table, list(dict.fromkeys(cut.columns + plan.columns))):
-            with located(table.path):
-                entries = range(start, start + batch.size)
-                counts = self._chain.counts(cut.counts + plan.counts, table.path, entries)
-                batch = Batch(batch.size, batch.columns | counts)
-                kept = self._passing(cut, batch)
-                rows = batch if kept is None else _selected(batch, plan, kept)
-                values = plan.run(rows.columns, rows.size)
-            for text, column in values.items():
-                if self._finite and not (is_finite := np.isfinite(column)).all():
-                    self._faulty_rows[text] += rows.size - int(np.count_nonzero(is_finite))
-                    row = int(np.argmin(is_finite))
-                    row = row if kept is None else int(np.flatnonzero(kept)[row])
-                    if text not in self._first_fault:
-                        place = f"entry {start + row} (from 0) of {table.path}"
-                        self._first_fault[text] = place + _inputs(program.plan([text]), batch, row)
-            start += batch.size
-            self.rows_read += batch.size
-            self.rows_kept += rows.size
-            self._report(table.path, start / table.size if table.size else 0.0)
-            yield Selected(rows.size, values)
+            self._visit(self._program)
+        return self._cut.columns + self._plan.columns
+
+    def select(self, batch: Batch) -> Selected:
+        """From the file's next rows."""
+        plan = self._plan
+        with located(self._path):
+            entries = range(self._start, self._start + batch.size)
+            counts = self._chain.counts(self._cut.counts + plan.counts, self._path, entries)
+            batch = Batch(batch.size, batch.columns | counts)
+            kept = self._passing(self._cut, batch)
+            rows = batch if kept is None else _selected(batch, plan, kept)
+            values = plan.run(rows.columns, rows.size, [*self.source.lists, *self.source.flags])
+            values |= {t: self._flags(t, values[t]) for t in self.source.flags if t in values}
+        for text, column in values.items():
+            # Only a list's selected entries have to be finite, and its reader knows which they are.
+            if self._finite and not isinstance(column, Jagged):
+                self._count_faults(text, np.isfinite(column), batch, kept)
+        self._start += batch.size
+        self.rows_read += batch.size
+        self.rows_kept += rows.size
+        return Selected(rows.size, values, kept)
+
+    def _count_faults(
+        self, text: str, is_finite: np.ndarray, batch: Batch, kept: np.ndarray | None
+    ) -> None:
+        if is_finite.all():
+            return
+        self._faulty_rows[text] += len(is_finite) - int(np.count_nonzero(is_finite))
+        row = int(np.argmin(is_finite))
+        row = row if kept is None else int(np.flatnonzero(kept)[row])
+        if text not in self._first_fault:
+            place = f"entry {self._start + row} (from 0) of {self._path}"
+            self._first_fault[text] = place + _inputs(self._program.plan([text]), batch, row)
+
+    def _flags(self, text: str, verdicts: Values) -> Jagged:
+        if not (isinstance(verdicts, Jagged) and is_condition(verdicts.entries)):
+            raise InputError(
+                f"each = {quoted(text)} must give true or false for each entry of a list, as "
+                "Muon_pt > 20 does. A condition on the whole event belongs in the cut."
+            )
+        self.entries_undecided += int(np.count_nonzero(np.isnan(verdicts.entries)))
+        return Jagged(verdicts.entries == 1, verdicts.counts)
 
     def _passing(self, cut: Plan, batch: Batch) -> np.ndarray | None:
         for text, verdicts in cut.run(batch.columns, batch.size).items():
@@ -132,20 +160,7 @@ class Pass:
             return verdicts == 1
         return None
 
-    def _report(self, path: Path, share: float) -> None:
-        if self._progress:
-            before, length = self._extents[path]
-            total = sum(self._extents[self.source.files[-1]])
-            self._progress(f"Reading {self.source.name}", before + int(share * length), total)
-
-    @cached_property
-    def _extents(self) -> dict[Path, tuple[int, int]]:
-        """The bytes before each file, and in it."""
-        lengths = list(map(file_size, self.source.files))
-        starts = itertools.accumulate(lengths, initial=0)
-        return dict(zip(self.source.files, zip(starts, lengths, strict=False), strict=True))
-
-    def _require_sound(self) -> None:
+    def require_sound(self) -> None:
         if not self.source.is_share:
             self.source.require_events(self.rows_read, self.rows_kept)
         for text, count in self._faulty_rows.items():
@@ -155,6 +170,47 @@ class Pass:
                 f"{self._first_fault[text]}. Mend those rows, or cut them away, as with "
                 "isfinite(x) or len(x) > 0."
             )
+
+
+def read_together(
+    passes: Mapping[str, Pass], whole: Source, progress: Progress | None
+) -> Iterator[dict[str, Selected]]:
+    """Read the files of `whole` once. Each batch goes to the passes that have its file.
+
+    Args:
+        passes: by their places in messages, which may be empty.
+    """
+    lengths = list(map(file_size, whole.files))
+    total, before = sum(lengths), 0
+    report = partial(progress, f"Reading {whole.name}") if progress else lambda *_: None
+    files = {place: set(each.source.files) for place, each in passes.items()}
+    for path, length in zip(whole.files, lengths, strict=True):
+        own = {place: each for place, each in passes.items() if path in files[place]}
+        first, source = next((place, each.source) for place, each in own.items())
+        with ExitStack() as resources:
+            with located(first):
+                opened = open_table(path, source.tree, source.csv, every_row=source.every_row)
+                table = resources.enter_context(opened)
+            wanted = _for_each(own, Pass.start, table).values()
+            done = 0
+            for batch in read_batches(table, list(dict.fromkeys(itertools.chain(*wanted)))):
+                selected = _for_each(own, Pass.select, batch)
+                done += batch.size
+                report(before + (length * done // table.size if table.size else 0), total)
+                yield selected
+        before += length
+        report(before, total)
+    _for_each(passes, Pass.require_sound)
+
+
+def _for_each(
+    passes: Mapping[str, Pass], method: Callable[..., Any], *arguments: Any
+) -> dict[str, Any]:
+    results = {}
+    for place, each in passes.items():
+        with located(place):
+            results[place] = method(each, *arguments)
+    return results
 
 
 def _selected(batch: Batch, plan: Plan, kept: np.ndarray) -> Batch:

@@ -3,10 +3,13 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from diffadvocate.errors import InputError
+from diffadvocate.io.expressions.jagged import Jagged, Values
 
 MOST_BYTES_IN_MEMORY = 2**24
 _ITEM_BYTES = 8
@@ -40,11 +43,52 @@ class Spool:
         self._size += len(values)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        if not isinstance(rows, slice) or rows.step not in (None, 1):
-            raise TypeError("This column is read by consecutive slices; [:] gives all of it.")
-        start, stop, _ = rows.indices(self._size)
-        values = np.empty(max(stop - start, 0))
+        start, stop = _ends(rows, self._size)
+        values = np.empty(stop - start)
         with self._lock:
             self._file.seek(start * _ITEM_BYTES)
             self._file.readinto(values.data)
         return values
+
+
+class ListSpool:
+    """A column with a list in each event. Its slices are awkward arrays."""
+
+    def __init__(self, are_flags: bool) -> None:
+        self._are_flags = are_flags
+        self._entries, self._offsets = Spool(), Spool()
+        self._offsets.append(np.zeros(1))
+
+    def append(self, lists: Jagged) -> None:
+        self._offsets.append(len(self._entries) + np.cumsum(lists.counts))
+        self._entries.append(lists.entries)
+
+    def __getitem__(self, rows: slice) -> Any:
+        import awkward  # Slow to load, and only needed for lists.
+
+        start, stop = _ends(rows, len(self._offsets) - 1)
+        offsets = self._offsets[start : stop + 1].astype(np.int64)
+        entries = self._entries[int(offsets[0]) : int(offsets[-1])]
+        return awkward.unflatten(entries != 0 if self._are_flags else entries, np.diff(offsets))
+
+
+def spooled(texts: Sequence[str], batches: Iterable[Mapping[str, Values]]) -> dict[str, Any]:
+    """A `Spool` or a `ListSpool` for each expression, as its first values show."""
+    spools: dict[str, Any] = {}
+    for batch in batches:
+        for text, values in batch.items():
+            if text not in spools and isinstance(values, Jagged):
+                spools[text] = ListSpool(values.entries.dtype == bool)
+            elif text not in spools:
+                spools[text] = Spool()
+            if isinstance(values, Jagged) != isinstance(spools[text], ListSpool):
+                raise InputError(f"{text!r} is a list in some files, and one number in others.")
+            spools[text].append(values)
+    return spools or {text: Spool() for text in texts}
+
+
+def _ends(rows: slice, size: int) -> tuple[int, int]:
+    if not isinstance(rows, slice) or rows.step not in (None, 1):
+        raise TypeError("This column is read by consecutive slices; [:] gives all of it.")
+    start, stop, _ = rows.indices(size)
+    return start, max(start, stop)

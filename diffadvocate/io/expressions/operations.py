@@ -132,9 +132,11 @@ _SPELLINGS: dict[str, Operation] = {
     "degtorad": _on_floats(lambda: np.asarray(math.pi / 180), 0),
     "radtodeg": _on_floats(lambda: np.asarray(180 / math.pi), 0),
     "e": _on_floats(lambda: np.asarray(math.e), 0),
-    "[]": _on_lists(lists.index, 2),
     "min minimum": _extreme(np.minimum, arithmetic.smaller),
     "max maximum": _extreme(np.maximum, arithmetic.larger),
+}
+_ON_LISTS: dict[str, Operation] = {
+    "[]": _on_lists(lists.index, 2),
     "min$": _on_lists(partial(lists.extreme_or_zero, np.minimum)),
     "max$": _on_lists(partial(lists.extreme_or_zero, np.maximum)),
     "minif$": _on_lists(partial(lists.extreme_if, np.minimum), 2),
@@ -148,4 +150,11 @@ _SPELLINGS: dict[str, Operation] = {
     "any": _on_lists(lists.any_of),
     "all": _on_lists(lists.all_of),
 }
-OPERATIONS = {name: operation for names, operation in _SPELLINGS.items() for name in names.split()}
+OPERATIONS = {
+    name: each for names, each in (_SPELLINGS | _ON_LISTS).items() for name in names.split()
+}
+
+
+def needs_lists(name: str, arguments: int) -> bool:
+    is_extreme = name in ("min", "minimum", "max", "maximum") and arguments == 1
+    return is_extreme or any(name in names.split() for names in _ON_LISTS)

@@ -1,6 +1,6 @@
 """Expressions linked to their definitions and to one file's columns, ready to run on its rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -39,13 +39,16 @@ class Column:
 
 @dataclass(frozen=True)
 class Count:
-    """One of `COUNTS`, which only the pass over the files knows."""
+    """One of `COUNTS` or the file's number, which only the pass over the files knows."""
 
     name: str
 
 
 COUNTS = ("Entry$", "Entries$", "LocalEntry$", "LocalEntries$")
-_Linked = Constant | Column | Count | Call
+FILE_NUMBER = Count("the file's number")
+Linked = Constant | Column | Count | Call
+Parts = Mapping[str, Callable[["Program"], int]]
+"""Columns that no text spells: for each, a function that gives its step's position."""
 
 
 class Catalogue(Protocol):
@@ -64,7 +67,7 @@ class Catalogue(Protocol):
 
 class _Task(NamedTuple):
     position: int
-    step: _Linked
+    step: Linked
     wanted_by: str
     last_uses: set[int]
 
@@ -84,11 +87,14 @@ class Plan:
     def counts(self) -> list[Count]:
         return [task.step for task in self.tasks if isinstance(task.step, Count)]
 
-    def run(self, columns: Mapping[Any, Values], size: int) -> dict[str, np.ndarray]:
+    def run(
+        self, columns: Mapping[Any, Values], size: int, lists: Collection[str] = ()
+    ) -> dict[str, Any]:
         """Each expression's value in each of `size` events, as float64 or bool.
 
         Args:
             columns: the values of this plan's `columns` and `counts`.
+            lists: the expressions that may give a `Jagged`.
         """
         values: dict[int, Values] = {}
         results = {}
@@ -98,7 +104,10 @@ class Plan:
                 for each in last_uses:
                     del values[each]
             for text, position in self.outputs.items():
-                results[text] = _one_for_each_event(values[position], size)
+                if text in lists and isinstance(values[position], Jagged):
+                    results[text] = entrywise(floats, values[position])
+                else:
+                    results[text] = _one_for_each_event(values[position], size)
         except InputError as error:
             raise InputError(f"Cannot compute {quoted(text)}: {error}.") from error
         return results
@@ -107,39 +116,34 @@ class Plan:
 class Program:
     """The steps of several expressions, in which what they share appears once."""
 
-    def __init__(self, definitions: Definitions, catalogue: Catalogue) -> None:
+    def __init__(
+        self, definitions: Definitions, catalogue: Catalogue, parts: Parts | None = None
+    ) -> None:
+        self._parts = parts or {}
         self._definitions = definitions
         self._catalogue = catalogue
-        self._steps: list[_Linked] = []
-        self._positions: dict[_Linked, int] = {}
+        self.steps: list[Linked] = []
+        self._positions: dict[Linked, int] = {}
         self._defined: dict[tuple[str, int], int] = {}
         self._aliased: dict[str, int] = {}
 
     def link(self, text: str) -> int:
         """The position of the step that gives an expression, or a defined name, its value."""
+        if text in self._parts:
+            return self._parts[text](self)
         if text in self._definitions:
             return self._name(text, ())
         return self._expression(text, partial(self._name, within=()))
 
     def plan(self, texts: Sequence[str]) -> "Plan":
         """The steps that these expressions need, and no others."""
-        outputs = {text: self.link(text) for text in texts}
-        wanted_by = {position: text for text, position in outputs.items()}
-        kept = set(wanted_by)
-        tasks = []
-        # Going backwards, the first step met that reads a value is the last to need it.
-        for position, step in reversed(list(enumerate(self._steps))):
-            if position in wanted_by:
-                last_uses = set(step.arguments if isinstance(step, Call) else ()) - kept
-                kept |= last_uses
-                wanted_by |= dict.fromkeys(last_uses, wanted_by[position])
-                tasks.append(_Task(position, step, wanted_by[position], last_uses))
-        return Plan(tasks[::-1], outputs)
+        return planned(self.steps, {text: self.link(text) for text in texts})
 
-    def _add(self, step: _Linked) -> int:
+    def add(self, step: Linked) -> int:
+        """Return the step's position."""
         if step not in self._positions:
-            self._positions[step] = len(self._steps)
-            self._steps.append(step)
+            self._positions[step] = len(self.steps)
+            self.steps.append(step)
         return self._positions[step]
 
     def _expression(self, text: str, link_name: Callable[[str], int]) -> int:
@@ -150,17 +154,17 @@ class Program:
             elif isinstance(step, Call):
                 positions.append(self._call(step.operation, [positions[a] for a in step.arguments]))
             else:
-                positions.append(self._add(step))
+                positions.append(self.add(step))
         return positions[-1]
 
     def _call(self, operation: str, arguments: list[int]) -> int:
-        steps = [self._steps[each] for each in arguments]
+        steps = [self.steps[each] for each in arguments]
         if any(isinstance(step, Constant) and isinstance(step.value, str) for step in steps):
             arguments = [
-                self._add(Column(step.name, as_text=True) if isinstance(step, Column) else step)
+                self.add(Column(step.name, as_text=True) if isinstance(step, Column) else step)
                 for step in steps
             ]
-        return self._add(Call(operation, tuple(arguments)))
+        return self.add(Call(operation, tuple(arguments)))
 
     def _name(self, name: str, within: tuple[str, ...]) -> int:
         """`within` lists the definitions that are being linked, outermost first."""
@@ -184,7 +188,7 @@ class Program:
     def _in_file(self, name: str, within: tuple[str, ...]) -> int | None:
         """What a name means without the definitions. `within` lists the aliases being linked."""
         if (spelling := self._catalogue.find(name)) is not None:
-            return self._add(Column(spelling))
+            return self.add(Column(spelling))
         aliases = self._catalogue.aliases
         if name in aliases:
             return self._alias(name, aliases[name], within)
@@ -193,8 +197,8 @@ class Program:
         if owner in aliases:
             return self._alias(name, as_name(f"{aliases[owner].strip()}.{member}"), within)
         if name in COUNTS:
-            return self._add(Count(name))
-        return self._add(Constant(CONSTANTS[name])) if name in CONSTANTS else None
+            return self.add(Count(name))
+        return self.add(Constant(CONSTANTS[name])) if name in CONSTANTS else None
 
     def _alias(self, name: str, text: str, within: tuple[str, ...]) -> int:
         """An alias was written for the file's own columns, so no definition hides them from it."""
@@ -212,7 +216,21 @@ class Program:
         return self._aliased[name]
 
 
-def _value(step: _Linked, earlier: Mapping[int, Values], columns: Mapping[Any, Values]) -> Values:
+def planned(steps: Sequence[Linked], outputs: Mapping[str, int]) -> Plan:
+    wanted_by = {position: text for text, position in outputs.items()}
+    kept = set(wanted_by)
+    tasks = []
+    # Going backwards, the first step met that reads a value is the last to need it.
+    for position, step in reversed(list(enumerate(steps))):
+        if position in wanted_by:
+            last_uses = set(step.arguments if isinstance(step, Call) else ()) - kept
+            kept |= last_uses
+            wanted_by |= dict.fromkeys(last_uses, wanted_by[position])
+            tasks.append(_Task(position, step, wanted_by[position], last_uses))
+    return Plan(tasks[::-1], outputs)
+
+
+def _value(step: Linked, earlier: Mapping[int, Values], columns: Mapping[Any, Values]) -> Values:
     if isinstance(step, Constant):
         return np.asarray(step.value)
     if isinstance(step, Count) and step not in columns:
