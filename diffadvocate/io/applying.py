@@ -66,7 +66,11 @@ def _usable(inputs: Mapping[str, Any], w: Weighting, channel: str) -> np.ndarray
             is_finite = np.isfinite(inputs[use.column(feature)])
             if is_finite.ndim > 1 and isinstance(use.each, str):
                 if not awkward.all(awkward.num(is_finite) == awkward.num(inputs[use.each])):
-                    raise InputError(f"{use.each!r} and {feature!r} are lists of different lengths.")
+                    raise InputError(
+                        f"{use.each!r} and {feature!r} are lists of different lengths."
+                    )
                 is_finite = is_finite[inputs[use.each]]
-            usable &= np.asarray(awkward.all(is_finite, axis=1) if is_finite.ndim > 1 else is_finite)
+            usable &= np.asarray(
+                awkward.all(is_finite, axis=1) if is_finite.ndim > 1 else is_finite
+            )
     return usable

@@ -43,7 +43,7 @@ def one_of(forms: dict[Any, Any], choose: Callable[[Any], Any]) -> GetPydanticSc
     """Validates a value only as the form that it looks like, so that one fault gives one error."""
     tagged = tuple(Annotated[form, Tag(f"{FORM_MARK}{key}")] for key, form in forms.items())
     chooser = Discriminator(lambda value: f"{FORM_MARK}{choose(value)}")
-    union: Any = Union[tagged]  # type: ignore[valid-type]  # noqa: UP007
+    union: Any = Union[tagged]  # noqa: UP007
     return GetPydanticSchema(lambda _, handler: handler.generate_schema(Annotated[union, chooser]))
 
 

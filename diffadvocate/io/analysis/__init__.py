@@ -18,14 +18,14 @@ from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.io.analysis.assembly import Assembly, map_inputs, outline, side_files, with_lists
 from diffadvocate.io.analysis.measurements import measured_columns
 from diffadvocate.io.analysis.samples import source_of
-from diffadvocate.io.events.joint import JointColumns
-from diffadvocate.io.events.spool import spooled
 from diffadvocate.io.analysis.schema import AnalysisFile, parse_analysis
 from diffadvocate.io.context import located
 from diffadvocate.io.events.columns import FileColumns, SpooledColumns
+from diffadvocate.io.events.joint import JointColumns
 from diffadvocate.io.events.opening import open_table
 from diffadvocate.io.events.paths import file_size, find_file, find_files, fingerprint
 from diffadvocate.io.events.selection import Pass, Source
+from diffadvocate.io.events.spool import spooled
 from diffadvocate.io.events.table import SeveralTreesError
 from diffadvocate.io.events.versions import FileVersions
 from diffadvocate.problem.problem import Problem

@@ -102,7 +102,10 @@ class Assembly:
             for role in ("checks", "spectators", "candidates")
         )
         self.problem = Problem(
-            {n: replace(channels[f"channels.{n}"], cut=followers.cuts.get(n)) for n in file.channels},
+            {
+                n: replace(channels[f"channels.{n}"], cut=followers.cuts.get(n))
+                for n in file.channels
+            },
             built["target"],
             checks,
             mismodelling(file, channels | self._tables()),
@@ -147,7 +150,9 @@ class Assembly:
         self.recorded = {}
         for place, pool in pools.items():
             own = [each._replace(source=share_of(each.source, shares[place])) for each in pool]
-            self.recorded[place] = joint = JointColumns(Source(place, shares[place], {}), str(path), own)
+            self.recorded[place] = joint = JointColumns(
+                Source(place, shares[place], {}), str(path), own
+            )
             for each in pool:
                 self.sources[each.place] = each.source
                 channels[each.place] = Channel(joint, each.weight_column, cut=each.cut_column)

@@ -41,7 +41,9 @@ def data_selections(file: AnalysisFile, folder: Path) -> list[Selection]:
                 raise InputError(f"{place}: Each channel needs its own: data = {{ {entries} }}.")
             name = f"{place} ({measured.name})"
             source = found_source(file, section, name, place, folder)
-            selection = Selection(place, source, section.weight, measured_columns([measured], channel))
+            selection = Selection(
+                place, source, section.weight, measured_columns([measured], channel)
+            )
             _warn_of_own_definitions(selection, section, channel, file)
             selections.append(selection)
     return selections
@@ -69,7 +71,9 @@ def _with_common_paths(
         source, files = selection.source, []
         for path, number in numbers[selection.place].items():
             layout = number, source.csv, (source.tree or "").partition(";")[2]
-            first, other, theirs = firsts.setdefault(path.resolve(), (path, selection.place, layout))
+            first, other, theirs = firsts.setdefault(
+                path.resolve(), (path, selection.place, layout)
+            )
             if layout != theirs:
                 raise InputError(
                     f"{other} and {selection.place} read {path} in different ways, so their "

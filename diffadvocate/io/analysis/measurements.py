@@ -39,9 +39,16 @@ def measurement(section: MeasurementSection, file: AnalysisFile) -> Measurement:
             per_bin=section.per_bin,
             name=section.name or None,
         )
-    if len(section.channel) > 1 or section.relative_to or section.per_bin or any(b.channels for b in bins):
+    if (
+        len(section.channel) > 1
+        or section.relative_to
+        or section.per_bin
+        or any(b.channels for b in bins)
+    ):
         what = "A mean" if section.observable is None else "An observable"
-        raise InputError(f"{what} is taken over one channel, without relative_to, per_bin or bins' channels.")
+        raise InputError(
+            f"{what} is taken over one channel, without relative_to, per_bin or bins' channels."
+        )
     if section.observable is None:
         assert section.mean is not None
         return mean(section.channel[0], section.mean, bins=bins, name=section.name)

@@ -70,7 +70,7 @@ def brought_samples(file: AnalysisFile) -> dict[str, tuple[SampleSection, list[A
             if own.cut is None or own.weight is not None:
                 raise InputError(
                     f"{place}: It needs the events of {section.channel!r} before their selection, "
-                    "with the generator's weights alone, as in generated = { files = \"gen.root\" }."
+                    'with the generator\'s weights alone, as in generated = { files = "gen.root" }.'
                     " Only a channel with a cut and no weight serves as that itself."
                 )
             uncut = own.model_copy(update={"cut": None})

@@ -58,7 +58,9 @@ class _OnFollowed:
     inputs: tuple[Quantity, ...]
 
     def __call__(self, events: Any) -> np.ndarray:
-        return self.function(dict(zip(self.columns, map(events.values_of, self.inputs), strict=True)))
+        return self.function(
+            dict(zip(self.columns, map(events.values_of, self.inputs), strict=True))
+        )
 
     @property
     def columns(self) -> Sequence[str]:
@@ -88,7 +90,7 @@ class Followers:
         self._following: dict[str, _Following] = {}
         sections = named_sections(file)
         for channel in sources:
-            moved, unmoved = [], []
+            moved, unmoved = list[str](), list[str]()
             for use in outline.applications(channel):
                 if isinstance(section := sections[use.map], MovingSection):
                     moved += map(use.column, section.of)
@@ -134,7 +136,9 @@ class Followers:
                     raise InputError(f"{quoted(text)} means different things in different files.")
                 return split.resting[name]
 
-            parts.update({name: partial(in_file, name=name) for name in first.resting} if first else {})
+            parts.update(
+                {name: partial(in_file, name=name) for name in first.resting} if first else {}
+            )
             return first and first.formula
 
         with _program(source) as program:

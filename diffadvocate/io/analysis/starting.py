@@ -152,7 +152,7 @@ def _mismodelling_sections(features: Sequence[Feature], obstacle: str) -> str:
             "# The steepest change of w, per unit of each feature.",
             "# These placeholders let w change by 0.5 across the central 80% of the events.",
             f"max_slope = {{ {slopes} }}",
-            "# A measured table of data over simulation, as a ROOT histogram or correctionlib JSON:",
+            "# A measured table of data over simulation, from a ROOT or a correctionlib file:",
             f'# table = {{ file = "sf.root", name = "ratio", axes = ["{features[0].name}"] }}',
         ]
     )

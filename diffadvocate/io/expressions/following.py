@@ -124,14 +124,14 @@ class Moves:
 
     def _split(self, text: str, output: int) -> Split:
         steps = self._program.steps
-        moving, constant = set(self._moved), set()
+        moving, constant = set(self._moved), set[int]()
         for position in sorted(self._below(output)):
             step = steps[position]
             if isinstance(step, Call) and moving.intersection(step.arguments):
                 moving.add(position)
-            elif isinstance(step, Call) and constant.issuperset(step.arguments):
-                constant.add(position)
-            elif isinstance(step, Constant):
+            elif (isinstance(step, Call) and constant.issuperset(step.arguments)) or isinstance(
+                step, Constant
+            ):
                 constant.add(position)
         ends = set(range(len(steps))) - moving - constant | self._moved.keys()
         places: dict[int, int] = {}

@@ -45,7 +45,7 @@ def read_correction(
         edges = grid_edges(nodes[name], along, given)
         points = np.meshgrid(*map(_inner_points, edges), indexing="ij")
         given |= dict(zip(along, points, strict=True))
-        return Grid(edges, correction.evaluate(*(given[each] for each in types)), None)
+        return Grid(edges, np.asarray(correction.evaluate(*(given[each] for each in types))), None)
 
     with located(f"The correction {name!r} of {path}"):
         nominal = tabulated({})

@@ -34,6 +34,8 @@ def ratio(data: Grid, simulation: Grid) -> Grid:
         raise InputError("The histograms of data and simulation have different edges.")
     with np.errstate(all="ignore"):
         values = np.where(simulation.values > 0, data.values / simulation.values, np.nan)
-        parts = [each.errors / each.values for each in (data, simulation) if each.errors is not None]
+        parts = [
+            each.errors / each.values for each in (data, simulation) if each.errors is not None
+        ]
         errors = np.abs(values) * np.hypot.reduce([0 * values, *parts]) if parts else None
     return Grid(data.edges, values, errors)

@@ -48,7 +48,9 @@ class TableSection(Section):
 
     @property
     def _places(self) -> list[tuple[str | None, str]]:
-        pair = [(each.file or self.file, each.name) for each in (self.data, self.simulation) if each]
+        pair = [
+            (each.file or self.file, each.name) for each in (self.data, self.simulation) if each
+        ]
         return pair or [(self.file, self.name or "")]
 
     @property
