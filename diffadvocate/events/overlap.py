@@ -22,7 +22,8 @@ def overlap(sample: Sample, first: str, second: str) -> float | None:
     fewest = min(sample.surveys[name].effective_size for name in (first, second))
     overlaps = []
     for name in applied[0] & applied[1]:
-        spreads = sample.features[name]
+        if not (spreads := sample.features[name]):
+            continue
         count = max(int(min(fewest / EVENTS_IN_A_CELL, MOST_CELLS) ** (1 / len(spreads))), 2)
         edges = [np.unique(each.quantiles(np.arange(1, count) / count)) for each in spreads]
         p, q = (_shares(sample, channel, name, edges) for channel in (first, second))
