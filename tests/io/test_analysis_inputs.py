@@ -7,6 +7,8 @@ import pytest
 import diffadvocate as da
 from diffadvocate.events.changed.uses import changed
 from diffadvocate.io.analysis import read_analysis, read_map_inputs
+from diffadvocate.io.analysis.assembly import named_files
+from diffadvocate.io.analysis.schema import parse_analysis
 
 SIZE = 3000
 HEAD = '[channels.s]\nfiles = "a.npz"\n{}\n[target]\nchannel = "s"\n{}\n[mismodelling]\n'
@@ -157,3 +159,22 @@ def test_a_kind_gives_what_it_gives_in_python(read, events, kind):
 def test_refusals(read, rest, channel, message):
     with pytest.raises(da.InputError, match=message):
         read(rest, channel)
+
+
+def test_an_observable_follows_a_move_beside_unmoved_columns(read, events):
+    angles = '[define]\ncos_theta_k = "tanh(r - y)"\ncos_theta_l = "0"\nphi = "0"\nr = "x + y"'
+    rest = SCALE.replace('"x"', '"r"') + 'unmoved = "y"\n' + angles
+    problem = read(rest, target='observable = "FL"').problem
+    (part,) = problem.channels["s"].slices("s")
+    moment = problem.target.sums[0].of
+    moved = changed(part, [da.Change(steps={"r": -1.0})]).values_of(moment)
+    by_hand = {"cos_theta_k": np.tanh(events["a"]["x"] - 1), "cos_theta_l": np.zeros(SIZE)}
+    expected = moment.function(by_hand | {"phi": np.zeros(SIZE)})
+    np.testing.assert_allclose(moved, expected, atol=1e-5)
+
+
+def test_every_named_file_is_guarded():
+    table = 'table = { file = "t.root", axes = "y", data = "d", simulation = { file = "m.root", '
+    text = HEAD.format("", "") + MAP + table + 'name = "m" } }\n'
+    text += SHAPE + 'data = { s = { files = "d*" } }\n' + SHAPE + 'covariance = "c.npy"'
+    assert named_files(parse_analysis(text)) == ["a.npz", "d*", "t.root", "m.root", "c.npy"]
