@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from diffadvocate.advocate.exact.multigrid import Multigrid
+from diffadvocate.advocate.interval.ellipsoid import enclosing_shapes
 from diffadvocate.advocate.interval.figures import Interval, Variations
 from diffadvocate.advocate.interval.fit import best_fit
 from diffadvocate.advocate.interval.tangent import Maps
@@ -21,7 +22,7 @@ def variations_of(
     intervals: Sequence[Interval],
     weights: Sequence[np.ndarray],
 ) -> Variations:
-    """What can hide is boxed along its principal axes, and the box is put into an ellipsoid.
+    """What can hide is put into an ellipsoid, and the noise is added in quadrature.
 
     That is done on the linearised problem. Each bin is then stretched to its own proved reach.
 
@@ -45,14 +46,16 @@ def variations_of(
             + estimating @ (observed.shifts + np.sign(own @ estimating) * observed.tolerances)
             for own in np.r_[-directions, directions] / units
         ]
-        return ((points - centre) / units).reshape(2, count, count)
+        return ((points - centre) / units).reshape(2, -1, count)
 
     corners = farthest(np.eye(count))
     reaches = abs(np.diagonal(corners, axis1=1, axis2=2)).max(axis=0)
     axes = np.linalg.svd(corners.reshape(-1, count))[2]
-    sides = abs(np.einsum("sab,ab->sa", farthest(axes), axes)).max(axis=0)
-    # Of the ellipsoids through a box's corners, this one has the least sum of squared axes.
-    hidden = np.sqrt(sides * sides.sum())[:, None] * axes
+
+    def reach(directions: np.ndarray) -> np.ndarray:
+        return abs(np.einsum("sab,ab->sa", farthest(directions), directions)).max(axis=0)
+
+    hidden = enclosing_shapes(reach, axes)
     hidden *= np.maximum(biases / np.maximum(reaches, 1e-6), units)
     noise = estimating @ observed.covariance @ estimating.T
     noise += responses @ np.nan_to_num(fit.noise.covariance()) @ responses.T
@@ -67,6 +70,10 @@ def _fewest(covariance: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(covariance / widths / widths[:, None])
     shapes = (vectors * np.sqrt(values.clip(min=0))).T
     is_needed = np.cumsum(shapes**2, axis=0).max(axis=1) > NEGLIGIBLE**2
-    shapes = shapes[is_needed][::-1] * widths
+    return with_largest_up(shapes[is_needed][::-1] * widths)
+
+
+def with_largest_up(shapes: np.ndarray) -> np.ndarray:
+    """A shape's sign is free, and this choice does not depend on the linear algebra library."""
     largest = np.take_along_axis(shapes, abs(shapes).argmax(axis=1, keepdims=True), axis=1)
     return shapes * np.sign(largest)
