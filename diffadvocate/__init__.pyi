@@ -48,6 +48,8 @@ from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
 from .events.mismodelled import mismodelled as mismodelled
 from .io.analysis import load_analysis as load_analysis
+from .io.export.combine import export_combine as export_combine
+from .io.export.workspaces import export_pyhf as export_pyhf
 from .io.mnist import load_mnist as load_mnist
 from .io.models import load_model as load_model
 from .io.models import save_model as save_model

@@ -35,13 +35,13 @@ def open_table(
 ) -> Iterator[Table]:
     """The file's table. With `every_row`, a CSV row of empty cells is kept, as missing values."""
     with ExitStack() as resources:
-        with _blaming(path):
+        with blaming(path):
             table = _reader(path, resources, tree, csv or CsvDialect(), every_row)
         yield table
 
 
 def read_batches(table: Table, columns: list[Column]) -> Iterator[Batch]:
-    with _blaming(table.path):
+    with blaming(table.path):
         yield from table.batches(columns)
 
 
@@ -70,7 +70,7 @@ def _reader(
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path, kind: str | None = None) -> Iterator[None]:
     """Damaged bytes make the libraries raise errors of every type, so all are caught."""
     try:
         yield
@@ -83,6 +83,6 @@ def _blaming(path: Path) -> Iterator[None]:
         if isinstance(error, NotImplementedError):
             raise InputError(f"{path} uses a feature that cannot be read ({reason}).") from error
         raise InputError(
-            f"Cannot read {path} as {format_of(path)} ({reason}). "
+            f"Cannot read {path} as {kind or format_of(path)} ({reason}). "
             "If it is truncated or damaged, copy it again."
         ) from error

@@ -1,0 +1,1 @@
+"""A result as nuisance parameters of the likelihoods that analyses fit."""
