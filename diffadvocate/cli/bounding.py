@@ -21,6 +21,7 @@ from diffadvocate.advocate.advice.scenarios import (
 )
 from diffadvocate.advocate.bound import bound
 from diffadvocate.advocate.exact.settings import LEAST_EFFORT, ExactSettings
+from diffadvocate.advocate.interval.figures import checked_level
 from diffadvocate.advocate.result import Result, Target
 from diffadvocate.advocate.verifying import verify
 from diffadvocate.cli.compilation import keep_compiled_programs
@@ -66,6 +67,7 @@ class Search(NamedTuple):
     seed: int
     effort: float | None
     seconds: float | None
+    cl: float
 
     def settings(self) -> ExactSettings | None:
         if (self.effort, self.seconds) == (None, None):
@@ -126,6 +128,7 @@ def run_analysis(
 ) -> None:
     keep_compiled_programs()
     advice = steepness = None
+    cl = checked_level(search.cl)
     settings, for_variants = search.settings(), search.for_variants()
     with place.joined() as cluster, shown_progress(cluster.is_leader) as progress:
         asked = _with_slopes(questions.features or []) if questions else {}
@@ -140,6 +143,7 @@ def run_analysis(
             "analysis_file": path.name,
             "analysis": analysis.text,
             "seed": search.seed,
+            "cl": cl,
             "inputs": analysis.fingerprints(),
         }
         # Named after the run, so that only the very same run resumes from it.
@@ -153,6 +157,7 @@ def run_analysis(
                 problem,
                 search.method,
                 search.seed,
+                cl=cl,
                 settings=settings,
                 progress=progress,
                 checkpoint=resumed,
@@ -160,10 +165,11 @@ def run_analysis(
             if questions is not None:
                 if questions.anomaly is not None:
                     steepness = required_slope(
-                        problem, questions.anomaly, settings=for_variants, progress=progress
+                        problem, questions.anomaly, cl=cl, settings=for_variants, progress=progress
                     )
                 advice = advise(
                     problem,
+                    cl=cl,
                     together=questions.together,
                     further_features=asked
                     or _unused_definitions(analysis)[:FEATURES_TRIED_UNASKED],
@@ -174,7 +180,7 @@ def run_analysis(
                 )
             scans = for_variants if scan else None
             extras, page = _write_up(
-                result, problem, provenance, scans, progress, advice, steepness
+                result, problem, provenance, scans, progress, advice, steepness, cl
             )
     # Only now is it certain that every process has done its part.
     if not cluster.is_leader:
@@ -209,13 +215,14 @@ def _write_up(
     progress: Progress,
     advice: Advice | None = None,
     steepness: Steepness | None = None,
+    cl: float = 0.95,
 ) -> tuple[dict[str, Any], str]:
     """The further keys of result.json, and the report. `scan` is for the other slopes."""
     extras: dict[str, Any] = {"provenance": provenance}
     scans = None
     ends = [(side.limit, side.linearised) for side in result.sides.values()]
     if scan and (None, None) not in ends:
-        scans = sensitivity(problem, progress, settings=scan)
+        scans = sensitivity(problem, progress, cl=cl, settings=scan)
         extras |= sensitivity_record(scans)
     if advice is not None:
         extras |= advice_record(advice)

@@ -50,6 +50,8 @@ Effort = Annotated[
 Seconds = Annotated[
     float | None, typer.Option(help="A time budget for the proof, which then gets what fits.")
 ]
+Level = Annotated[float, typer.Option(help="The confidence level of the interval.")]
+ResultFolder = Annotated[Path, typer.Argument(help="A result's folder, or its result.json.")]
 Slurm = Annotated[bool, typer.Option("--slurm", help="Split the files over the tasks of srun.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace the file if it exists and is no input.")
@@ -71,6 +73,7 @@ def bound(
     method: Annotated[
         Method, typer.Option(help="auto is exact wherever that applies.")
     ] = Method.auto,
+    cl: Level = 0.95,
     seed: Seed = 0,
     scan: Annotated[
         bool, typer.Option(help="Report the limit at other slopes and tolerances.")
@@ -85,13 +88,13 @@ def bound(
     """Find the largest bias that passes every check, and prove that no larger one can."""
     from diffadvocate.cli.bounding import Place, Search, run_analysis
 
-    search = Search(method.value, seed, effort, seconds)
+    search = Search(method.value, seed, effort, seconds, cl)
     run_analysis(analysis, out, search, scan, Place(coordinator, processes, rank, slurm))
 
 
 @app.command()
 def verify(
-    result: Annotated[Path, typer.Argument(help="A result's folder, or its result.json.")],
+    result: ResultFolder,
     analysis: AnalysisFile,
     coordinator: Coordinator = None,
     processes: Processes = None,
@@ -121,6 +124,7 @@ def advise(
     ] = None,
     bins: Annotated[int, typer.Option(min=2, help="For the checks that are proposed.")] = 8,
     tolerance: Annotated[float, typer.Option(help="For the checks that are proposed.")] = 0.02,
+    cl: Level = 0.95,
     seed: Seed = 0,
     effort: Effort = None,
     seconds: Seconds = None,
@@ -134,7 +138,7 @@ def advise(
 
     questions = Questions(together, feature, anomaly, bins, tolerance)
     place = Place(coordinator, processes, rank, slurm)
-    run_analysis(analysis, out, Search("auto", seed, effort, seconds), True, place, questions)
+    run_analysis(analysis, out, Search("auto", seed, effort, seconds, cl), True, place, questions)
 
 
 @app.command()
@@ -161,7 +165,7 @@ def check(analysis: AnalysisFile) -> None:
 
 @app.command()
 def apply(
-    result: Annotated[Path, typer.Argument(help="A result's folder, or its result.json.")],
+    result: ResultFolder,
     events: Annotated[str, typer.Argument(help="An event file, or a quoted glob.")],
     out: Annotated[
         Path, typer.Option(dir_okay=False, help="A .root, .parquet, .csv or .npz file.")
@@ -177,6 +181,34 @@ def apply(
     from diffadvocate.cli.files import run_apply
 
     run_apply(result, events, out, channel, tree, overwrite)
+
+
+@app.command()
+def export(
+    result: ResultFolder,
+    sample: Annotated[
+        list[str],
+        typer.Option(metavar="CHANNEL/SAMPLE", help="Repeat it for samples that share the bias."),
+    ],
+    out: Annotated[Path, typer.Option(dir_okay=False, help="The new .json or .root file.")],
+    pyhf: Annotated[
+        Path | None, typer.Option(metavar="WORKSPACE.json", help="A pyhf workspace.")
+    ] = None,
+    combine: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="SHAPES.root", exists=True, dir_okay=False, help="Combine's histograms."
+        ),
+    ] = None,
+    name: Annotated[
+        str, typer.Option(help="The nuisance parameters are NAME_1, NAME_2 and so on.")
+    ] = "diffadvocate",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the shape variations that span what can hide, for pyhf or for Combine."""
+    from diffadvocate.cli.exporting import run_export
+
+    run_export(result, pyhf, combine, sample, out, name, overwrite)
 
 
 @app.command()

@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet
@@ -11,6 +13,7 @@ import uproot
 from command_line import run_command
 
 import diffadvocate as da
+from diffadvocate.cli import bounding
 from diffadvocate.io.events.writing import write_events
 
 ANALYSIS = """
@@ -78,7 +81,7 @@ assert {name: jax.config.values[name] for name in before} == before
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)
 
 
-@pytest.mark.parametrize("command", ["bound", "advise", "verify", "apply", "simulate"])
+@pytest.mark.parametrize("command", ["bound", "advise", "verify", "apply", "export", "simulate"])
 def test_every_command_has_help_and_asks_for_what_it_needs(command):
     status, output, _ = run_command(f"{command} --help")
     assert (status, f"diffadvocate {command}" in output) == (0, True)
@@ -218,3 +221,21 @@ def test_effort_and_a_time_budget_reach_the_proof(run):
     assert min(limits[:2]) > limits[2]
     assert run("bound analysis.toml --out out --effort 100")[0] == 2
     assert "has none" in run("bound analysis.toml --out out --effort 2 --method neural")[2]
+
+
+def test_the_confidence_level_reaches_the_result_the_scans_and_the_advice(run):
+    names = "bound", "advise", "sensitivity", "required_slope"
+    with ExitStack() as stack:
+        spies = [
+            stack.enter_context(mock.patch.object(bounding, name, wraps=getattr(bounding, name)))
+            for name in names
+        ]
+        assert run("advise analysis.toml --out out --cl 0.9 --anomaly 0.05 --feature x0")[0] == 0
+    assert [spy.call_args.kwargs["cl"] for spy in spies] == [0.9] * 4
+    assert record("out")["interval"]["cl"] == record("out")["provenance"]["cl"] == 0.9
+
+
+@pytest.mark.parametrize("line", ["bound --cl 95", "bound --cl nan", "advise --cl 0.5"])
+def test_a_bad_confidence_level_is_refused_before_any_file_is_read(line):
+    status, _, errors = run_command(f"{line} missing.toml --out out")
+    assert (status, "cl must lie above 0.5" in errors) == (2, True)
