@@ -57,6 +57,7 @@ nav:
       - topics/mismodellings.md
       - topics/fits.md
       - topics/angular.md
+      - topics/export.md
       - topics/extending.md
       - topics/proof.md
       - topics/found.md
