@@ -1,5 +1,7 @@
 """Chunks, the only form in which advocates see events."""
 
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -117,16 +119,29 @@ class Chunk(Terms):
         return self.under(shapes).sums(self.w(shapes))
 
     def all_shares(self, pairs: Sequence[tuple[str, Basis]], at: Shapes | None) -> list[Array]:
-        return [self.shares(name, basis, at) for name, basis in pairs]
+        """Σ u·f·∂w/∂c, for the coefficients c of each basis that is added to the map of a name."""
+        others = self._others(at)
+        return [self._shares(name, basis, others) for name, basis in pairs]
 
     def shares(self, name: str, basis: Basis, at: Shapes | None = None) -> Array:
-        """Σ u·f·∂w/∂c, where c are the coefficients of a basis that is added to the map `name`."""
+        return self._shares(name, basis, self._others(at))
+
+    def _shares(self, name: str, basis: Basis, others: Sequence[Array]) -> Array:
         parts = [
-            self.sums(1.0 if at is None else self.w(at, without=index), self.matrix(basis, index))
+            self.sums(others[index], self.matrix(basis, index))
             for index, used in enumerate(self.maps)
             if used == name
         ]
         return sum(parts[1:], parts[0]) if parts else np.zeros((self.sum_count, basis.size))
+
+    def _others(self, at: Shapes | None) -> list[Array]:
+        """For each application, the product of all the others."""
+        if at is None or len(self.maps) < 2:
+            return [1.0] * len(self.maps)
+        factors = [self.factor(at[name], index) for index, name in enumerate(self.maps)]
+        before = itertools.accumulate(factors[:-1], operator.mul, initial=1.0)
+        after = list(itertools.accumulate(factors[:0:-1], operator.mul, initial=1.0))
+        return list(map(operator.mul, before, reversed(after)))
 
     @cached_property
     def _matrices(self) -> WeakKeyDictionary[Basis, dict[int, Matrix]]:
@@ -150,10 +165,9 @@ class Chunk(Terms):
         parts = (self.compiled(product, self.matrix(b, application), c) for b, c in shape.terms)
         return sum(parts, start)
 
-    def w(self, shapes: Shapes, without: int | None = None) -> Array:
-        """The product over all applications, or over all but one."""
+    def w(self, shapes: Shapes) -> Array:
+        """The product over all applications."""
         w = namespace(self.weights).ones(len(self.weights))
         for application, name in enumerate(self.maps):
-            if application != without:
-                w *= self.factor(shapes[name], application)
+            w *= self.factor(shapes[name], application)
         return w

@@ -13,7 +13,6 @@ import diffadvocate as da
 from diffadvocate.advocate.proof.ledger import Ledger
 from diffadvocate.advocate.proof.search.anchors import find_anchors
 from diffadvocate.advocate.proof.search.supports import find_support
-from diffadvocate.advocate.proof.support import Expansion
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.errors import InputError
 from diffadvocate.events.overlap import overlap
@@ -118,8 +117,9 @@ def test_a_shared_remainder_holds_at_levels_far_from_its_point_of_expansion(leve
     view = View(Sample(da.Problem({"s": signal}, da.efficiency("s"), [], assumed)), ["s"])
     anchors = {"w": dataclasses.replace(find_anchors(view, 1.0)["w"], weights=np.ones(2))}
     for at in (0.6, 1.0, 1.4):
-        box, form = np.array([[at, at]]), np.r_[1.0, 0, 0]
-        expansion = Expansion(view, anchors, box, form, np.array([level]))
+        ledger = Ledger(view, anchors)
+        ledger.box[:] = at
+        expansion = ledger.expansion(np.r_[1.0, 0, 0], np.array([level]))
         support, bound = find_support(expansion, np.zeros(1), 1.0, False)
         tally = expansion.tally(support.flows, support.drains)
         (remainder,), (ellipsoid,) = expansion.remainders, support.ellipsoids

@@ -158,10 +158,11 @@ FAULTS = {
     "rising interval": lambda: da.Check(CONTROL, interval=(0.1, -0.1)),
     "interval of shifts": lambda: da.Check(CONTROL, interval=(0.97, 1.03)),
     "1 means agreement": lambda: da.Check(CONTROL, observed=0.01, error=0.02, n_sigma=1),
-    "n_sigma together": lambda: da.Check(CONTROL, observed=1, error=0.1),
+    "together with n_sigma": lambda: da.Check(CONTROL, 0.1, n_sigma=2),
+    "observed together with": lambda: da.Check(CONTROL, observed=1, n_sigma=2),
     "1 bins but 2": lambda: with_checks(da.Check(CONTROL, [0.1, 0.2])),
     "must be one number": lambda: with_checks(*toys.CHECKS).replace(
-        target=da.efficiency("signal", bins=da.Bins("x0", count=2))
+        target=da.Measurement("two", [da.Sum("signal")], lambda total: total * np.ones(2))
     ),
     "rising, not": lambda: da.Map(["x"], (2, 0)),
     "hold 1": lambda: da.Map(["x"], (-0.1, 0.1)),

@@ -8,8 +8,8 @@ import pytest
 import diffadvocate as da
 from diffadvocate.advocate.input_notes import input_notes
 from diffadvocate.errors import InputError
-from diffadvocate.events.sample import Sample
 from diffadvocate.events.noise import Noise
+from diffadvocate.events.sample import Sample
 from diffadvocate.events.sums import weighted_sums
 from diffadvocate.problem.weighting import Shape
 

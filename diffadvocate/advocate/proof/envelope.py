@@ -33,7 +33,9 @@ def envelope(view: View, name: str, anchors: Anchors, pinned: np.ndarray) -> np.
 
 def _entries(chunk: Chunk, view: View, anchors: Anchors) -> Iterator[Entry]:
     ((name, features),) = view.features(chunk)
-    nodes, distances = anchors.tree.rounded(view.spaces[name].place(features), view.spaces[name].span)
+    nodes, distances = anchors.tree.rounded(
+        view.spaces[name].place(features), view.spaces[name].span
+    )
     masses = abs(chunk.amounts * chunk.weights[:, None])
     places = chunk.positions.astype(int) * anchors.tree.size + nodes[:, None]
     yield "masses", places.ravel(), masses.ravel()

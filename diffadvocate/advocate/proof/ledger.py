@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from diffadvocate._util.arrays import namespace
+from diffadvocate._util.arrays import gathered, namespace
 from diffadvocate.advocate.proof.certificate import Certificate, Lemma, Support
 from diffadvocate.advocate.proof.envelope import envelope
 from diffadvocate.advocate.proof.remainder import Anchors
@@ -142,7 +142,9 @@ class Ledger:
         if any((name,) in sample.patterns[channel] for channel in view.felt_channels(others)):
             return math.inf
         ends = self.form_range(np.r_[own, np.zeros(len(form) - len(own))])
-        return abs(np.subtract.outer(ends, np.multiply(levels, own @ sample.unit_sums["all"]))).max()
+        return abs(
+            np.subtract.outer(ends, np.multiply(levels, own @ sample.unit_sums["all"]))
+        ).max()
 
     @cached_property
     def pinned(self) -> np.ndarray:
@@ -178,18 +180,29 @@ class Ledger:
         """The (2, form) lowest and highest of what a form multiplies."""
         view, sample = self.view, self.view.sample
         ranges = {p: product_range([view.spaces[n] for n in p]) for p in view.patterns}
-        sums = view.tally(
-            dict.fromkeys(("low", "high"), len(sample.sum_channels)), _extreme_entries, view, ranges
-        )
+        near = {name: (self.anchors[name].tree, ends) for name, ends in self._envelopes.items()}
+        sizes = dict.fromkeys(("low", "high"), len(sample.sum_channels))
+        is_pinned = np.isfinite(self.pinned).any()
+        sums = view.tally(sizes, _extreme_entries, view, ranges, near if is_pinned else {})
         levels = [(view.spaces[name].low, view.spaces[name].high) for name in view.factors]
         extremes = np.stack(list(sums.values())) / sample.total_weights["all"]
         extremes = self.pinned.clip(*extremes)
         return np.concatenate([extremes, np.transpose([*levels, (1, 1)])], axis=1)
 
 
-def _extreme_entries(chunk: Chunk, view: View, ranges: Mapping[Any, Any]) -> Iterator[Entry]:
-    terms, xp = (chunk.amounts * chunk.weights[:, None]).ravel(), namespace(chunk.weights)
-    ends = [end * terms for end in ranges[view.pattern(chunk)]]
+def _extreme_entries(
+    chunk: Chunk, view: View, ranges: Mapping[Any, Any], envelopes: Mapping[str, Any]
+) -> Iterator[Entry]:
+    terms, xp = chunk.amounts * chunk.weights[:, None], namespace(chunk.weights)
+    w = ranges[pattern := view.pattern(chunk)]
+    if len(pattern) > 1 and envelopes:
+        w = xp.ones((2, len(terms), 1))
+        for name, features in view.features(chunk):
+            space, (tree, (low, high)) = view.spaces[name], envelopes[name]
+            nodes, distances = tree.rounded(space.place(features), space.span)
+            own = xp.stack([gathered(low, nodes) - distances, gathered(high, nodes) + distances])
+            w *= own.clip(space.low, space.high)[..., None]
+    ends = [(end * terms).ravel() for end in w]
     yield "low", chunk.positions.ravel(), xp.minimum(*ends)
     yield "high", chunk.positions.ravel(), xp.maximum(*ends)
 

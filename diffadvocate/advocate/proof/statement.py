@@ -113,7 +113,9 @@ class Statement:
             is_alone = (np.count_nonzero(above[:, :-1], axis=1) == 1) & ~below[:, :-1].any(axis=1)
             rows, places = np.nonzero(above[:, :count] * is_alone[:, None])
             shifts = sample.intervals[:, sample.rows[index].start - 1 + rows]
-            low, high = np.sort((shifts * below[rows, -1] - above[rows, -1]) / above[rows, places], 0)
+            low, high = np.sort(
+                (shifts * below[rows, -1] - above[rows, -1]) / above[rows, places], 0
+            )
             np.maximum.at(ends[0], places, low)
             np.minimum.at(ends[1], places, high)
         return ends

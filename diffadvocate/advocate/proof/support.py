@@ -27,7 +27,18 @@ class Expansion(Pytree):
     Without products it is just Σ c·w for each map.
     """
 
-    leaves = ("view", "anchors", "levels", "on_sums", "remainders", "box", "on_levels", "constant", "reaches", "spreads")
+    leaves = (
+        "view",
+        "anchors",
+        "levels",
+        "on_sums",
+        "remainders",
+        "box",
+        "on_levels",
+        "constant",
+        "reaches",
+        "spreads",
+    )
 
     def __init__(
         self,
@@ -43,7 +54,7 @@ class Expansion(Pytree):
         Args:
             box: the lowest and the highest of each level.
             reaches: how far each factor can lie from its level, at each of its anchors.
-            spreads: for each factor, a bound on the form's first order in its events without others.
+            spreads: for each factor, a bound on the first order in the events that meet it alone.
         """
         self.reaches, self.spreads = reaches, spreads
         self.view, self.anchors, self.box, self.levels = view, anchors, box, levels
@@ -51,7 +62,9 @@ class Expansion(Pytree):
         self.on_sums, self.on_levels, self.constant = form[:count], form[count:-1], form[-1]
         lowest = dict(zip(view.factors, box[:, 0], strict=True))
         scales = [{p: np.prod(levels ** self.powers(p)) for p in pool} for pool in view.pools]
-        self.remainders = [Remainder(each, view.spaces, anchors, lowest, reaches) for each in scales]
+        self.remainders = [
+            Remainder(each, view.spaces, anchors, lowest, reaches) for each in scales
+        ]
         self.patterns = view.patterns
 
     def powers(self, pattern: Pattern, without: str | None = None) -> np.ndarray:
@@ -83,7 +96,9 @@ class Expansion(Pytree):
             sizes |= each.tally_sizes
 
         layouts = {name: flow.layout for name, flow in flows.items()}
-        tally = view.tally(sizes, _entries, self, layouts, channels=view.felt_channels(self.on_sums))
+        tally = view.tally(
+            sizes, _entries, self, layouts, channels=view.felt_channels(self.on_sums)
+        )
         for name, places, values in self.carried(layouts, self.drained(drains)):
             tally[name] = added(np.require(tally[name], requirements="W"), places, values)
         return tally
@@ -123,7 +138,8 @@ class Expansion(Pytree):
         ]
         for name, drain, own in zip(factors, drains, self.on_levels, strict=True):
             sizes = {
-                p: np.abs(tally[p, name, "net"]) @ self.reaches[name] + tally[p, name, "rounding"][0]
+                p: np.abs(tally[p, name, "net"]) @ self.reaches[name]
+                + tally[p, name, "rounding"][0]
                 for p in self.patterns
                 if name in p
             }

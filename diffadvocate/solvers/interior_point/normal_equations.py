@@ -159,8 +159,7 @@ class NormalEquations:
             corner[len(layout.outside) :, len(layout.outside) :] = np.block(
                 [[-loadings.T @ weighted, unit], [unit, 0 * unit]]
             )
-        self.whitened_border = self.factor.solve(border)
-        coupling = self.whitened_border.T @ self.whitened_border
+        self.whitened_border, coupling = self.factor.whitened(border)
         self.coupling = _ScaledLU(coupling + np.diag(GUARD * np.diag(coupling)) + corner)
 
     def _band(self) -> np.ndarray:

@@ -9,7 +9,6 @@ import diffadvocate as da
 from diffadvocate.advocate.proof.ledger import Ledger
 from diffadvocate.advocate.proof.search.anchors import find_anchors
 from diffadvocate.advocate.proof.search.supports import find_support
-from diffadvocate.advocate.proof.support import Expansion
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.events.sample import Sample
 from diffadvocate.problem.lines import product_lines
