@@ -128,6 +128,7 @@ def _best_mixture(
 ) -> tuple[SequentialLP, Point, np.ndarray]:
     """And the checks' prices among the mixtures."""
     problem, passes = sample.problem, partial(_passes, sample)
+    candidates = [*sample.fitted, *candidates] if part == "all" else candidates
     family = Mixtures(
         {
             name: [*_constants(each), *(shapes[name] for shapes in candidates)]
@@ -136,14 +137,14 @@ def _best_mixture(
     )
     slp = sequential_lp(sample, part, family)
     corners = np.tile(np.eye(3 + len(candidates)), len(problem.allowed))
-    unchanged = slp.at(corners[0])
-    starts = corners[:1] if sample.is_fractional else corners[[-1, 0]]
+    inside = 3 if part == "all" and sample.fitted else 0
+    starts = corners[:1] if sample.is_fractional else corners[[-1, inside]]
     points, prices = zip(*(_adjusted(slp, sign, start) for start in starts), strict=True)
-    passing = list(filter(passes, (*points, unchanged)))
+    passing = list(filter(passes, (*points, slp.at(corners[inside]))))
     if not sample.is_fractional and not passes(points[0]):
         # A check that curves can defeat every tangent, but not a bisection.
         ends = (*(point.x for point in points), corners[-1], *corners[1:3])
-        passing += filter(None, (slp.last_passing(x, passes) for x in ends))
+        passing += filter(None, (slp.last_passing(x, passes, corners[inside]) for x in ends))
     if not passing:
         broken = violations(sample, points[0].reading.shifts, sample.intervals).max(axis=0) > 0
         raise InfeasibleError(

@@ -122,7 +122,7 @@ def run_analysis(
     path: Path,
     out: Path,
     search: Search,
-    scan: bool,
+    scan: bool | None,
     place: Place,
     questions: Questions | None = None,
 ) -> None:
@@ -178,6 +178,9 @@ def run_analysis(
                     settings=for_variants,
                     progress=progress,
                 )
+            if scan is None:
+                # Each variant would fit the data and prove a product again.
+                scan = not result.agreement or all(map(problem.is_linear, problem.channels))
             scans = for_variants if scan else None
             extras, page = _write_up(
                 result, problem, provenance, scans, progress, advice, steepness, cl

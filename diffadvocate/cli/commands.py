@@ -76,8 +76,12 @@ def bound(
     cl: Level = 0.95,
     seed: Seed = 0,
     scan: Annotated[
-        bool, typer.Option(help="Report the limit at other slopes and tolerances.")
-    ] = True,
+        bool | None,
+        typer.Option(
+            help="Report the limit at other slopes and tolerances. By default that is done, unless "
+            "the analysis has both statistical checks and several maps on one event."
+        ),
+    ] = None,
     effort: Effort = None,
     seconds: Seconds = None,
     coordinator: Coordinator = None,

@@ -74,6 +74,8 @@ class Sample(Stream):
         """With stand-ins, the function of the last check, which holds their weighted sums."""
         self.fitted_sums = self.nominal_sums["all"]
         """Those that fit the data best. A search measures its precision from them."""
+        self.fitted: list[Shapes] = []
+        """The maps on a grid that give them, if there are data. They pass with room to spare."""
         self.stated = self.problem
         """The problem without that check."""
         self._set_intervals()

@@ -11,7 +11,7 @@ from diffadvocate.advocate.exact.multigrid import (
     Multigrid,
     unbounded_features,
 )
-from diffadvocate.advocate.exact.optimum import PRECISION, grid_optimum
+from diffadvocate.advocate.exact.optimum import PRECISION
 from diffadvocate.advocate.found import (
     ON_ALL_EVENTS,
     attained_shift,
@@ -79,7 +79,7 @@ def exact_side(multigrid: Multigrid, sign: int, end: FarEnd) -> Side:
         # Precise data can ask more of a map than the noise of half the events lets it show.
         if not sample.stand_ins:
             raise
-        candidates = [optimum.shapes, grid_optimum(multigrid, -sign).shapes]
+        candidates = [optimum.shapes]
         side = settle(sample, sign, candidates, multipliers, limit, "all")
     is_linearised = not (sample.is_fractional or unbounded_features(sample))
     reach = sign * min(sign * optimum.maximum.reach, math.inf if limit is None else sign * limit)

@@ -66,7 +66,7 @@ def held(
     stand_ins = _stand_ins(fit, found, cl, fit.p_value(chi2) < REFUTING)
     stand_ins = sample.reducer.agreed("choosing the stand-ins", stand_ins)
     sample, multigrid = _holding(sample, multigrid, stand_ins)
-    sample.fitted_sums = fit.noise.sums
+    sample.fitted_sums, sample.fitted = fit.noise.sums, [fit.noise.shapes] * bool(multigrid)
     return Held(sample, multigrid, found, agreement_of(fit, chi2, gentlest))
 
 

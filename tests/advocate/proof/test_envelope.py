@@ -59,7 +59,7 @@ def test_the_envelope_holds_the_most_extreme_values_of_a_linear_program(seed):
 def test_a_calibrated_product_gets_a_limit_near_the_best_explicit_map(tolerance):
     problem = problem_of(2, 3000, tolerance)
     result = da.bound(problem)
-    lowest, highest = result.down.proof.attained, result.up.proof.attained
+    lowest, highest = result.down.linearised, result.up.linearised
     assert result.down.limit < lowest < highest < result.up.limit
     assert result.up.limit - result.down.limit < 1.6 * (highest - lowest)
     assert da.verify(result, problem)["up"] == pytest.approx(result.up.limit)
