@@ -98,6 +98,8 @@ def population(problem: Problem, map_name: str) -> Population:
             # A very tight cut may leave none of these few, and the picture then shows all.
             shown = passed if passed.any() else ~passed
             channels[name] = Entries(table[shown], weights[shown])
+    # A table's evenly spread points are no events. They only give the axes of an unused map.
+    channels = {n: each for n, each in channels.items() if not problem.is_exact(n)} or channels
     values = np.concatenate([entries.values for entries in channels.values()])
     quantiles = np.stack([e.unsigned(RULED_ENTRIES).quantiles(_LEVELS) for e in channels.values()])
     rulers = list(map(_ruler, features, values.T, quantiles.T))
