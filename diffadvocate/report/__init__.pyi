@@ -1,6 +1,8 @@
+from .agreement import plot_agreement as plot_agreement
 from .bracket import plot_bracket as plot_bracket
 from .checks import plot_checks as plot_checks
 from .history import plot_history as plot_history
+from .latex import latex_row as latex_row
 from .lund_plane import plot_lund_plane as plot_lund_plane
 from .maps import plot_maps as plot_maps
 from .negative_samples import plot_negative_samples as plot_negative_samples
@@ -8,3 +10,5 @@ from .page import report_html as report_html
 from .scenarios import plot_advice as plot_advice
 from .scenarios import plot_sensitivity as plot_sensitivity
 from .summary import plot_summary as plot_summary
+from .target_bins import plot_bins as plot_bins
+from .target_bins import plot_variations as plot_variations

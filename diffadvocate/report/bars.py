@@ -1,12 +1,15 @@
-"""Bars from zero to a shift. Only a limit is drawn solid."""
+"""Bars out to a shift, and the line of an interval. Only a limit is drawn solid."""
 
 from typing import Any, Literal
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from diffadvocate.advocate.advice.scenarios import Kind
+from diffadvocate.advocate.interval.figures import Interval
 from diffadvocate.advocate.result import SIGNS, Direction
 from diffadvocate.report.canvas import COLOURS, INK, open_frame
 
@@ -31,6 +34,23 @@ def draw_bar(
     axes: Axes, row: int, direction: Direction, look: Look, end: float, start: float = 0.0
 ) -> None:
     axes.barh(row, end - start, 0.6, start, **_style(look, COLOURS[direction]))
+
+
+def origin(down: float, up: float) -> float:
+    """Where both bars start. From zero, two shifts of one sign would hide each other."""
+    return 0.0 if down <= 0 <= up else (down + up) / 2
+
+
+def draw_interval(axes: Axes, row: int, interval: Interval, start: float = 0.0) -> Line2D:
+    """A line with a dot at the correction. A one-sided one runs from `start` to its end."""
+    ends = np.array([interval.low, interval.high])
+    is_closed = np.isfinite(ends)
+    style: dict[str, Any] = {"color": INK, "marker": "|", "markersize": 9, "markeredgewidth": 1.8}
+    (line,) = axes.plot(
+        np.where(is_closed, ends, start), [row, row], markevery=is_closed.tolist(), **style
+    )
+    axes.plot(interval.centre, row, "o", color=INK, markersize=5)
+    return line
 
 
 def label_end(

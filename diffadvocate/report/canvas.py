@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import FuncFormatter
 
@@ -18,6 +19,10 @@ COLOURS: dict[Direction, str] = {"down": "#0072b2", "up": "#d55e00"}
 MARKERS: dict[Direction, str] = {"down": "v", "up": "^"}
 INK = "#33383d"
 SHADE = "#dfe8df"
+# Pale at both ends, so that contours and numbers on top stay legible.
+SIGNED_COLOURS = LinearSegmentedColormap.from_list(
+    "w", ["#4f94c4", "#b9d7ea", "#fbfbf9", "#f8cdae", "#e2803f"]
+)
 
 
 def new_figure(height: float) -> Figure:

@@ -1,4 +1,4 @@
-"""Every check and spectator under the worst cases."""
+"""Every hard check and spectator under the worst cases."""
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -9,21 +9,27 @@ from matplotlib.patches import Patch
 
 from diffadvocate.advocate.result import SIGNS, Result
 from diffadvocate.report import canvas
+from diffadvocate.report.bin_axis import MOST_BINS_WITH_ERRORS, lay_out_bins, places
 from diffadvocate.report.canvas import COLOURS, INK, MARKERS, SHADE
 from diffadvocate.report.lettering import plain
 from diffadvocate.report.outcomes import Compared, compared
 from diffadvocate.report.wording import WORST_CASES
 
-MOST_NAMED_BINS = 10
-MOST_BINS_WITH_ERRORS = 50
-
 
 def plot_checks(result: Result) -> Figure:
-    """Return a figure of the shift of each check in its allowed interval, and of each spectator."""
-    measurements = compared(result)
+    """Return a figure of each hard check's shift in its allowed interval, and each spectator's.
+
+    Statistical checks have no such interval; `plot_agreement` draws them.
+    """
+    return checks_figure(compared(result))
+
+
+def checks_figure(everything: list[Compared]) -> Figure:
+    measurements = [each for each in everything if each.role != "statistical"]
     if not measurements:
         figure = canvas.new_figure(0.6)
-        figure.text(0.5, 0.5, "There are no checks and no spectators.", ha="center", va="center")
+        checks = "hard checks" if everything else "checks"
+        figure.text(0.5, 0.5, f"There are no {checks} and no spectators.", ha="center", va="center")
         return figure
     single = [each for each in measurements if each.bins == 1]
     # Percentages can share an axis; anything else has units of its own.
@@ -31,7 +37,7 @@ def plot_checks(result: Result) -> Figure:
     groups += [[each] for each in single if not each.common.relative]
     groups = [group for group in groups if group]
     binned = [each for each in measurements if each.bins > 1]
-    heights = [0.6 + 0.42 * len(group) for group in groups] + [2.5] * len(binned)
+    heights = [0.6 + 0.42 * len(group) for group in groups] + [2.0] * len(binned)
     figure = canvas.new_figure(0.35 + sum(heights))
     # Subfigures, so that the long names of one panel do not narrow the others.
     parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
@@ -41,16 +47,16 @@ def plot_checks(result: Result) -> Figure:
         _draw_binned(part.subplots(), each)
     entries: dict[str, Artist] = {
         WORST_CASES[d]: Line2D([], [], color=COLOURS[d], marker=MARKERS[d], linestyle="")
-        for d in result.sides
+        for d in measurements[0].under
     }
-    if measurements[0].is_check:
+    if measurements[0].is_hard:
         entries["allowed by the check"] = Patch(color=SHADE)
     canvas.legend_above(figure, entries)
     return figure
 
 
 def _name(measurement: Compared, width: int) -> str:
-    return plain(measurement.common.name + ("" if measurement.is_check else " (spectator)"), width)
+    return plain(measurement.common.name + ("" if measurement.is_hard else " (spectator)"), width)
 
 
 def _extent(group: list[Compared]) -> tuple[float, float]:
@@ -67,7 +73,7 @@ def _extent(group: list[Compared]) -> tuple[float, float]:
 def _draw_single(axes: Axes, group: list[Compared]) -> None:
     extent = _extent(group)
     for row, each in enumerate(group):
-        if each.is_check:
+        if each.is_hard:
             low, high = np.clip([each.common.low[0], each.common.high[0]], *extent)
             axes.barh(row, high - low, 0.8, low, color=SHADE)
         for direction, outcome in each.under.items():
@@ -88,9 +94,8 @@ def _draw_single(axes: Axes, group: list[Compared]) -> None:
 
 def _draw_binned(axes: Axes, measurement: Compared) -> None:
     common, extent = measurement.common, _extent([measurement])
-    bins = np.arange(1, measurement.bins + 1)
-    edges = np.arange(measurement.bins + 1) + 0.5
-    if measurement.is_check:
+    bins, edges = places(measurement.bins)
+    if measurement.is_hard:
         low, high = np.clip([common.low, common.high], *extent)
         axes.stairs(high, edges, baseline=low, fill=True, color=SHADE)
     for direction, outcome in measurement.under.items():
@@ -102,14 +107,7 @@ def _draw_binned(axes: Axes, measurement: Compared) -> None:
             band = {"baseline": shift - error, "fill": True, "alpha": 0.2}
             axes.stairs(shift + error, edges, color=colour, **band)
             axes.stairs(shift, edges, baseline=None, color=colour)
-    axes.axhline(0, color=INK, linewidth=0.6)
-    if len(bins) <= MOST_NAMED_BINS:
-        labels = [plain(label, 130 // len(bins), lines=4) for label in common.labels]
-        axes.set_xticks(bins, labels, fontsize="x-small")
-    else:
-        axes.locator_params(axis="x", integer=True)
-        axes.set_xlabel("bin number")
-    axes.set(xlim=(edges[0], edges[-1]), ylim=extent)
+    lay_out_bins(axes, common.labels)
+    axes.set_ylim(extent)
     axes.set_title(_name(measurement, 100), fontsize="medium", loc="left")
     canvas.shift_axis(axes.yaxis, common.relative, "shift")
-    canvas.open_frame(axes)

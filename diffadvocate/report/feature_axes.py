@@ -20,7 +20,10 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 def channel_style(problem: Problem, channel: str) -> dict[str, Any]:
-    index = list(problem.channels).index(channel)
+    return line_style(list(problem.channels).index(channel))
+
+
+def line_style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 

@@ -34,7 +34,7 @@ _SPELLINGS = {
     **{'"': r"\texttt{\char34}", "`": r"\textasciigrave{}", "'": "{'}"},
     **{"–": "--", "—": "---", "…": r"\ldots{}", "ß": r"\ss{}", "ø": r"\o{}"},
     # TeX has no command for the Greek letters that look like Latin ones.
-    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),  # noqa: RUF001
+    **dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True)),
     **{letter: f"${symbol}$" for letter, symbol in _SYMBOLS.items()},
 }
 _ACCENTS = dict(

@@ -7,25 +7,30 @@ from functools import partial
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.lines import Line2D
 
 from diffadvocate.advocate.result import Direction, Result
+from diffadvocate.errors import unknown_name
 from diffadvocate.problem.problem import Problem
 from diffadvocate.report import feature_axes
-from diffadvocate.report.canvas import COLOURS, INK, MARKERS, legend_above, new_figure, open_frame
+from diffadvocate.report.canvas import (
+    COLOURS,
+    INK,
+    MARKERS,
+    SIGNED_COLOURS,
+    legend_above,
+    new_figure,
+    open_frame,
+)
 from diffadvocate.report.lettering import plain
 from diffadvocate.report.map_view import PLANE_CELLS, MapView, Profile, map_view
 from diffadvocate.report.parameters import draw_parameters, height_of_parameters
 from diffadvocate.report.wording import WORST_CASES
 
 MOST_COLUMNS = 4
-# Pale at both ends, so that the channels' contours stay legible.
-_W_COLOURS = LinearSegmentedColormap.from_list(
-    "w", ["#4f94c4", "#b9d7ea", "#fbfbf9", "#f8cdae", "#e2803f"]
-)
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,18 @@ class Row:
     draw: Callable[[FigureBase, SubplotSpec], dict[str, Artist]]
 
 
-def plot_maps(result: Result, problem: Problem) -> Figure:
+def plot_maps(result: Result, problem: Problem, name: str | None = None) -> Figure:
     """Return a figure of each map's worst cases, over two of its features and along every one.
 
     With more than two features, the plane is a slice through the two that matter most.
+
+    Args:
+        name: that of one map. By default all are drawn.
     """
-    rows = [row for name in problem.maps for row in map_rows(result, problem, name)]
+    if name is not None and name not in problem.maps:
+        raise unknown_name("map", name, problem.maps)
+    names = problem.maps if name is None else [name]
+    rows = [row for each in names for row in map_rows(result, problem, each)]
     figure = new_figure(height_of(rows, problem))
     draw_rows(figure, rows)
     return figure
@@ -57,8 +68,8 @@ def map_rows(result: Result, problem: Problem, name: str) -> list[Row]:
     view = map_view(result, problem, name)
     count = len(view.events.rulers)
     groups = np.array_split(np.arange(count), -(-count // MOST_COLUMNS))
-    rows = [Row(2.9, partial(_draw_profiles, view, problem, each.tolist())) for each in groups]
-    return rows if count == 1 else [Row(3.6, partial(_draw_planes, view, problem)), *rows]
+    rows = [Row(2.2, partial(_draw_profiles, view, problem, each.tolist())) for each in groups]
+    return rows if count == 1 else [Row(2.9, partial(_draw_planes, view, problem)), *rows]
 
 
 def height_of(rows: Sequence[Row], problem: Problem) -> float:
@@ -104,7 +115,7 @@ def _draw_planes(
             across.edges(PLANE_CELLS),
             upwards.edges(PLANE_CELLS),
             plane,
-            cmap=_W_COLOURS,
+            cmap=SIGNED_COLOURS,
             norm=Normalize(centre - reach, centre + reach),
             rasterized=True,
         )
@@ -114,7 +125,7 @@ def _draw_planes(
         feature_axes.lay_out(axes, "y", upwards)
         sliced = ", other features at their medians" if len(view.events.rulers) > 2 else ""
         axes.set_title(WORST_CASES[direction] + sliced, fontsize="medium")
-    label = f"{_symbol(view, problem)} ({plain(problem.maps[view.name].label, 40)})"
+    label = f"{_symbol(view, problem)}\n({plain(problem.maps[view.name].label, 30)})"
     bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25, extend="both")
     bar.ax.set_ylim(max(centre - reach, min(view.assumed.range[0], 0)), centre + reach)
     return _channel_entries(view, problem) if continuous else {}

@@ -13,18 +13,22 @@ from matplotlib.transforms import Bbox
 
 from diffadvocate.advocate.advice.advisor import Advice
 from diffadvocate.advocate.advice.scenarios import Sensitivity, Steepness
+from diffadvocate.advocate.interval.wording import findings, most_useful
 from diffadvocate.advocate.result import Result
 from diffadvocate.problem.problem import Problem
-from diffadvocate.report import tables
+from diffadvocate.report import interval_tables, tables
+from diffadvocate.report.agreement import agreement_figure, panels_of
 from diffadvocate.report.bracket import plot_bracket
-from diffadvocate.report.checks import plot_checks
+from diffadvocate.report.checks import checks_figure
 from diffadvocate.report.feature_axes import CONTOUR_SHARE
 from diffadvocate.report.history import plot_history
+from diffadvocate.report.latex import has_row, latex_row
 from diffadvocate.report.map_view import BAND
 from diffadvocate.report.maps import plot_maps
 from diffadvocate.report.outcomes import compared
 from diffadvocate.report.scenarios import plot_advice, plot_sensitivity
-from diffadvocate.report.wording import KINDS, number
+from diffadvocate.report.target_bins import MOST_SHAPES, plot_bins, plot_variations
+from diffadvocate.report.wording import KINDS, level, number
 
 
 def report_html(
@@ -51,17 +55,21 @@ def report_html(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
-    measurements, target = compared(result), result.target
+    environment.filters.update(number=number, level=level)
+    measurements, target = compared(result, problem), result.target
+    is_refuted = bool(result.agreement and result.agreement.is_refuted)
+    is_drawn = any(each.role != "statistical" for each in measurements)
     trained = any(side.history is not None for side in result.sides.values())
     figures = {
-        "bracket": plot_bracket(result),
-        "maps": plot_maps(result, problem),
-        "checks": plot_checks(result) if measurements else None,
+        "bracket": None if is_refuted else plot_bracket(result),
+        "bins": plot_bins(result) if result.bins and not is_refuted else None,
+        "variations": plot_variations(result) if result.variations else None,
+        "checks": checks_figure(measurements) if is_drawn and not is_refuted else None,
         "history": plot_history(result) if trained else None,
         "sensitivity": plot_sensitivity(sensitivity, target) if sensitivity else None,
         "advice": plot_advice(advice, target) if advice else None,
     }
+    panels = panels_of(result.agreement.checks if result.agreement else ())
     return environment.get_template("report.html").render(
         result=result,
         target=target,
@@ -72,7 +80,16 @@ def report_html(
         steepness=steepness,
         provenance=provenance or {},
         images={name: _embedded(figure) for name, figure in figures.items() if figure},
+        # One picture each, so that a page can break between them.
+        map_images={name: _embedded(plot_maps(result, problem, name)) for name in problem.maps},
+        agreement_images=[(each.name, _embedded(agreement_figure([each]))) for each in panels],
+        is_refuted=is_refuted,
+        fit_sentences=findings(target, None, result.agreement, ()),
+        latex=latex_row(result) if has_row(result) else None,
+        most_useful=most_useful,
+        most_shapes=MOST_SHAPES,
         tables=tables,
+        interval_tables=interval_tables,
         most_features=max(len(each.features) for each in problem.allowed.values()),
         kinds=KINDS,
         contour_share=CONTOUR_SHARE,

@@ -14,7 +14,7 @@ from diffadvocate.advocate.result import DIRECTIONS, Target
 from diffadvocate.report import bars, canvas
 from diffadvocate.report.canvas import COLOURS, INK
 from diffadvocate.report.lettering import plain
-from diffadvocate.report.wording import KINDS, shift_text
+from diffadvocate.report.wording import KINDS, level, shift_text
 
 MOST_CANDIDATES = 12
 _LINES: dict[Kind, dict[str, Any]] = {
@@ -31,7 +31,7 @@ def plot_sensitivity(sensitivity: Sensitivity, target: Target | None = None) -> 
     """
     both = {"allowed slopes": sensitivity.slope, "tolerances": sensitivity.tolerance}
     scans = {name: scan for name, scan in both.items() if scan}
-    figure = canvas.new_figure(3.3)
+    figure = canvas.new_figure(2.8)
     panels = figure.subplots(1, max(len(scans), 1), sharey=True, squeeze=False)[0]
     entries: dict[str, Artist] = {}
     for axes, (name, scan) in zip(panels, scans.items(), strict=False):
@@ -61,7 +61,7 @@ def _draw_scan(axes: Axes, scan: Mapping[float, Scenario]) -> dict[str, Artist]:
 
 
 def plot_advice(advice: Advice, target: Target | None = None) -> Figure:
-    """Return a figure of the limit after each of the best checks, and with each further feature.
+    """Return a figure of the interval and limits after each of the best checks, or a feature.
 
     With a result's `target`, the axis bears its name, and percentages where they apply.
     """
@@ -72,15 +72,26 @@ def plot_advice(advice: Advice, target: Target | None = None) -> Figure:
     rows += [(f"further feature: {each.name}", each) for each in advice.features]
     figure = canvas.new_figure(1.0 + 0.36 * len(rows))
     axes = figure.subplots()
-    for direction in DIRECTIONS:
-        axes.axvline(getattr(advice.current, direction), color="0.7", linewidth=0.8, zorder=0)
-        for row, (_, each) in enumerate(rows):
-            shift = getattr(each, direction)
-            text = shift_text(shift, bool(target and target.relative))
-            bars.draw_bar(axes, row, direction, each.kind, shift)
-            bars.label_end(axes, row, direction, shift, text, floor=each.kind == "found")
+    entries: dict[str, Artist] = {}
+    for end in _ends(advice.current):
+        axes.axvline(end, color="0.7", linewidth=0.8, zorder=0)
+    for row, (_, each) in enumerate(rows):
+        start = bars.origin(each.down, each.up)
+        for direction, end in zip(DIRECTIONS, _ends(each), strict=True):
+            text = shift_text(end, bool(target and target.relative))
+            bars.draw_bar(axes, row, direction, each.kind, getattr(each, direction), start)
+            bars.label_end(axes, row, direction, end, text, floor=each.kind == "found")
+        entries[KINDS[each.kind]] = bars.swatch(each.kind)
+        if each.interval:
+            name = f"{level(each.interval.cl)} interval, whose ends are given"
+            entries[name] = bars.draw_interval(axes, row, each.interval)
     bars.frame_rows(axes, [plain(name, 52) for name, _ in rows], room=0.2)
     axes.tick_params(axis="y", labelsize="small")
     canvas.target_axis(axes.xaxis, target, width=55)
-    canvas.legend_above(figure, {KINDS[each.kind]: bars.swatch(each.kind) for _, each in rows})
+    canvas.legend_above(figure, entries)
     return figure
+
+
+def _ends(scenario: Scenario) -> tuple[float, float]:
+    interval = scenario.interval
+    return (interval.low, interval.high) if interval else (scenario.down, scenario.up)

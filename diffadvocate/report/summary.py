@@ -9,7 +9,7 @@ from diffadvocate.report.canvas import new_figure
 
 
 def plot_summary(result: Result, problem: Problem) -> Figure:
-    """Return a figure with the worst-case maps above the `found` and `limit` of each direction."""
+    """Return a figure with the worst-case maps above `found`, `limit` and the interval."""
     rows = [maps.map_rows(result, problem, name)[0] for name in problem.maps]
     heights = [maps.height_of(rows, problem), bracket.HEIGHT]
     figure = new_figure(sum(heights))

@@ -1,6 +1,6 @@
 """The page's tables, as plain text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,11 +8,13 @@ import numpy as np
 from diffadvocate.advocate.advice.scenarios import Scenario
 from diffadvocate.advocate.result import SIGNS, SLACK, Direction, Outcome, Result, Target
 from diffadvocate.report.outcomes import Compared
-from diffadvocate.report.wording import KINDS, WORST_CASES, number, shift_text
+from diffadvocate.report.wording import KINDS, WORST_CASES, level, number, shift_text
 
 LOOSENING = 0.1
 """The share by which a tolerance grows, to put prices in different units on one scale."""
 NEGLIGIBLE_SHARE = 1e-6
+MOST_LISTED_BINS = 40
+MISSING = "–"
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def price_table(result: Result, measurements: list[Compared]) -> Table:
     lines = []
     prices: dict[Direction, np.ndarray] = {}
     for each in measurements:
-        if each.is_check and (prices := _prices(result, each)):
+        if each.is_hard and (prices := _prices(result, each)):
             tolerance = (each.common.high - each.common.low) / 2
             totals = [number(price.sum(), 3) for price in prices.values()]
             moves = [
@@ -102,22 +104,34 @@ def price_table(result: Result, measurements: list[Compared]) -> Table:
 
 
 def scan_table(heading: str, scan: Mapping[float, Scenario], target: Target) -> Table:
-    named = (replace(each, name=f"× {factor:g}") for factor, each in scan.items())
+    named = [replace(each, name=f"× {factor:g}") for factor, each in scan.items()]
     return scenario_table(heading, named, target)
 
 
 def scenario_table(
-    heading: str, scenarios: Iterable[Scenario], target: Target, baseline: Scenario | None = None
+    heading: str, scenarios: Sequence[Scenario], target: Target, baseline: Scenario | None = None
 ) -> Table:
-    """With a baseline, each width is set against it, unless the two are of different kinds."""
+    """The interval comes first, where there is one. A baseline adds the share of it left."""
+    interval = next((each.interval for each in scenarios if each.interval), None)
+    head = ["correct by", f"assign at {level(interval.cl)}"] if interval else []
     lines = []
     for each in scenarios:
-        cells = [each.name, target.format(each.down), target.format(each.up), KINDS[each.kind]]
+        quoted = target.quote(each.interval) if each.interval else [MISSING] * len(head)
+        cells = [each.name, *quoted, target.format(each.down), target.format(each.up)]
+        cells.append(KINDS[each.kind])
         if baseline:
-            comparable = each.kind == baseline.kind and baseline.width > 0
-            cells.append(f"{each.width / baseline.width:.0%}" if comparable else "–")
+            share = width_left(each, baseline)
+            cells.append(MISSING if share is None else f"{share:.0%}")
         lines.append(Line(cells, "" if each.kind == "limit" else "unproved"))
-    return Table([heading, "down", "up", "kind", *(["width left"] if baseline else [])], lines)
+    return Table([heading, *head, "down", "up", "kind", *["width left"] * bool(baseline)], lines)
+
+
+def width_left(scenario: Scenario, baseline: Scenario) -> float | None:
+    """Of the interval or, without two, of the range of shifts. Different kinds do not compare."""
+    after, before = scenario.width, baseline.width
+    if scenario.interval and baseline.interval:
+        after, before = scenario.interval.half_width, baseline.interval.half_width
+    return after / before if scenario.kind == baseline.kind and before > 0 else None
 
 
 def _prices(result: Result, measurement: Compared) -> dict[Direction, np.ndarray]:
@@ -141,6 +155,6 @@ def _span(shifts: np.ndarray, relative: bool) -> str:
 
 def _interval(measurement: Compared, index: int) -> str:
     common = measurement.common
-    if not measurement.is_check:
-        return "any: a spectator"
+    if not measurement.is_hard:
+        return "any: a spectator" if measurement.role == "spectator" else "as the data allow"
     return _span(np.array([common.low[index], common.high[index]]), common.relative)
