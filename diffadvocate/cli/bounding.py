@@ -14,13 +14,13 @@ from diffadvocate._util.progress import Progress, announce, watched_by
 from diffadvocate.advocate.advice.advisor import Advice, advise
 from diffadvocate.advocate.advice.scenarios import (
     SCAN_EFFORT,
-    Scenario,
     Steepness,
     required_slope,
     sensitivity,
 )
 from diffadvocate.advocate.bound import bound
 from diffadvocate.advocate.exact.settings import LEAST_EFFORT, ExactSettings
+from diffadvocate.advocate.interval.wording import most_useful
 from diffadvocate.advocate.result import Result, Target
 from diffadvocate.advocate.verifying import verify
 from diffadvocate.cli.compilation import keep_compiled_programs
@@ -42,6 +42,7 @@ from diffadvocate.io.results import (
 )
 from diffadvocate.problem.problem import Problem
 from diffadvocate.report import plot_summary, report_html
+from diffadvocate.report.tables import scenario_table
 
 # Each further feature costs a solve with one more dimension.
 FEATURES_TRIED_UNASKED = 2
@@ -249,14 +250,6 @@ def _unused_definitions(analysis: Analysis) -> list[str]:
 
 
 def _say_advice(target: Target, advice: Advice) -> None:
-    def row(scenario: Scenario) -> list[str]:
-        return [
-            scenario.name,
-            target.format(scenario.down),
-            target.format(scenario.up),
-            scenario.kind,
-        ]
-
     sections = {
         "With each further check, the best first:": (advice.current, *advice.ranking),
         "The best checks together, each with those above it:": advice.together,
@@ -265,7 +258,10 @@ def _say_advice(target: Target, advice: Advice) -> None:
     for title, scenarios in sections.items():
         if scenarios:
             say(f"\n{title}")
-            say_table([["", "down", "up", ""], *map(row, scenarios)])
+            table = scenario_table("", scenarios, target)
+            say_table([table.head, *(line.cells for line in table.lines)])
+    if advice.current.interval:
+        say(f"\n{most_useful(target, advice.current.interval)}")
     if not advice.features:
         say("\nTo see what a further feature would add, name it with --feature.")
     for note in advice.notes:
