@@ -1,16 +1,14 @@
 import base64
-import io
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib.collections import QuadMesh
 from matplotlib.patches import Rectangle, StepPatch
-from matplotlib.text import Text
+from pages import Page, texts
 
 import diffadvocate as da
 from diffadvocate import report
@@ -23,32 +21,6 @@ from diffadvocate.report.population import population
 
 SIGNAL, CONTROL, FEATURE = "_sig$\\nal$", "<script>alert(1)</script>", "信号 $x_{$"
 TARGET = Target("signal efficiency", 1.0, relative=True)
-
-
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.pieces, self.rows = [], [], []
-        self._in_cell = False
-        self.feed(source)
-        self.text = " ".join("".join(self.pieces).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-        self._in_cell = tag in ("td", "th")
-        if tag == "tr":
-            self.rows.append([])
-
-    def handle_endtag(self, tag):
-        self._in_cell = False
-
-    def handle_data(self, data):
-        self.pieces.append(data)
-        if self._in_cell:
-            self.rows[-1].append(data)
-
-    def row(self, start):
-        return next(cells for name, *cells in self.rows if name.startswith(start))
 
 
 class Tilt:
@@ -72,11 +44,6 @@ def tilted(problem, *coefficients, checks=()):
 def problem_of(columns, weights=None):
     channels = {"signal": da.Channel(columns, weights)}
     return da.Problem(channels, da.efficiency("signal"), [], da.Map(list(columns), (0.5, 1.5)))
-
-
-def texts(figure):
-    figure.savefig(io.BytesIO(), format="png", dpi=30)
-    return [each.get_text() for each in figure.findobj(Text) if each.get_visible()]
 
 
 def bars(figure):
