@@ -98,7 +98,7 @@ def _channel_entries(view: MapView, problem: Problem) -> dict[str, Artist]:
 def _symbol(view: MapView, problem: Problem) -> str:
     if problem.maps[view.name].kind != "w":
         return plain(view.name, 20)
-    return "w" if len(problem.maps) == 1 else plain(f"w of {view.name}", 20)
+    return "w" if len(problem.maps) == 1 else plain(f"w of {view.name}", 14)
 
 
 def _draw_planes(
@@ -125,7 +125,8 @@ def _draw_planes(
         feature_axes.lay_out(axes, "y", upwards)
         sliced = ", other features at their medians" if len(view.events.rulers) > 2 else ""
         axes.set_title(WORST_CASES[direction] + sliced, fontsize="medium")
-    label = f"{_symbol(view, problem)}\n({plain(problem.maps[view.name].label, 30)})"
+    symbol, meaning = _symbol(view, problem), plain(problem.maps[view.name].label, 30)
+    label = f"{symbol} ({meaning})" if symbol == "w" else f"{symbol}\n({meaning})"
     bar = figure.colorbar(mesh, ax=panels, label=label, pad=0.02, aspect=25, extend="both")
     bar.ax.set_ylim(max(centre - reach, min(view.assumed.range[0], 0)), centre + reach)
     return _channel_entries(view, problem) if continuous else {}
@@ -151,9 +152,9 @@ def _draw_profiles(
         open_frame(above)
         open_frame(below)
         if first is None:
-            first, averaged = above, "mean " if len(view.events.rulers) > 1 else ""
-            above.set_ylabel(averaged + _symbol(view, problem))
-            below.set_ylabel("events")
+            first, averaged = above, "mean\n" if len(view.events.rulers) > 1 else ""
+            above.set_ylabel(averaged + _symbol(view, problem), fontsize="small")
+            below.set_ylabel("events", fontsize="small")
     return _channel_entries(view, problem) | lines
 
 

@@ -81,7 +81,7 @@ def plot_variations(result: Result) -> Figure:
         )
         for index, shape in enumerate(variations.shapes[:MOST_SHAPES])
     }
-    lay_out_bins(shapes, bin_labels(result), 0.6)
+    lay_out_bins(shapes, bin_labels(result), 0.5)
     canvas.shift_axis(shapes.yaxis, result.target.relative, "shift at η = +1")
     _draw_correlation(figure, matrix, variations)
     canvas.legend_above(figure, entries)
