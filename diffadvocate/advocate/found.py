@@ -241,6 +241,7 @@ def _outcomes(sample: Sample, shifts: np.ndarray, errors: np.ndarray) -> tuple[O
             shifts[rows],
             errors[rows],
             *ends[:, rows],
+            is_statistical=index in sample.observed.owners,
         )
         for index, (measurement, rows) in enumerate(
             zip(sample.measurements, sample.rows, strict=True)

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from diffadvocate._util.wording import listed
 from diffadvocate.events.coverage import coverage_notes
 from diffadvocate.events.sample import Sample
@@ -12,6 +14,7 @@ _SWEIGHT = re.compile(r"(?<![a-z])(s_?weights?|splot|sw)(?![a-z])", re.IGNORECAS
 def input_notes(sample: Sample) -> list[str]:
     kinds = (
         _uncovered_objects,
+        _copied_bins,
         _data_as_channels,
         _unfilled_columns,
         _unmoved_measurements,
@@ -22,6 +25,21 @@ def input_notes(sample: Sample) -> list[str]:
 
 def _uncovered_objects(sample: Sample) -> list[str]:
     return [note for each in sample.coverage.items() for note in coverage_notes(*each)]
+
+
+def _copied_bins(sample: Sample) -> list[str]:
+    """Published tables often repeat a bin, in an overflow or at the opposite η."""
+    notes = []
+    for name, table in sample.problem.tables.items():
+        values, errors = table.values[table.is_filled], table.errors[table.is_filled]
+        copies = len(values) - len(np.unique(values + 1j * errors))
+        if copies and np.ptp(errors) > 0:
+            notes.append(
+                f"In the table of {name!r}, {copies} of the bins repeat another's value and error. "
+                "They count as independent measurements. If they are copies, merge those bins, or "
+                "the data's part of the interval is too small."
+            )
+    return notes
 
 
 def _data_as_channels(sample: Sample) -> list[str]:

@@ -89,6 +89,8 @@ class Outcome(Pytree):
     high: np.ndarray
     price: np.ndarray | None = None
     """How much the grid's optimum grows for each unit added to the tolerance."""
+    is_statistical: bool = False
+    """Whether it is a statistical check, whose `low` and `high` are only its wide stand-ins."""
 
     leaves = ("nominal", "shift", "error", "low", "high", "price")
 
@@ -189,8 +191,7 @@ class Result(Pytree):
     @property
     def failed_checks(self) -> tuple[str, ...]:
         """The names of the hard checks that the simulation fails as it is."""
-        statistical = [each.name for each in self.agreement.checks] if self.agreement else []
-        checks = (c for c in next(iter(self.sides.values())).checks if c.name not in statistical)
+        checks = (c for c in next(iter(self.sides.values())).checks if not c.is_statistical)
         return tuple(each.name for each in checks if np.any((each.low > 0) | (each.high < 0)))
 
     @property
@@ -206,7 +207,10 @@ class Result(Pytree):
 
     def _quotation(self) -> str:
         if (interval := self.interval) is None:
-            return ""
+            is_heavy = any(side.limit_error == math.inf for side in self.sides.values())
+            return (
+                "There is no interval to quote, since the weights have too heavy a tail." * is_heavy
+            )
         level, name = f"At {100 * interval.cl:g}% confidence", self.target.name
         if interval.is_two_sided:
             return "{}, correct {} by {} and assign {}.".format(

@@ -142,7 +142,7 @@ def advise(
 
     questions = Questions(together, feature, anomaly, bins, tolerance)
     place = Place(coordinator, processes, rank, slurm)
-    run_analysis(analysis, out, Search("auto", seed, effort, seconds, cl), True, place, questions)
+    run_analysis(analysis, out, Search("auto", seed, effort, seconds, cl), None, place, questions)
 
 
 @app.command()

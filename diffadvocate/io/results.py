@@ -313,4 +313,5 @@ def _outcome(record: dict[str, Any]) -> Outcome:
         low=numbers("low", -np.inf),
         high=numbers("high", np.inf),
         price=None if record["price"] is None else numbers("price"),
+        is_statistical=record.get("is_statistical", False),
     )

@@ -106,6 +106,7 @@ def test_weights_of_infinite_variance_get_no_interval(tmp_path):
     problem = reweighted(0, 0.6).replace(target=da.mean("a", "x"))
     result = da.bound(problem)
     assert result.interval is None
+    assert result.headline.startswith("There is no interval")
     assert result.up.limit_error == np.inf
     assert any("'a' have so heavy a tail" in note for note in result.notes)
     da.save_result(result, tmp_path)

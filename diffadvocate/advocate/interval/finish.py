@@ -42,7 +42,9 @@ def interval_of(
         float, (centre - width, centre + width, centre, bias - tolerated)
     )
     causes = hidden, float(tolerated), float(data), simulation
-    return Interval(cl, low, high, centre, *causes, by_map, 1 - cl - risk)
+    slack = sum(sign * (limits[sign] - each.reach) for sign, each in maxima.items()) / 2
+    slack = float(np.clip(slack, 0, hidden))
+    return Interval(cl, low, high, centre, *causes, by_map, 1 - cl - risk, slack)
 
 
 def _noise_growth(sample: Sample, maximum: Maximum) -> float:

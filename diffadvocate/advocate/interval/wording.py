@@ -57,6 +57,9 @@ def _causes(target: "Target", interval: Interval) -> list[str]:
     if interval.half_width > 1e-12:
         causes = {CAUSES[name]: part for name, part in interval.parts.items()}
         sentences.append(f"The uncertainty holds {shown(causes)}. {most_useful(target, interval)}")
+        if interval.slack > 0.1 * interval.half_width:
+            slack = _size(target, interval.slack)
+            sentences.append(f"Of what hides, up to {slack} is the slack of the proof.")
         if len(interval.by_map) > 1 and any(interval.by_map.values()):
             sentences.append(f"By mismodelling, it holds {shown(interval.by_map)}.")
     return sentences
