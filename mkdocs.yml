@@ -53,6 +53,8 @@ nav:
       - guide/architecture.md
   - Topics:
       - topics/python.md
+      - topics/intervals.md
+      - topics/data-and-tables.md
       - topics/limit-as-a-loss.md
       - topics/objects.md
       - topics/mismodellings.md

@@ -240,7 +240,8 @@ def _outcomes(sample: Sample, shifts: np.ndarray, errors: np.ndarray) -> tuple[O
             sample.nominal[index],
             shifts[rows],
             errors[rows],
-            *ends[:, rows],
+            low=ends[0, rows],
+            high=ends[1, rows],
             is_statistical=index in sample.observed.owners,
         )
         for index, (measurement, rows) in enumerate(

@@ -65,6 +65,7 @@ class Target(Pytree):
         width = scale * max(interval.half_width, 1e-13 * abs(self.nominal), 1e-15)
         decimals = int(np.clip(2 - math.floor(math.log10(width)), 0, 6 if unit else 15))
         centre = round(scale * interval.centre, decimals) + 0.0
+        width += abs(centre - scale * interval.centre)
         width = math.ceil(width * 10**decimals - 1e-6) / 10**decimals
         return f"{centre:+.{decimals}f}{unit}".replace("-", "−"), f"±{width:.{decimals}f}{unit}"
 

@@ -104,7 +104,7 @@ def test_only_a_hard_check_shows_an_allowed_interval(page, result, problem):
     assert allowed[-2:] == ["as the data allow", "−0.500 to +0.500"]
     assert page.row("table of w (3 bins)")[0] == "as the data allow"
     assert COMBINED not in page.text
-    roles = [each.role for each in compared(result, problem)]
+    roles = [each.role for each in compared(result)]
     assert roles == ["statistical", "hard", "statistical"]
     assert not any("table of w" in text for text in texts(report.plot_checks(result)))
 
