@@ -85,6 +85,22 @@ def objects(cluster):
     return [result.up.limit, [note for note in result.notes if "table of" in note]]
 
 
+def data(cluster):
+    """A binned target and a check with data. Each process holds the other's twin of an event."""
+    x, recorded = np.random.default_rng(0).normal(size=(2, 4000))
+    channels = {
+        "signal": da.Channel({"x": cluster.share(x)}, cluster.share(np.exp(0.2 * x))),
+        "control": {"x": cluster.share(x[::-1])},
+    }
+    shape = da.efficiency("control", "control", bins=da.Bins("x", count=4))
+    check = da.Check(shape, data={"x": cluster.share(recorded)})
+    target = da.efficiency("signal", "control", bins=da.Bins("x", [-9, 0, 9]))
+    assumed = da.Map(["x"], (0.8, 1.2), {"x": 0.1})
+    result = da.bound(da.Problem(channels, target, [check], assumed, cluster=cluster))
+    interval, widths = result.interval, np.diag(result.variations.covariance) ** 0.5
+    return [interval.low, interval.high, interval.simulation_error, result.agreement.chi2, *widths]
+
+
 def large(cluster):
     return figures(da.bound(weighted_problem(cluster, 1_200_000, 1), directions="up"))
 

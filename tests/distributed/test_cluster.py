@@ -97,6 +97,11 @@ def test_processes_agree_on_multiplicities_that_only_one_of_them_holds():
 
 
 @pytest.mark.slow
+def test_processes_agree_on_an_interval_from_data_and_shared_events():
+    np.testing.assert_allclose(answers_of("data")["data"], cluster_jobs.data(da.Cluster()), 0.02)
+
+
+@pytest.mark.slow
 def test_so_do_large_channels_shifts_advice_and_networks():
     # Training in float32 magnifies the rounding of the sums. So does found's choice among maps that
     # are equally good, by as much as when one process is given the rows in another order. The
