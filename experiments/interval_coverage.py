@@ -17,6 +17,7 @@ import diffadvocate as da
 
 SLOPE, EVENTS, LEVELS = 0.05, 5000, (0.95, 0.6827)
 TARGET, ASSUMED = da.efficiency("signal", "control"), da.Map(["x"], (0.5, 1.5), {"x": SLOPE})
+SETTINGS = da.ExactSettings(level=2)
 QUANTILES = 0.6 * ndtri((np.arange(600_000) + 0.5) / 600_000)
 SIGNAL, CONTROL = 0.3 + QUANTILES, 0.7 + QUANTILES
 
@@ -72,6 +73,16 @@ def with_data(w, rng):
     return da.Problem(simulated(rng, 20_000), TARGET, checks, ASSUMED)
 
 
+def with_sparse_data(w, rng):
+    """About 30 events in each of 40 bins, which also measure the control's yield."""
+    x = rng.normal(0.7, 0.6, rng.poisson(2400))
+    channels = simulated(rng, 20_000)
+    channels["control"] = da.Channel(channels["control"], np.full(20_000, 1200 / 20_000))
+    yields = da.efficiency("control", bins=da.Bins("x", edges(40)))
+    check = da.Check(yields, data={"x": x[rng.random(len(x)) < w(x) / 2]})
+    return da.Problem(channels, da.efficiency("signal"), [check], ASSUMED)
+
+
 def with_shared_events(w, rng):
     """Only a hard check. The signal is the control's own events, with lognormal weights."""
     x = rng.normal(0.7, 0.6, EVENTS)
@@ -80,9 +91,10 @@ def with_shared_events(w, rng):
 
 
 def study(problem_of, w, toys, seed):
-    truth = w(SIGNAL).mean() / w(CONTROL).mean() - 1
+    is_ratio = len(problem_of(w, np.random.default_rng(0)).target.sums) > 1
+    truth = w(SIGNAL).mean() / (w(CONTROL).mean() if is_ratio else 1) - 1
     problems = [partial(problem_of, w, np.random.default_rng([*seed, toy])) for toy in range(toys)]
-    intervals = [result.interval for result in da.sweep(problems)]
+    intervals = [result.interval for result in da.sweep(problems, settings=SETTINGS)]
     given = [each for each in intervals if each is not None]
     record = {"toys": toys, "without_interval": toys - len(given), "truth": truth}
     for cl in LEVELS:
@@ -103,11 +115,12 @@ def main():
         "20 bins, their worst map": (partial(with_bins, 20), worst_map(20)),
         "60 bins, the steepest ramp": (partial(with_bins, 60), ramp),
         "weighted data, the steepest ramp": (with_data, ramp),
+        "sparse data, the steepest ramp": (with_sparse_data, ramp),
         "shared events, the steepest ramp": (with_shared_events, ramp),
     }
     records = {}
     for number, (name, case) in enumerate(cases.items()):
-        records[name] = study(*case, 3 if options.quick else 200, (options.seed, number))
+        records[name] = study(*case, 3 if options.quick else 180, (options.seed, number))
         print(name, records[name], flush=True)
     save(options.out, records)
 

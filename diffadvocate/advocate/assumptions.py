@@ -50,7 +50,7 @@ def on_data(sample: Sample) -> list[str]:
         names = listed([check.name for check in problem.checks if check.is_statistical])
         sentences.append(
             f"The observations of {names} are Gaussian, with the stated errors. Found and the "
-            f"limit hold them at {100 * sample.stand_ins.cl:g}% confidence."
+            f"limit allow them the room that {100 * sample.stand_ins.cl:g}% confidence needs."
         )
     for name, table in problem.tables.items():
         where = f"its mean over {table.calibration}" if table.calibration else "its value somewhere"

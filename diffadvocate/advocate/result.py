@@ -204,7 +204,19 @@ class Result(Pytree):
                 f"no interval to quote for {self.target.name}. Widen the range or the slopes, add "
                 "a feature, or look for a fault in the checks."
             )
-        return " ".join(filter(None, (self._quotation(), self._bracket())))
+        return " ".join(filter(None, (self._on_bins(), self._quotation(), self._bracket())))
+
+    def _on_bins(self) -> str:
+        """It comes first, since the bins can move far more than their total does."""
+        given = [
+            each.interval for each in self.bins if each.interval and each.interval.is_two_sided
+        ]
+        if not given or len(given) < len(self.bins):
+            return "Each bin has its own figures, and these are for all together." * bool(self.bins)
+        widest = self.target.quote(max(given, key=lambda each: each.half_width))[1]
+        return (
+            f"Each bin has its own uncertainty, of up to {widest}; what follows is for their total."
+        )
 
     def _quotation(self) -> str:
         if (interval := self.interval) is None:

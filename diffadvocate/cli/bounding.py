@@ -41,6 +41,7 @@ from diffadvocate.io.results import (
     save_result,
     sensitivity_record,
 )
+from diffadvocate.problem.binned import is_shape
 from diffadvocate.problem.problem import Problem
 from diffadvocate.report import plot_summary, report_html
 from diffadvocate.report.tables import scenario_table
@@ -181,7 +182,8 @@ def run_analysis(
                 )
             if scan is None:
                 # Each variant would fit the data and prove a product again.
-                scan = not result.agreement or all(map(problem.is_linear, problem.channels))
+                is_quick = not result.agreement or all(map(problem.is_linear, problem.channels))
+                scan = is_quick and not is_shape(problem.target)
             scans = for_variants if scan else None
             extras, page = _write_up(
                 result, problem, provenance, scans, progress, advice, steepness, cl

@@ -13,6 +13,8 @@ from diffadvocate.problem.covariance import checked_covariance
 from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.table import TableCheck
 
+MOST_GROWTH = 4
+
 
 class Observations(NamedTuple):
     """Every array has an entry for each bin of each statistical check."""
@@ -26,6 +28,18 @@ class Observations(NamedTuple):
     tolerances: np.ndarray
     follows_slopes: np.ndarray
     """Whether the tolerance is in proportion to the slopes, as that of a table's bin is."""
+    cubes: np.ndarray
+    """For counts of data, the third moment; and else 0."""
+
+    def covariance_at(self, shifts: np.ndarray) -> np.ndarray:
+        """As it would be, had the data shown these shifts.
+
+        A count's own variance rises and falls with it, so weights from it would favour the bins
+        that fluctuated down (Neyman's bias). The third moment says by how much it follows.
+        """
+        growths = 1 + self.cubes * np.nan_to_num(shifts - self.shifts) / self.errors**4
+        scales = np.sqrt(growths.clip(1 / MOST_GROWTH, MOST_GROWTH))
+        return self.covariance * np.outer(scales, scales)
 
     @property
     def errors(self) -> np.ndarray:
@@ -65,7 +79,7 @@ def observations_of(
     """Of checks that have their numbers."""
     numbered = {index: check for index, check in enumerate(checks, 1) if check.is_statistical}
     owners = np.array([index for index in numbered for _ in nominal[index]], int)
-    shifts, tolerances = np.zeros((2, len(owners)))
+    shifts, tolerances, cubes = np.zeros((3, len(owners)))
     covariance = np.zeros((len(owners), len(owners)))
     for index, check in numbered.items():
         own, bins = owners == index, len(nominal[index])
@@ -76,6 +90,7 @@ def observations_of(
     of_data = np.array([index for index, each in recorded.shifts.items() for _ in each], int)
     here, there = np.isin(owners, of_data), np.isin(of_data, owners)
     covariance[np.ix_(here, here)] = recorded.covariance[np.ix_(there, there)]
+    cubes[here] = recorded.cubes[there]
     if any(check.correlation for check in numbered.values()):
         covariance = _correlated(covariance, numbered, owners)
     return Observations(
@@ -85,6 +100,7 @@ def observations_of(
         covariance,
         tolerances,
         np.array([isinstance(numbered[index], TableCheck) for index in owners], bool),
+        cubes,
     )
 
 

@@ -19,12 +19,14 @@ from diffadvocate.events.stream import Stream
 from diffadvocate.events.terms import Ingredients, terms_of
 from diffadvocate.problem.channel import Channel, Events
 from diffadvocate.problem.fractions import Solved
-from diffadvocate.problem.measurement import Measurement, Sum
+from diffadvocate.problem.measurement import Measurement, Sum, every_event
 
 # With fewer events in a bin, an error that is worked out from them is far from Gaussian.
 FEWEST_EVENTS = 10
 # Data that lie further than this factor from a yield in the simulation are normalised otherwise.
 MOST_RATIO = 4
+# Beside the measured ones, so many columns are searched for events that two sets of data share.
+COMPARED_COLUMNS = 8
 
 
 class Recorded(NamedTuple):
@@ -32,6 +34,8 @@ class Recorded(NamedTuple):
     """For each measurement whose check has data, how far they lie from the simulated values."""
     covariance: np.ndarray
     """Of all those shifts, in order."""
+    cubes: np.ndarray
+    """For each shift that is made of counts, Σz³ of its events' parts z in it; and else 0."""
     normalised: tuple[str, ...]
     """The channels whose weights are taken to predict the number of events in data."""
 
@@ -56,17 +60,19 @@ def read_data(stream: Stream, nominal_sums: np.ndarray) -> Recorded:
                 sources.append(_Source(f"{name}, as data for {check.name}", data, own))
             size += len(channels)
     if not sources:
-        return Recorded({}, np.empty((0, 0)), ())
+        return Recorded({}, np.empty((0, 0)), np.empty(0), ())
     groups = _by_events(sources)
 
     def totals() -> Iterator[np.ndarray]:
         _require_apart(groups)
-        yield np.zeros((2, size))
+        yield np.zeros((3, size))
         for terms in _terms(groups, size):
-            yield np.stack([terms.sum(axis=1), (terms != 0).sum(axis=1)])
+            yield np.stack(
+                [terms.sum(axis=1), (terms != 0).sum(axis=1), terms.power(3).sum(axis=1)]
+            )
 
-    sums, counts = stream.reducer.total("adding up the data", totals())
-    shifts, slopes, normalised = {}, [], []
+    sums, counts, cubed = stream.reducer.total("adding up the data", totals())
+    shifts, slopes, cubes, normalised = {}, [], [], []
     for index, (starts, span) in layouts.items():
         measurement = stream.measurements[index]
         _require_filled(measurement, starts, counts[span])
@@ -83,20 +89,25 @@ def read_data(stream: Stream, nominal_sums: np.ndarray) -> Recorded:
             normalised.append(name)
         shifts[index] = reading.shifts
         slopes.append(reading.shift_slope / weights)
+        is_counted = all(term.of in (None, every_event) for term in starts)
+        cubes.append(is_counted * slopes[-1] ** 3 @ cubed[span])
     influence = Influence([scipy.linalg.block_diag(*slopes)])
     products = (influence.products([terms]) for terms in _terms(groups, size))
     covariance = stream.reducer.total("the data's errors", products)
-    return Recorded(shifts, covariance, tuple(dict.fromkeys(normalised)))
+    return Recorded(shifts, covariance, np.concatenate(cubes), tuple(dict.fromkeys(normalised)))
 
 
 def _by_events(sources: Sequence[_Source]) -> list[list[_Source]]:
-    """Sources with the same columns hold the same events, row by row."""
-    groups: dict[Any, list[_Source]] = defaultdict(list)
+    """Sources with the same columns, or with one array in common, hold the same events."""
+    groups: list[tuple[set[int], list[_Source]]] = []
     for source in sources:
         columns = source.data.columns
-        key = frozenset(map(id, columns.values())) if type(columns) is dict else id(columns)
-        groups[key].append(source)
-    return list(groups.values())
+        held = set(map(id, columns.values() if type(columns) is dict else [columns]))
+        joined = [group for group in groups if group[0] & held]
+        groups = [group for group in groups if not group[0] & held]
+        members = [each for _, own in joined for each in own]
+        groups.append((held.union(*(ids for ids, _ in joined)), [*members, source]))
+    return [members for _, members in groups]
 
 
 def _terms(groups: Sequence[Sequence[_Source]], size: int) -> Iterator[scipy.sparse.csc_array]:
@@ -118,21 +129,30 @@ def _terms(groups: Sequence[Sequence[_Source]], size: int) -> Iterator[scipy.spa
 
 def _require_apart(groups: Sequence[Sequence[_Source]]) -> None:
     """Events that two sets of data have in common would be taken as independent."""
+    sources = [(number, source) for number, group in enumerate(groups) for source in group]
+    measured = [q for _, s in sources for q in read_quantities(s.starts) if isinstance(q, str)]
     seen: dict[str, list[tuple[int, str, np.ndarray]]] = defaultdict(list)
-    for number, group in enumerate(groups if len(groups) > 1 else ()):
-        for source in group:
-            events = next(source.data.slices(source.name), None)
-            for column in read_quantities(source.starts) if events else ():
-                if not (events and isinstance(column, str)):
-                    continue
+    for number, source in sources if len(groups) > 1 else ():
+        # The other columns of a file would cost a further reading.
+        names: Any = (
+            source.data.names if source.data.is_in_memory else read_quantities(source.starts)
+        )
+        texts = [name for name in names if isinstance(name, str)]
+        columns = dict.fromkeys([*(c for c in measured if c in texts), *texts[:COMPARED_COLUMNS]])
+        events = next(source.data.slices(source.name), None)
+        for column in columns if events and events.size else ():
+            assert events is not None
+            try:
                 values = np.sort(events[column][events.passed])
-                for other, name, theirs in seen[column]:
-                    if other != number and has_common_values(values, theirs):
-                        raise InputError(
-                            f"{source.name!r} and {name!r} hold some of the same events. Give "
-                            "both the same columns, and select with each one's `cut`."
-                        )
-                seen[column].append((number, source.name, values))
+            except InputError:  # It need not be usable, unless this check measures it.
+                continue
+            for other, name, theirs in seen[column]:
+                if other != number and has_common_values(values, theirs):
+                    raise InputError(
+                        f"{source.name!r} and {name!r} hold some of the same events. Give both "
+                        "the same columns, and select with each one's `cut`."
+                    )
+            seen[column].append((number, source.name, values))
 
 
 def _require_filled(

@@ -88,11 +88,17 @@ def identities(
     named: dict[str, Identity] = {
         n: (c.event_id,) for n, c in problem.channels.items() if c.event_id is not None
     }
-    names = [n for n in problem.channels if n not in named and not problem.is_exact(n)]
+    names = [name for name in problem.channels if not problem.is_exact(name)]
     links: dict[tuple[int, int], tuple[bool, Identity]] = {}
-    for pair in itertools.combinations(range(len(names)), 2):
-        evidence = _evidence(problem, surveys, (names[pair[0]], names[pair[1]]), by_rows)
-        links |= {pair: evidence} if any(evidence) else {}
+    pairs = list(itertools.combinations(range(len(names)), 2))
+    # Two named channels are compared only if one shares events with a channel that has no name.
+    for are_named in (False, True):
+        for first, second in pairs:
+            if (names[first] in named and names[second] in named) == are_named:
+                evidence = _evidence(problem, surveys, (names[first], names[second]), by_rows)
+                links |= {(first, second): evidence} if any(evidence) else {}
+        if not any(names[number] in named for pair in links for number in pair):
+            break
     if not links:
         return named
     graph = scipy.sparse.coo_array(
@@ -117,4 +123,4 @@ def identity_keys(events: Events, identity: Identity, total_rows: int) -> np.nda
         rows = np.arange(events.rows.start, events.rows.stop, dtype=float)
         return exactly_hashed([rows, np.full(events.size, float(total_rows))])
     keys = exactly_hashed([events[column] for column in identity])
-    return keys if events.channel.event_id else untied(keys, [events.weights])
+    return keys if identity == (events.channel.event_id,) else untied(keys, [events.weights])

@@ -30,6 +30,14 @@ def _has_several_values(target: Measurement) -> bool:
     return size > 1 and size == max(term.size for term in target.sums)
 
 
+def is_shape(target: Measurement) -> bool:
+    """Whether a binned target is relative to its own channel's total."""
+    totals = {(term.channel, term.of) for term in target.sums if not term.bins}
+    return bool(target_axes(target)) and any(
+        t.bins and (t.channel, t.of) in totals for t in target.sums
+    )
+
+
 def whole_target(target: Measurement) -> Measurement:
     """With its bins, if it has any, merged into one."""
     if not (axes := target_axes(target)):

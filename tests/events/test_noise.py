@@ -120,3 +120,15 @@ def test_merged_samples_have_a_step_in_their_weights_and_no_tail():
         sample_of([(rng.normal(size=5060), weights), pairs("independent", 1)[0]]), "all", RAMP
     )
     assert 1 < noise.error(np.ones(1))[0] / noise.covariance()[0, 0] ** 0.5 < 1.3
+
+
+def test_an_event_id_on_one_channel_does_not_hide_the_events_that_it_shares():
+    (x, _), (_, weights) = channels = pairs("reweighted", 0)
+    named = da.Channel({"x": x, "event": np.arange(len(x))}, event_id="event")
+    problem = sample_of(channels).problem.replace(
+        channels={"a": named, "b": da.Channel({"x": x}, weights)}
+    )
+    errors = [
+        Noise(s, "all", RAMP).covariance()[0, 0] for s in (Sample(problem), sample_of(channels))
+    ]
+    assert errors[0] == pytest.approx(errors[1])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import jax
@@ -9,15 +10,19 @@ import numpy as np
 
 from diffadvocate._util.inputs import column_names
 from diffadvocate._util.keys import as_key
-from diffadvocate._util.parallel import in_parallel
+from diffadvocate._util.parallel import in_parallel, single_threaded_blas
 from diffadvocate._util.progress import Progress, watched_by
 from diffadvocate.advocate.advice.proposals import proposals
 from diffadvocate.advocate.advice.scenarios import Base, Scenario, base_for, prepared, scenario
 from diffadvocate.advocate.bound import require_problem
 from diffadvocate.advocate.exact.settings import ExactSettings
+from diffadvocate.advocate.interval.fit import best_fit
+from diffadvocate.advocate.interval.tangent import Maps
 from diffadvocate.errors import InputError
 from diffadvocate.events.reducer import Reducer
+from diffadvocate.events.sample import Sample
 from diffadvocate.events.stream import Stream
+from diffadvocate.events.sums import weighted_sums
 from diffadvocate.problem.check import Check
 from diffadvocate.problem.mismodellings.protocol import Mismodelling
 from diffadvocate.problem.problem import Problem
@@ -86,7 +91,10 @@ def advise(
         raise InputError(f"together must be 1 or more, not {together}.")
     own = problem.replace(candidates=candidates or problem.candidates).candidates
     seed, base = as_key(key), base_for(problem, settings, cl)
-    options, chosen = list(own) or proposals(base.sample, bins, tolerance), base.settings
+    options, chosen = (
+        list(own) or _about_the_fit(base, proposals(base.sample, bins, tolerance)),
+        base.settings,
+    )
     with watched_by(progress):
         current = scenario("the checks already done", base, seed)
     notes: list[str] = []
@@ -95,7 +103,8 @@ def advise(
     if options and not own:
         notes.append(
             f"Each proposed shape has {bins} equally filled bins, or one for each value of a "
-            f"discrete feature, and is taken to agree within {100 * tolerance:g}% in each."
+            f"discrete feature, and is taken to agree within {100 * tolerance:g}% in each"
+            + (", with the best fit to the data so far." if base.sample.observed.rows.size else ".")
         )
     if not options:
         notes.append(
@@ -153,6 +162,23 @@ def advise(
         tuple(widened),
         tuple(sorted(set(notes))),
     )
+
+
+def _about_the_fit(base: Base, checks: list[Check]) -> list[Check]:
+    """Where the data show a mismodelling, a further check is expected to show it too."""
+    if not (checks and base.multigrid and base.sample.observed.rows.size):
+        return checks
+    with single_threaded_blas():
+        shapes = best_fit(Maps.of(base.sample, base.multigrid)).noise.shapes
+    moved = []
+    for check in checks:
+        with suppress(InputError):  # It is left out when it is tried, with the cause.
+            sample = Sample(base.sample.problem.replace(spectators=[check.measurement]))
+            shifts = sample.read_shifts("all", weighted_sums(sample, "all", shapes)).shifts
+            ends = np.array(check.allowed_shifts(sample.nominal[-1])) + shifts[sample.rows[-1]]
+            check = Check(check.measurement, interval=list(ends))
+        moved.append(check)
+    return moved
 
 
 def _span(each: Scenario) -> float:

@@ -32,6 +32,7 @@ from diffadvocate.errors import InfeasibleError, InputError
 from diffadvocate.events.noise import Noise
 from diffadvocate.events.reducer import Reducer
 from diffadvocate.events.sample import Sample, UnfixedScaleError
+from diffadvocate.problem.binned import is_shape
 from diffadvocate.problem.check import Condition
 from diffadvocate.problem.problem import Problem
 
@@ -88,6 +89,11 @@ class Base(NamedTuple):
 def base_for(problem: Problem, settings: ExactSettings | None, cl: float) -> Base:
     """On the default grids where many solves on them are quick, and else on coarser ones."""
     require_problem(problem)
+    if is_shape(problem.target):
+        raise InputError(
+            f"The bins of {problem.target.name!r} are a shape, so together they cannot move. For "
+            "advice and scans, make one of them the target."
+        )
     if not isinstance(settings, ExactSettings | None):
         raise InputError(f"The settings must be ExactSettings, not {type(settings).__name__}.")
     settings = settings or ExactSettings()
@@ -117,7 +123,11 @@ def scenario(name: str, base: Base, key: jax.Array | None = None) -> Scenario:
                 "the range or the slopes."
             )
         return Scenario(
-            name, down, up, kind, _interval(own, base.cl, ends) if kind == "limit" else None
+            name,
+            down,
+            up,
+            kind,
+            _interval(own, base.cl, {-1: ends[0], 1: ends[1]}) if kind == "limit" else None,
         )
     sides = bound(base.sample.problem, key=key, cl=base.cl).sides
     lowest, highest = (side.found for side in sides.values())
@@ -137,14 +147,14 @@ def _far_ends(
         return own, far_ends(own.sample, own.multigrid, signs, base.settings, must_pass)
 
 
-def _interval(own: Held, cl: float, ends: Sequence[FarEnd]) -> Interval | None:
-    by_sign, errors = dict(zip((-1, 1), ends, strict=True)), []
-    for sign, end in by_sign.items():
+def _interval(own: Held, cl: float, ends: Mapping[int, FarEnd]) -> Interval | None:
+    errors = []
+    for sign, end in ends.items():
         if end.optimum is None:
             return None
         response = lagrangian(own.sample, sign, end.optimum.maximum.multipliers)
         errors.append(Noise(own.sample, "all", end.optimum.shapes).error(response)[0])
-    return interval_of(own, cl, by_sign, errors)
+    return interval_of(own, cl, ends, errors)
 
 
 def _figures(base: Base, ends: Sequence[FarEnd]) -> tuple[list[float], Kind] | None:
@@ -291,12 +301,16 @@ def required_slope(
         announce("Searching for the slope", len(kinds), len(kinds) + 1)
         variant = _scaled(base, 2**octaves, 1.0)
         try:
-            _, (end,) = _far_ends(variant, [sign], must_pass=False)
+            own, (end,) = _far_ends(variant, [sign], must_pass=False)
         except InfeasibleError:
             too_gentle[octaves] = "limit"
             return -abs(shift)
         passes = end.optimum is None or end.optimum.passes
         (figure,), kind = _figures(variant, [end]) or ([sign * math.inf], "limit")
+        if own.estimate and end.optimum and kind == "limit":
+            # Noisy checks rule a shift out only with the noise of the simulation.
+            interval = _interval(own, cl, {sign: end})
+            figure = (interval.high if sign > 0 else interval.low) if interval else sign * math.inf
         kinds.extend([kind] * passes)
         beyond = sign * (figure - shift) if passes or kind == "limit" else -math.inf
         if beyond <= 0:

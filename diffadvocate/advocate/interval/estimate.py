@@ -22,8 +22,10 @@ class Estimate(NamedTuple):
     """The lowest and the highest shift, were the data free of noise."""
     data_error: float
     simulation_error: float
+    spread: float
+    """Of the weighted residuals, with the simulation's noise in the checks."""
     z: float
-    """How many data errors beyond those ends the interval reaches."""
+    """How many spreads beyond those ends the limits reach."""
     risk: float
     """The chance that the true shift lies further out."""
 
@@ -44,8 +46,9 @@ def estimate(fit: Fit, risk: float) -> Estimate:
         weights @ observed.shifts + hidden + abs(weights) @ observed.tolerances * np.array([-1, 1])
     )
     error = math.sqrt(max(weights @ observed.covariance @ weights, 0))
-    z = critical_value(max(np.diff(ends)[0] / 2, 0), error, risk)
-    figures = weights, ends, error, fit.noise.error(response)[0], z, risk
+    spread = max(math.sqrt(max(weights @ fit.covariance @ weights, 0)), error)
+    z = critical_value(max(np.diff(ends)[0] / 2, 0), spread, risk)
+    figures = weights, ends, error, fit.noise.error(response)[0], spread, z, risk
     return Estimate(*sample.reducer.agreed("weighting the data", figures))
 
 
@@ -55,16 +58,22 @@ def _best_weights(
     """Along the path from ignoring the data to following them, the length has one minimum."""
     at = tangent.modulus(response)
     unchecked = abs(tangent.gradient(response)) @ tangent.lattice.usual_span
-    best, price = (math.inf, np.zeros(len(covariance))), 1 / (unchecked or 1)
-    for _ in range(MOST_STEPS if unchecked else 0):
+    if not unchecked:
+        return np.zeros(len(covariance))
+    price = 1 / unchecked
+    tried: list[tuple[float, np.ndarray]] = []
+    # Weights that gain next to nothing on ignoring the data would point anywhere.
+    ignoring = (1 - GAIN) * tangent.unchecked_bias(response), np.zeros(len(covariance))
+    for _ in range(MOST_STEPS):
         weights, bias = at(price)
         error = math.sqrt(max(weights @ covariance @ weights, 0))
         length = half_length(bias, error, risk)
         # At the minimum price × error is at least the z of the interval, which is above a half.
         is_past = price * error > 0.5 or error < 1e-4 * bias
-        if is_past and length > (1 - GAIN) * best[0]:
-            return min(best, (length, weights), key=lambda each: each[0])[1]
-        best = min(best, (length, weights), key=lambda each: each[0])
+        is_stalled = any(length > (1 - GAIN) * earlier for earlier, _ in tried)
+        tried.append((length, weights))
+        if is_past and is_stalled:
+            break
         leap = critical_value(bias, error, risk) / max(error, 1e-2 * length, 1e-300)
         price = max(GROWTH * price, leap)
-    return best[1]
+    return min(ignoring, *tried, key=lambda each: each[0])[1]

@@ -52,7 +52,7 @@ class Interval(Pytree):
         high: the highest shift.
         centre: the estimate of the shift.
         hidden: the most that can hide from the checks, between and beyond their bins.
-        tolerated: what the tolerances of the hard checks add to that.
+        tolerated: what the checks' tolerances add to that.
         data_error: the standard deviation of the centre, from the errors of the data.
         simulation_error: the same from the finite size of the simulation.
         by_map: the part of the half-width that each mismodelling causes. The parts add up to it.

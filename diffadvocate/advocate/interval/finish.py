@@ -25,18 +25,22 @@ def interval_of(
         return None
     data, z, risk = (found.data_error, found.z, found.risk) if found else (0.0, ndtri(cl), 1 - cl)
     low, high = limits.get(-1, -math.inf), limits.get(1, math.inf)
+    noise = z * found.spread if found else 0.0
     if found:
         # Data near the edge of what is allowed cut the limits short. That luck is not passed on.
-        low, high = min(low, found.ends[0] - z * data), max(high, found.ends[1] + z * data)
+        low, high = min(low, found.ends[0] - noise), max(high, found.ends[1] + noise)
     maxima = {sign: end.optimum.maximum for sign, end in ends.items() if end.optimum}
-    half, noise = (high - low) / 2, z * data
+    half = (high - low) / 2
     data *= max([1.0, *(_noise_growth(held.sample, each) for each in maxima.values())])
     bias, sigma = max(half - noise, 0.0), math.hypot(data, simulation)
     if not math.isfinite(half):
-        low, high = low - z * sigma + noise, high + z * sigma - noise
+        further = max(z * sigma - noise, 0)
+        low, high = float(low - further), float(high + further)
         return Interval(cl, low, high, math.nan, math.inf, 0.0, data, simulation, {}, 1 - cl - risk)
     centre, width = (low + high) / 2, max(half_length(bias, sigma, risk), half)
-    tolerated = min(_tolerated(held.sample, maxima), bias)
+    observed = held.sample.observed
+    beside = abs(found.weights) @ (observed.tolerances * ~observed.follows_slopes) if found else 0
+    tolerated = min(_tolerated(held.sample, maxima) + beside, bias)
     by_map = {name: float(width * share) for name, share in _map_shares(held, ends).items()}
     low, high, centre, hidden = map(
         float, (centre - width, centre + width, centre, bias - tolerated)

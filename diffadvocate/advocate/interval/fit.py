@@ -19,8 +19,8 @@ from diffadvocate.problem.covariance import whitening
 MOST_STEPS, MOST_HALVINGS = 8, 4
 # A step's χ² is as foreseen if it is within this much, plus this share.
 SETTLED, SETTLED_SHARE = 0.1, 0.01
-# The fit is repeated if the simulation's noise under it raises a variance by more than this share.
-MORE_NOISE = 0.02
+# The fit is repeated if it changes a variance by more than this share.
+OTHER_NOISE = 0.02
 # The gentlest slopes are looked for up to this factor, to this precision.
 STEEPEST, PRECISION = 4.0**5, 0.02
 
@@ -76,8 +76,7 @@ def best_fit(maps: Maps) -> Fit:
     """By Gauss and Newton's method. Without statistical checks it only meets the hard ones."""
     first = _minimised(_weighed(maps, maps.slp.at(maps.slp.family.unchanged)))
     second = _weighed(maps, first.point)
-    is_noisier = np.diag(second.covariance) > (1 + MORE_NOISE) * np.diag(first.covariance)
-    if not is_noisier.any():
+    if np.allclose(np.diag(second.covariance), np.diag(first.covariance), OTHER_NOISE, 0):
         return second
     last = _minimised(second)
     return last._replace(noise=Noise(last.sample, "all", maps.shapes(last.point.x)))
@@ -86,7 +85,8 @@ def best_fit(maps: Maps) -> Fit:
 def _weighed(maps: Maps, point: Point) -> Fit:
     sample = maps.slp.sample
     noise, observed = Noise(sample, "all", maps.shapes(point.x)), sample.observed
-    covariance = observed.covariance + noise.covariance()[np.ix_(observed.rows, observed.rows)]
+    covariance = observed.covariance_at(point.reading.shifts[observed.rows])
+    covariance += noise.covariance()[np.ix_(observed.rows, observed.rows)]
     return Fit(maps, point, noise, covariance, whitening(covariance))
 
 

@@ -101,10 +101,10 @@ class Tangent:
         It is the dual of finding two maps that the data can hardly tell apart (Donoho, 1994), so
         the unknown is half of their difference. No observed value enters.
         """
-        half, cost = self.lattice.usual_span / 2, -self.gradient(response)
-        lattice, count = replace(self.lattice, low=-half, high=half), self.whitening.shape[0]
+        cost, count = -self.gradient(response), self.whitening.shape[0]
         tolerances = abs(self.whitening) @ self.sample.observed.tolerances
-        ends = np.outer([-1, 1], np.r_[tolerances, np.diff(self._hard, axis=0)[0] / 2])
+        lattice, hard = self._differences()
+        ends = np.c_[np.outer([-1, 1], tolerances), hard]
 
         def at(price: float) -> tuple[np.ndarray, float]:
             solution, walls = self._solve(lattice, cost, self._on_all, ends, price, centred=True)
@@ -115,6 +115,16 @@ class Tangent:
             return own @ self.whitening, max(float(bias), 0.0)
 
         return at
+
+    def unchecked_bias(self, response: np.ndarray) -> float:
+        """The B of ignoring the statistical checks."""
+        (lattice, hard), cost = self._differences(), -self.gradient(response)
+        return float(-cost @ self._solve(lattice, cost, self._on_hard, hard, centred=True)[0].x)
+
+    def _differences(self) -> tuple[Lattice, np.ndarray]:
+        """The lattice, and the hard checks' ends, for half the difference of two maps."""
+        half, widths = self.lattice.usual_span / 2, np.diff(self._hard, axis=0)[0]
+        return replace(self.lattice, low=-half, high=half), np.outer([-1, 1], widths / 2)
 
     def _solve(
         self,

@@ -42,7 +42,7 @@ class Table:
         in_weights: says that the channels' weights are already multiplied by the table, once for
             each use of the map. The calibration's weights are taken not to be.
         outside: with `in_weights`, what the weights hold for an object outside the edges: the
-            value of the "nearest" bin, or "one". In an empty bin they are taken to hold 1.
+            value of the "nearest" bin, or "one". In a bin with no value above zero they hold 1.
 
     Example:
         >>> Table({"pt": [10, 20, 50]}, [0.98, float("nan")], [0.01, 0.01]).is_filled.tolist()
@@ -114,7 +114,9 @@ class Table:
         xp = namespace([features[name] for name in self.edges])
         if self.outside == "nearest":
             features = {n: xp.clip(features[n], e[0], e[-1]) for n, e in self.edges.items()}
-        factors = np.append(np.where(self.is_filled, self.values, 1), 1)
+        factors = np.append(
+            np.where(np.isfinite(self.values) & (self.values > 0), self.values, 1), 1
+        )
         return xp.asarray(factors)[self.cells(features)]
 
     def require_fit(self, allowed: Allowed) -> None:

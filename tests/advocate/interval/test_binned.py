@@ -92,3 +92,11 @@ def test_a_binned_result_is_saved_loaded_and_verified(binned, tmp_path):
     path.write_text(json.dumps(record))
     with pytest.raises(da.InputError, match="its proof gives"):
         da.verify(da.load_result(tmp_path), problem)
+
+
+def test_a_shape_leads_with_its_bins_and_gets_no_advice_on_its_total():
+    problem = problem_of(da.efficiency("s", "s", bins=da.Bins("x", EDGES)))
+    result = da.bound(problem)
+    assert result.headline.startswith("Each bin has its own uncertainty, of up to ±5.")
+    with pytest.raises(da.InputError, match="are a shape"):
+        da.advise(problem)

@@ -90,6 +90,59 @@ def test_pulls_from_data_have_unit_width():
     assert min(p_values) > 0.005
 
 
+def test_sparse_bins_are_not_weighted_by_their_own_fluctuations():
+    """That would put the centre about one event in each bin too low, or 4% here."""
+    events = simulated(events=40_000)
+    events["c"] = da.Channel(events["c"], np.full(40_000, 1500 / 40_000))
+    data = {"x": np.random.default_rng(4).normal(0.7, 0.6, 1500)}
+    check = da.Check(da.efficiency("c", bins=da.Bins("x", count=60)), data=data)
+    gentle = da.Map(["x"], (0.5, 1.5), {"x": 0.005})
+    interval = da.bound(da.Problem(events, da.efficiency("c"), [check], gentle)).interval
+    assert interval.centre == pytest.approx(0, abs=0.004)
+    assert interval.data_error == pytest.approx(1500**-0.5, rel=0.03)
+
+
+def test_the_simulations_counts_keep_a_shift_within_reach():
+    shape = da.efficiency("c", "c", bins=da.Bins("x", count=10))
+    data = {"x": np.random.default_rng(1).normal(0.7, 0.6, 400_000)}
+    problem = problem_of([da.Check(shape, data=data)])
+    result = da.bound(problem)
+    assert result.interval.simulation_error > 5 * result.interval.data_error
+    assert result.down.limit < 0 < result.up.limit
+    assert da.required_slope(problem, 0.8 * result.interval.low).factor < 1
+
+
+def test_data_with_an_array_in_common_are_the_same_events():
+    data = recorded(0)
+    data["y"] = data["x"] + 0.01
+    events = simulated()
+    events["c"]["y"] = events["c"]["x"] + 0.01
+    checks = [
+        da.Check(MEAN, data=data),
+        da.Check(da.mean("c", "y"), data=data | {"z": data["y"] + 1}),
+    ]
+    observed = Sample(problem_of(checks, events)).observed
+    assert observed.covariance[0, 1] == pytest.approx(observed.covariance[0, 0])
+    copied = {name: column[data["x"] > 0] for name, column in data.items()}
+    with pytest.raises(da.InputError, match="same events"):
+        Sample(problem_of([checks[0], da.Check(da.mean("c", "y"), data=copied)], events))
+
+
+def test_advice_expects_further_checks_to_show_what_the_data_do():
+    values = 1 + 0.04 * (np.array([-0.36, 0.36, 1.04, 1.76]) - 0.7)
+    table = da.Table({"x": [-4, 0, 0.7, 1.4, 5]}, values, 0.002, calibration="c")
+    assumed = da.Map(["x"], (0.8, 1.2), {"x": 0.05}, table=table)
+    advice = da.advise(problem_of([], assumed=assumed), tolerance=0.001, bins=20)
+    (best,) = advice.ranking
+    assert best.interval.half_width < 0.7 * advice.current.interval.half_width
+    assert best.interval.centre == pytest.approx(advice.current.interval.centre, abs=0.003)
+
+
+def test_a_bin_without_an_error_is_still_in_the_weights():
+    table = da.Table({"x": [0, 1, 2, 3]}, [0.9, 1.1, 0], [0, 0.01, 0.01], in_weights=True)
+    assert table.correction({"x": np.array([0.5, 1.5, 2.5])}).tolist() == [0.9, 1.1, 1]
+
+
 def test_data_measure_a_yield_against_normalised_weights():
     events = simulated()
     events["c"] = da.Channel(events["c"], np.full(4000, 0.5))

@@ -125,6 +125,7 @@ def test_a_hard_check_and_a_tolerance_act_beside_the_noise():
     biased = da.Check(da.efficiency("s"), 0.01, observed=1.02, error=0.001)
     interval = da.bound(da.Problem(channels(), da.efficiency("s"), [biased], ASSUMED)).interval
     assert (interval.centre, interval.half_width) == pytest.approx((0.02, 0.01165), rel=0.01)
+    assert interval.tolerated == pytest.approx(0.01, rel=0.01)
 
 
 @pytest.mark.parametrize("slope", [SLOPE, pytest.param(0.0, marks=pytest.mark.slow)])
