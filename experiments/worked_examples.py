@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,8 @@ from options import experiment_parser
 
 import diffadvocate as da
 from diffadvocate._util.overwriting import is_taken
+from diffadvocate.io.analysis.assembly import named_files
+from diffadvocate.io.analysis.schema import parse_analysis
 from diffadvocate.physics import eta, invariant_mass, opening_angle, pt
 from diffadvocate.simulation import Events, Particle, particle
 
@@ -47,10 +48,8 @@ def simulate_samples(decays: Mapping[str, Particle], seed: int, events: int) -> 
 def _ntuple(events: Events) -> dict[str, jax.Array]:
     first, second = events["L1"], events["L2"]
     return {
-        "L1_PT": pt(first),
-        "L1_ETA": eta(first),
-        "L2_PT": pt(second),
-        "L2_ETA": eta(second),
+        **{f"{label}_PT": pt(track) for label, track in events.tracks.items()},
+        **{f"{label}_ETA": eta(track) for label, track in events.tracks.items()},
         "ANGLE": opening_angle(first, second),
         "Q2": invariant_mass(first, second) ** 2,
         "B_M": invariant_mass(*events.tracks.values()),
@@ -69,16 +68,18 @@ def on_both_leptons(name: str) -> list[da.Apply]:
     return [da.Apply(name, pt=f"{track}_PT", eta=f"{track}_ETA") for track in ("L1", "L2")]
 
 
-def parse_options(description: str, analysis_file: Path) -> argparse.Namespace:
-    parser = experiment_parser(description.splitlines()[0], quick="few events, and coarse grids")
+def parse_options(
+    description: str, analysis_file: Path, events: tuple[int, int] = (EVENTS, QUICK_EVENTS)
+) -> argparse.Namespace:
+    """`events` is the size of a sample without and with --quick."""
+    parser = experiment_parser(description.splitlines()[0], quick="few events, and less effort")
     parser.add_argument("--overwrite", action="store_true", help="replace the files in --out")
     options = parser.parse_args()
-    channels = tomllib.loads(analysis_file.read_text(encoding="utf-8"))["channels"]
-    inputs = [analysis_file.name, *(f"{channel}.npz" for channel in channels)]
-    for path in (options.out / name for name in inputs):
+    inputs = named_files(parse_analysis(analysis_file.read_text(encoding="utf-8")))
+    for path in (options.out / name for name in (analysis_file.name, *inputs)):
         if is_taken(path) and not options.overwrite:
             parser.error(f"{path} exists already. Give --out another name, or add --overwrite.")
-    options.events = QUICK_EVENTS if options.quick else EVENTS
+    options.events = events[options.quick]
     options.settings = QUICK_SETTINGS if options.quick else None
     return options
 
