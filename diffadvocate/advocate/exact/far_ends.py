@@ -97,6 +97,11 @@ def notes_on(sample: Sample, proved: Proved | None) -> tuple[str, ...]:
                 "range just above 0."
             )
         return tuple(notes)
+    if sample.stand_ins and sample.stand_ins.is_refuted:
+        return (
+            "No allowed mismodelling fits the data. Found only shows maps near the closest one, "
+            "and says nothing about the bias.",
+        )
     cure = getattr(sample.problem.target.function, "cure", Curved.cure)
     reason = f"the checks may let the target's denominator fall to zero; {cure}"
     return (no_limit(why_unprovable(sample) or reason),)

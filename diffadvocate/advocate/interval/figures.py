@@ -57,6 +57,7 @@ class Interval(Pytree):
         simulation_error: the same from the finite size of the simulation.
         by_map: the part of the half-width that each mismodelling causes. The parts add up to it.
         reserved: the share of 1 − cl that went into the wide bounds on the single bins.
+        slack: the part of `hidden` that no explicit map reached, and a better proof might remove.
     """
 
     cl: float
@@ -69,10 +70,11 @@ class Interval(Pytree):
     simulation_error: float = field(repr=False)
     by_map: Mapping[str, float] = field(repr=False)
     reserved: float = field(default=0.0, repr=False)
+    slack: float = field(default=0.0, repr=False)
 
     leaves = (
         *("low", "high", "centre", "hidden", "tolerated"),
-        *("data_error", "simulation_error", "by_map"),
+        *("data_error", "simulation_error", "by_map", "slack"),
     )
 
     @property
@@ -106,7 +108,7 @@ class Interval(Pytree):
         halved = {
             "more data": replace(self, data_error=self.data_error / 2),
             "more simulation": replace(self, simulation_error=self.simulation_error / 2),
-            "finer bins": replace(self, hidden=self.hidden / 2),
+            "finer bins": replace(self, hidden=(self.hidden + self.slack) / 2),
             "tighter tolerances": replace(self, tolerated=self.tolerated / 2),
         }
         scale = self.half_width / (self._half_width_at(self.cl) or 1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import diffadvocate as da
+from diffadvocate.advocate.input_notes import input_notes
 from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
 from diffadvocate.problem.weighting import Shape
@@ -177,3 +178,11 @@ REFUSALS = {
 def test_bad_input_is_refused_by_its_cause(message):
     with pytest.raises(da.InputError, match=message):
         REFUSALS[message]()
+
+
+@pytest.mark.parametrize(("last", "is_noted"), [(0.987, True), (0.988, False)])
+def test_a_table_that_repeats_a_bin_gets_a_note(last, is_noted):
+    table = da.Table({"x": [-3, 0, 1, 4]}, [0.99, 0.987, last], [0.01, 0.02, 0.02])
+    assumed = da.Map(["x"], (0.5, 1.5), {"x": 0.1}, table=table)
+    notes = input_notes(Sample(problem_of([], assumed=assumed)))
+    assert any("1 of the bins repeat" in note for note in notes) == is_noted
