@@ -30,6 +30,8 @@ NARROWING = 0.05
 CLOSE = 0.01
 # A level whose range is this narrow gains too little from the checks on other maps.
 NARROW_LEVEL = 0.04
+# Such a lemma costs as much as the target's own, so it must move the level's end by this share.
+LEVEL_GAIN = 0.06
 
 
 class Proved(NamedTuple):
@@ -127,7 +129,14 @@ class Prover:
                 announce("Bounding levels", level, len(levels))
                 self._narrow(search, level, sign, rows=rows)
         levels = [level for level in levels if np.ptp(self.ledger.ranges[level]) > NARROW_LEVEL]
-        order = [*levels, *levels * is_shared, *own, *others, *own * bool(others)]
+        steps = len(self.steps)
+        for _ in range(1 + is_shared):
+            for level, sign in itertools.product(levels, (-1, 1)):
+                announce("Bounding levels", level, len(self.view.factors))
+                self._narrow(search, level, sign, least_gain=LEVEL_GAIN)
+            if len(self.steps) == steps:
+                break
+        order = [*own, *others, *own * bool(others)]
         for done, ratio in enumerate(order):
             announce("Bounding ratios", done, len(order))
             for sign in (-1, 1):
@@ -150,6 +159,7 @@ class Prover:
         sign: int,
         is_needed: bool = False,
         rows: scipy.sparse.csr_array | None = None,
+        least_gain: float = 0.0,
     ) -> None:
         ledger, end = self.ledger, int(sign > 0)
         claim = ledger.narrowing(ratio, sign)
@@ -157,7 +167,8 @@ class Prover:
         guess, known = search.guess(claim), sign * ledger.ranges[ratio, end]
         self.reach[ratio, end] = sign * min(guess.pivot, known)
         width = np.ptp(ledger.ranges[ratio])
-        if is_needed or guess.pivot < known - (NARROWING * width if math.isfinite(width) else 0):
+        gain = max(NARROWING * width, least_gain * abs(known)) if math.isfinite(width) else 0
+        if is_needed or guess.pivot < known - gain:
             bound, lemma = search.bounded(claim, guess)
             if lemma is not None and bound < known:
                 self.steps.append(Step(ratio, sign, lemma))
