@@ -110,7 +110,7 @@ def true_shift(samples: dict[str, Columns], table: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    options = parse_options(__doc__, ANALYSIS_FILE, events=(100_000, 10_000))
+    options = parse_options(__doc__, ANALYSIS_FILE, events=(100_000, 5_000))
     own, fresh = seeds(options.seed)
     samples = simulate_samples(DECAYS | {"calibration": JPSI_K}, own, options.events)
     calibration = selected(samples.pop("calibration"))

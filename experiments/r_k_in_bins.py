@@ -74,7 +74,7 @@ def true_shifts(samples: dict[str, Columns]) -> np.ndarray:
 
 
 def main() -> None:
-    options = parse_options(__doc__, ANALYSIS_FILE, events=(100_000, 10_000))
+    options = parse_options(__doc__, ANALYSIS_FILE, events=(40_000, 5_000))
     own, fresh = seeds(options.seed)
     in_data = {f"data_{flavour}": DECAYS[f"jpsi_{flavour}"] for flavour in WINDOWS}
     rng = np.random.default_rng(own)

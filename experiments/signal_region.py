@@ -16,7 +16,7 @@ from worked_examples import parse_options
 
 ANALYSIS_FILE = Path(__file__).with_suffix(".toml")
 TABLE_EDGES = {
-    "eta": np.linspace(-2.5, 2.5, 11),
+    "abseta": np.linspace(0, 2.5, 6),
     "pt": np.array([20.0, 30, 40, 50, 70, 100, 140, 200, 300]),
 }
 STATISTICAL, SYSTEMATIC = 0.004, 0.003
@@ -27,7 +27,7 @@ BACKGROUND, SIGNAL = 200_000, [0, 0, 500, 500]
 
 def truth(eta: Any, pt: Any) -> Any:
     """The true over the simulated efficiency. It lies within the file's range and slopes."""
-    return 0.96 + 0.035 * np.tanh((pt - 40) / 90) - 0.005 * eta**2
+    return 0.96 + 0.035 * np.tanh((pt - 40) / 90) - 0.003 * eta**2
 
 
 def nano_events(seed: int, size: int) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def yields(events: dict[str, Any]) -> np.ndarray:
 
 def scale_factors(rng: np.random.Generator) -> dict[str, Any]:
     """In correctionlib's format. The probes are those of Z → ee, softer than the region's."""
-    probes = rng.uniform(-2.5, 2.5, 10**6), 20 + rng.exponential(25, 10**6)
+    probes = rng.uniform(0, 2.5, 10**6), 20 + rng.exponential(25, 10**6)
     edges = list(TABLE_EDGES.values())
     counts, sums = (np.histogram2d(*probes, edges, weights=w)[0] for w in (None, truth(*probes)))
     values = rng.normal(sums / counts, STATISTICAL) + rng.normal(0, SYSTEMATIC)
@@ -72,7 +72,7 @@ def scale_factors(rng: np.random.Generator) -> dict[str, Any]:
         {"key": key, "value": binning | {"content": (values + step).ravel().tolist()}}
         for key, step in steps.items()
     ]
-    types = {"ValType": "string", "eta": "real", "pt": "real"}
+    types = {"ValType": "string", "abseta": "real", "pt": "real"}
     correction = {
         "name": "Electron-ID-SF",
         "version": 1,
@@ -110,7 +110,7 @@ def fitted_signal(path: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    options = parse_options(__doc__, ANALYSIS_FILE, events=(100_000, 10_000))
+    options = parse_options(__doc__, ANALYSIS_FILE, events=(50_000, 5_000))
     own, fresh = seeds(options.seed)
     out, events = options.out, nano_events(own, options.events)
     write_tree(out / "nano.root", "Events", events)

@@ -6,6 +6,7 @@ import pytest
 
 import diffadvocate as da
 from diffadvocate.events.changed.uses import changed
+from diffadvocate.events.sample import Sample
 from diffadvocate.io.analysis import read_analysis, read_map_inputs
 from diffadvocate.io.analysis.assembly import named_files
 from diffadvocate.io.analysis.schema import parse_analysis
@@ -178,3 +179,23 @@ def test_every_named_file_is_guarded():
     text = HEAD.format("", "") + MAP + table + 'name = "m" } }\n'
     text += SHAPE + 'data = { s = { files = "d*" } }\n' + SHAPE + 'covariance = "c.npy"'
     assert named_files(parse_analysis(text)) == ["a.npz", "d*", "t.root", "m.root", "c.npy"]
+
+
+def test_a_correlation_between_checks(read):
+    first = SHAPE + 'name = "shape"\nobserved = [1, 1.1]\nerror = [0.02, 0.03]\n'
+    second = '[[checks]]\nchannel = "s"\nobserved = 1\nerror = 0.1\n'
+    for stated, expected in (("0.5", [1e-3, 1.5e-3]), ("[[0.5, -0.2]]", [1e-3, -6e-4])):
+        problem = read(f"{MAP}{first}{second}correlation = {{ shape = {stated} }}").problem
+        covariance = Sample(problem).observed.covariance
+        np.testing.assert_allclose(covariance[2], [*expected, 0.01])
+        np.testing.assert_allclose(covariance[:2, 2], expected)
+
+
+def test_bins_on_one_channel_of_a_ratio(read, events):
+    target = 'relative_to = "n"\nbins = { of = "y", edges = [0, 1, 4], channels = "n" }'
+    problem = read(MAP + '[channels.n]\nfiles = "b.npz"\n', target=target).problem
+    assert [(term.channel, term.size) for term in problem.target.sums] == [("s", 1), ("n", 2)]
+    low, _ = da.bound(problem, directions="up").bins
+    w, y = low.up.w, events["b"]["y"]
+    shift = w(events["a"]).mean() / w({"y": y[y < 1]}).mean() - 1
+    assert 0.3 < shift == pytest.approx(low.up.found, abs=4 * low.up.found_error)
