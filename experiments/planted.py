@@ -18,6 +18,7 @@ import diffadvocate as da
 
 # The truth is the mean over so many fresh samples, each as large as the analysis's own.
 FRESH_SAMPLES = 10
+QUICK_EFFORT = 1 / 256
 
 
 def seeds(seed: int) -> tuple[int, list[int]]:
@@ -43,15 +44,19 @@ def run(*words: Any) -> dict[str, float]:
 
 
 def bound_beside_truth(
-    analysis_file: Path, truths: Sequence[np.ndarray], options: argparse.Namespace
+    analysis_file: Path,
+    truths: Sequence[np.ndarray],
+    options: argparse.Namespace,
+    effort: float = 1,
 ) -> dict[str, Any]:
     """Bound the analysis into DIR/bound, and save each interval beside its true shift.
 
     Args:
         truths: for each fresh sample, the shift of the whole target and then that of each bin.
     """
-    folder, effort = options.out / "bound", ["--effort", 1 / 64] if options.quick else []
-    times = run("bound", shutil.copy(analysis_file, options.out), "--out", folder, *effort)
+    folder, effort = options.out / "bound", QUICK_EFFORT if options.quick else effort
+    words = ["--out", folder, *["--effort", effort] * (effort != 1)]
+    times = run("bound", shutil.copy(analysis_file, options.out), *words)
     result, rows = da.load_result(folder), []
     for part, shifts in zip((result, *result.bins), np.transpose(truths), strict=True):
         truth, error = shifts.mean(), shifts.std(ddof=1) / np.sqrt(len(shifts))

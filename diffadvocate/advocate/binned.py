@@ -11,7 +11,7 @@ from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.interval.estimate import Estimate
 from diffadvocate.advocate.interval.variations import variations_of
 from diffadvocate.advocate.result import Result
-from diffadvocate.events.stream import Stream
+from diffadvocate.events.sample import Sample
 from diffadvocate.problem.binned import bin_targets, target_axes
 from diffadvocate.problem.check import Check
 from diffadvocate.problem.problem import Problem
@@ -19,10 +19,10 @@ from diffadvocate.problem.problem import Problem
 
 def bin_problems(problem: Problem) -> list[Problem]:
     """None for a target without bins."""
-    if not (axes := target_axes(problem.target)):
+    if not target_axes(problem.target):
         return []
-    is_edged = all(axis.edges for axis in axes)
-    target = problem.target if is_edged else Stream(_watching(problem)).measurements[1]
+    # This also refuses an empty bin, before any time is spent on the others.
+    target = Sample(_watching(problem)).measurements[1]
     bare = problem.replace(spectators=(), candidates=())
     return [bare.with_checks(bare.checks, each) for each in bin_targets(target)]
 

@@ -11,6 +11,7 @@ from command_line import run_command
 from uproot.writing.identify import to_TAxis, to_TH2x
 
 import diffadvocate as da
+from diffadvocate.errors import InputError
 
 ANALYSIS = """
 [maps.electron]
@@ -89,3 +90,13 @@ def test_the_planted_shifts_reach_the_workspace(tmp_path, monkeypatch):
     (sample,) = json.loads(Path("new.json").read_text())["channels"][0]["samples"]
     yields = {each["name"]: each["data"]["hi_data"] for each in sample["modifiers"]}
     assert yields["diffadvocate_correction"] == pytest.approx(100 * (1 + shifts), abs=1)
+
+
+def test_an_empty_bin_is_refused_before_any_other_is_solved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_inputs()
+    Path("a.toml").write_text(ANALYSIS.replace("50, inf", "50, 500, inf"))
+    labels = []
+    with pytest.raises(InputError, match=r"500 ≤ sum\(Electron_pt\) is empty"):
+        da.bound(da.load_analysis("a.toml"), progress=lambda label, *_: labels.append(label))
+    assert "Solving" not in labels
