@@ -1,6 +1,6 @@
 """A toy branching fraction with tracking, PID and trigger tables, and a planted truth.
 
-    python experiments/branching_fraction.py --out DIR
+python experiments/branching_fraction.py --out DIR
 """
 
 from pathlib import Path

@@ -1,6 +1,6 @@
 """A toy R_K in two bins of q², with checks of r_J/ψ from sWeighted data, and a planted truth.
 
-    python experiments/r_k_in_bins.py --out DIR
+python experiments/r_k_in_bins.py --out DIR
 """
 
 from itertools import pairwise

@@ -1,6 +1,6 @@
 """A toy signal region with any number of electrons and a planted truth, exported to pyhf.
 
-    python experiments/signal_region.py --out DIR
+python experiments/signal_region.py --out DIR
 """
 
 import json
