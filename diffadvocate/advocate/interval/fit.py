@@ -112,7 +112,19 @@ def _minimised(fit: Fit) -> Fit:
             fit.sample.is_fractional or fit.p_value() > 0.5
         ):
             break
-    return fit
+    return _centred(fit)
+
+
+def _centred(fit: Fit) -> Fit:
+    """Whitening adds up the tolerances of correlated bins, so maps far from the data tie at χ² = 0.
+
+    The map that fits best without any tolerance is taken instead, if it does as well.
+    """
+    tolerances = fit.tolerances()
+    if np.all((fit.whitening != 0) @ (1.0 * (tolerances > 0)) <= 1):
+        return fit
+    trial = fit._replace(point=fit.maps.slp.at(fit.tangent().closest(0 * tolerances)))
+    return trial if trial.point.is_defined and trial.chi2() <= fit.chi2() + SETTLED else fit
 
 
 def gentlest_factor(fit: Fit, cl: float) -> float:
