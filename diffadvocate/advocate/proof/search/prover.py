@@ -133,7 +133,9 @@ class Prover:
         for _ in range(1 + is_shared):
             for level, sign in itertools.product(levels, (-1, 1)):
                 announce("Bounding levels", level, len(self.view.factors))
-                self._narrow(search, level, sign, least_gain=LEVEL_GAIN)
+                # Where a map has several patterns, they pay in proportion to its level's range.
+                is_lone = sum(self.view.factors[level] in p for p in self.view.patterns) == 1
+                self._narrow(search, level, sign, least_gain=LEVEL_GAIN * is_lone)
             if len(self.steps) == steps:
                 break
         order = [*own, *others, *own * bool(others)]
