@@ -1,5 +1,6 @@
 from .acceptance import Acceptance as Acceptance
 from .acceptance import fit_acceptance as fit_acceptance
+from .acceptance_weights import AcceptanceWeights as AcceptanceWeights
 from .angles import Angles as Angles
 from .angles import decay_angles as decay_angles
 from .angular_model import JPSI_KSTAR as JPSI_KSTAR

@@ -13,8 +13,14 @@ from diffadvocate._util.inputs import event_weights, is_traced
 from diffadvocate._util.precise import dot
 from diffadvocate._util.sizes import with_room
 from diffadvocate.errors import InputError, unknown_name
+from diffadvocate.physics.acceptance_weights import AcceptanceWeights
 from diffadvocate.physics.angles import Angles
-from diffadvocate.physics.angular_model import AngularModel, Trigonometry, estimator
+from diffadvocate.physics.angular_model import (
+    AngularModel,
+    Trigonometry,
+    estimator,
+    relative_density,
+)
 
 
 class Definition(NamedTuple):
@@ -80,7 +86,7 @@ class Moments(NamedTuple):
         return jnp.einsum("...ai,...ij,...bj->...ab", *operands, precision=lax.Precision.HIGHEST)
 
 
-def unit_weights(weights: ArrayLike | None, size: int) -> Any:
+def unit_weights(weights: ArrayLike | AcceptanceWeights | None, size: int) -> Any:
     """One weight for each event, with a mean size of 1 so that no square overflows."""
     if weights is None:
         return np.ones(size)
@@ -91,27 +97,31 @@ def unit_weights(weights: ArrayLike | None, size: int) -> Any:
 
 
 def angular_moments(
-    angles: Angles | Mapping[str, ArrayLike], weights: ArrayLike | None = None
+    angles: Angles | Mapping[str, ArrayLike], weights: ArrayLike | AcceptanceWeights | None = None
 ) -> Moments:
     """Estimate every angular observable of a sample by the method of moments.
 
     Args:
         angles: an `Angles`, or a table with its three columns.
         weights: of any sign. After cuts they must hold 1/acceptance, from `fit_acceptance`.
+            With its `AcceptanceWeights`, the fit's bias is removed and its error is included.
 
     Returns:
         The `Moments`, which are differentiable in the angles and the weights.
     """
     angles = Angles.of(angles)
-    return _moments(*with_room(unit_weights(weights, len(angles.phi)), angles))
+    flaws = (weights.bias, weights.noise) if isinstance(weights, AcceptanceWeights) else ()
+    return _moments(*with_room(unit_weights(weights, len(angles.phi)), angles, *flaws))
 
 
 @jax.jit
-def _moments(weights: Array, angles: Angles) -> Moments:
+def _moments(weights: Array, angles: Angles, bias: Any = 0.0, noise: Any = 0.0) -> Moments:
     trigonometry = Trigonometry(angles)
     each = jnp.stack([estimator(name, trigonometry) for name in AngularModel._fields])
+    weights /= 1 + jnp.ravel(bias)
     shares = weights / weights.sum()
     means = jnp.sum(each * shares, axis=1)
-    pulls = (each - means[:, None]) * shares
-    covariance = dot(pulls, pulls.T)
-    return Moments(AngularModel(*means), covariance)
+    model, departures = AngularModel(*means), each - means[:, None]
+    # The acceptance's sample counts as if it had been weighted to the measured model.
+    simulated = jnp.ravel(noise) * jnp.maximum(relative_density(model, trigonometry), 0)
+    return Moments(model, dot(departures * shares * (shares + simulated), departures.T))
