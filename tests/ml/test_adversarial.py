@@ -143,3 +143,16 @@ def test_bad_input_is_named(change, message):
     good = dict(zip(("features", "labels", "processes"), events(0, 60), strict=True))
     with pytest.raises(InputError, match=message):
         train_adversarial(**good | change, key=KEY)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kept", "weight"), [(6000, 1e-5), (300, 1.0)])
+def test_a_process_with_little_weight_or_few_events_costs_no_separation(kept, weight):
+    features, labels, processes = (each[: 18_000 + kept] for each in events(4, 6000))
+    weights = np.where(processes == "odd", weight, 1)
+    distance, area = distance_and_auc(
+        train_adversarial(features, labels, processes, weights, key=KEY)
+    )
+    assert area > BLIND_AUC - 0.01
+    # What 95% of samples of the smaller process's size would show, with equal shapes.
+    assert distance < 0.02 + 1.36 / kept**0.5

@@ -128,3 +128,17 @@ def test_bad_input_is_named(change, message):
     good = {"features": np.eye(4), "labels": [0, 0, 1, 1], "parameter": [0, 0, 1, 2]}
     with pytest.raises(InputError, match=message):
         train_parametric_network(**good | change, key=KEY)
+
+
+@pytest.mark.parametrize("rule", ["sampled", "observed"])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_steeply_falling_weights_leave_every_hypothesis_learnt(rule, continuous):
+    rng = np.random.default_rng(2)
+    angles = rng.uniform(0, 4, 6000) if continuous else np.repeat(np.arange(5.0), 1200)
+    features, labels = events(rng, angles)
+    parameter = np.concatenate([rng.uniform(-0.5, 4.5, 6000), angles])
+    weights = np.where((labels == 1) | (rule == "observed"), 30.0**-parameter, 1)
+    network = train_parametric_network(
+        features, labels, parameter, weights, key=KEY, background=rule, settings=SETTINGS
+    )
+    assert_near_the_optimum(network)

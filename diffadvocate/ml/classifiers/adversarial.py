@@ -17,19 +17,23 @@ from diffadvocate._util.keys import as_key
 from diffadvocate._util.precise import dot
 from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
+from diffadvocate.ml.classifiers.balancing import evened, repeats
 from diffadvocate.ml.classifiers.classifier import (
     batch_cross_entropy,
     classification_loss,
     cross_entropy,
     labelled_events,
 )
-from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit
+from diffadvocate.ml.training.fitting import Context, Evaluation, FitSettings, fit, split_events
 from diffadvocate.ml.training.model import Model, initial_variables, run_network
 from diffadvocate.ml.training.signal_inputs import binary_labels, entries_of
 from diffadvocate.ml.training.trained import trains_ensembles
 from diffadvocate.nn.networks import MLP
 
 FEWEST_EVENTS = 50
+# A process with fewer effective events than these counts for less. The second is the larger,
+# since the noise of a small process's few validation events, times α, would choose the epoch.
+_ENOUGH_TO_TRAIN, _ENOUGH_TO_VALIDATE = 1000, 3000
 _WIDTH = 32
 # The adversary's parameters are stored divided by this, so Adam moves them that much faster.
 _PACE = 3.0
@@ -187,6 +191,7 @@ def train_adversarial(
     *,
     key: Array | int | None = None,
     strength: Any = 20.0,
+    balance: bool = True,
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
     progress: Progress | None = None,
@@ -198,8 +203,10 @@ def train_adversarial(
 
     Args:
         processes: for each event a number or a name, such as its coupling. The background's are not
-            read. To the adversary, all processes have the same total weight.
+            read. To the adversary, all processes with enough events have the same total weight.
         strength: α, the factor of the adversary's loss.
+        balance: weigh the processes in the classifier's loss as in the adversary's. Otherwise
+            the largest decides which shape the others must take.
         network: a flax linen module that ends in `nn.Dense(1)`, whose input the adversary reads.
 
     Returns:
@@ -209,7 +216,10 @@ def train_adversarial(
     if strength.ndim > 1 or not np.all(np.isfinite(strength) & (strength >= 0)):
         raise InputError(f"strength must be 0 or more, or a flat list of such, not {strength}.")
     model, events = labelled_events(features, binary_labels(labels), weights, network, key)
-    events |= _process_columns(processes, events["labels"] == 1, events["weights"])
+    events["processes"] = _process_numbers(processes, events["labels"] == 1, events["weights"])
+    strata, share = events["labels"] + events["processes"], (settings or FitSettings()).validation
+    held_out = split_events(len(strata), as_key(key), share, strata=strata)
+    events, held_out = _with_even_processes(events, held_out, balance)
     adversary = MLP((_WIDTH, int(events["processes"].max()) + 1), jax.nn.relu)
     fitted = fit(
         _Game(model.network, adversary),
@@ -223,7 +233,7 @@ def train_adversarial(
         state=model.state,
         hyper={} if strength.ndim else {"strength": strength},
         sweep={"strength": strength} if strength.ndim else None,
-        strata=events["labels"] + events["processes"],
+        held_out=held_out,
     )
     models = [
         model.with_fit(each.parameters[0], each.state, each.history) for each in fitted.lanes()
@@ -240,8 +250,8 @@ def _initial_adversary(adversary: MLP, model: Model, key: Array) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf) / _PACE, variables)
 
 
-def _process_columns(processes: Any, signal: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
-    """Each process's number, and weights with a mean of 1 that are 0 for the background."""
+def _process_numbers(processes: Any, signal: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """From 0 up, and 0 for the background."""
     given = entries_of(processes, signal, "processes").ravel().tolist()
     if len(given) != signal.sum():
         raise InputError("Give one number or name for each event's process, not a row.")
@@ -258,6 +268,34 @@ def _process_columns(processes: Any, signal: np.ndarray, weights: np.ndarray) ->
         raise InputError(
             f"The weights of process {names[totals.argmin()]} do not sum to more than 0."
         )
-    numbers, shares = np.zeros(len(signal), np.int32), np.zeros(len(signal), np.float32)
-    numbers[signal], shares[signal] = which, weights[signal] / totals[which]
-    return {"processes": numbers, "process_weights": shares / shares.mean()}
+    numbers = np.zeros(len(signal), np.int32)
+    numbers[signal] = which
+    return numbers
+
+
+def _with_even_processes(
+    events: dict[str, np.ndarray], held_out: np.ndarray, balance: bool
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The events with the adversary's `process_weights`, and which of them are held out."""
+    signal = events["labels"] == 1
+    which = events["processes"][signal]
+
+    def process_weights(enough: int) -> np.ndarray:
+        shares = np.zeros(len(signal))
+        shares[signal] = evened(events["weights"][signal].astype(float), which, enough)
+        return shares / shares.mean()
+
+    training, validation = map(process_weights, (_ENOUGH_TO_TRAIN, _ENOUGH_TO_VALIDATE))
+    weights = {
+        # Either class holds half of the weight.
+        "weights": np.where(signal & balance, training / 2, events["weights"]),
+        "process_weights": np.where(held_out, validation, training),
+    }
+    # Rare, heavy events would jolt both networks, so a small process comes often and lightly.
+    copies = np.ones(len(signal), int)
+    copies[signal] = repeats(training[signal], which)
+    copies[held_out] = 1
+    scale = np.where(held_out, 1, copies[~held_out].mean() / copies)
+    events = events | {name: (each * scale).astype(np.float32) for name, each in weights.items()}
+    rows = np.repeat(np.arange(len(signal)), copies)
+    return {name: each[rows] for name, each in events.items()}, held_out[rows]

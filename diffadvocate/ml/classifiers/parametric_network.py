@@ -19,6 +19,7 @@ from diffadvocate._util.progress import Progress
 from diffadvocate._util.settings import one_of
 from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
+from diffadvocate.ml.classifiers.balancing import evened, neighbourhoods
 from diffadvocate.ml.classifiers.classifier import (
     batch_cross_entropy,
     classification_loss,
@@ -212,6 +213,7 @@ def train_parametric_network(
     *,
     key: Array | int | None = None,
     background: Literal["sampled", "observed"] = "sampled",
+    balance: bool = True,
     network: nn.Module | None = None,
     settings: FitSettings | None = None,
     progress: Progress | None = None,
@@ -228,6 +230,8 @@ def train_parametric_network(
             weighted distribution, drawn anew in each batch; its entries of `parameter` are not
             read. "observed": those entries hold an observable that measures the parameter, and
             each event gets the hypothesis nearest to it.
+        balance: give every hypothesis the same total weight, so that each is learnt whatever its
+            cross-section. Otherwise the weights are kept as they are within each class.
         network: a flax linen module from the features, then the parameters, to one logit.
 
     Returns:
@@ -235,17 +239,22 @@ def train_parametric_network(
     """
     one_of("rule for the background", background, ("sampled", "observed"))
     labels = binary_labels(labels)
+    signal, weights = labels == 1, class_weights(weights, labels)
+    if balance:
+        weights[signal] = evened(weights[signal], neighbourhoods(_rows(parameter, signal)))
     hypotheses = Hypotheses.of(labels, parameter, weights)
     names = column_names(features)
     values = _flat_features(features, names)
     if len(values) != len(labels):
         raise InputError(f"There are {len(values)} events in features but {len(labels)} labels.")
-    signal, count = labels == 1, hypotheses.values.shape[1]
+    count = hypotheses.values.shape[1]
     rows = np.empty((len(labels), count))
     rows[signal] = _rows(parameter, signal)
     if background == "observed":
         # With the observable itself, every value between two hypotheses would mean background.
         rows[~signal] = hypotheses.nearest(_rows(parameter, ~signal))
+        if balance:
+            weights[~signal] = evened(weights[~signal], neighbourhoods(rows[~signal]))
     else:
         # These only set the standardisation: training draws its own.
         rows[~signal] = np.resize(rows[signal], rows[~signal].shape)
