@@ -15,10 +15,11 @@ from .background.abcd_estimate import Simulated as Simulated
 from .background.abcd_estimate import abcd as abcd
 from .background.abcd_estimate import closure_scan as closure_scan
 from .background.abcd_measurement import abcd_closure as abcd_closure
-from .background.transfer import Prediction as Prediction
 from .background.transfer import TransferFactor as TransferFactor
 from .background.transfer import train_transfer_factor as train_transfer_factor
 from .background.transfer_likelihood import transfer_loss as transfer_loss
+from .background.transfer_prediction import Prediction as Prediction
+from .background.transfer_prediction import Spectrum as Spectrum
 from .classifiers.adversarial import adversarial_loss as adversarial_loss
 from .classifiers.adversarial import train_adversarial as train_adversarial
 from .classifiers.classifier import classification_loss as classification_loss

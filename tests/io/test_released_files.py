@@ -1,6 +1,7 @@
 """What an earlier version saved still opens, whole, and predicts what it did."""
 
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,9 @@ def stored_arrays(path):
 def test_a_saved_model(name, tmp_path):
     path, own = FOLDER / f"{name}.npz", name in released.OWN
     model = da.load_model(path, released.OWN.get(name))
-    np.testing.assert_allclose(released.PREDICTIONS[name](model), EXPECTED[name], rtol=1e-4)
+    lacks_an_error = name == "prediction"
+    with pytest.warns(UserWarning, match="too small") if lacks_an_error else nullcontext():
+        np.testing.assert_allclose(released.PREDICTIONS[name](model), EXPECTED[name], rtol=1e-4)
     assert np.ptp(EXPECTED[name]) > 0.05
 
     da.save_model(model, tmp_path / "again.npz")

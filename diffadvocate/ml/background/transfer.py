@@ -6,8 +6,9 @@ in D are ratios of densities. The simulation holds the backgrounds that are not 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import flax.struct
@@ -19,13 +20,16 @@ from jax import Array
 from diffadvocate._util.inputs import Names, column_names, event_weights
 from diffadvocate._util.keys import as_key
 from diffadvocate._util.progress import Progress
+from diffadvocate._util.settings import SHARE
 from diffadvocate._util.sizes import row_by_row
 from diffadvocate.errors import InputError
+from diffadvocate.ml.background.transfer_correction import Correction, fit_correction
 from diffadvocate.ml.background.transfer_likelihood import (
     SAMPLES,
     TransferObjective,
     calibrated,
 )
+from diffadvocate.ml.background.transfer_prediction import Prediction
 from diffadvocate.ml.training.features import effective_count, feature_array
 from diffadvocate.ml.training.fitting import FitSettings, History, fit
 from diffadvocate.ml.training.model import HIDDEN, Model
@@ -36,29 +40,6 @@ from diffadvocate.nn.networks import MLP
 NETWORK = MLP((*HIDDEN, 1), jax.nn.silu)
 
 
-class Prediction(NamedTuple):
-    """The fakes in region A, as weights for region B's events. Fill a histogram with both."""
-
-    data_weights: np.ndarray
-    simulation_weights: np.ndarray
-    """With the sign of the subtraction."""
-
-    @property
-    def weights(self) -> np.ndarray:
-        """The data's, then the simulation's."""
-        return np.concatenate(self)
-
-    @property
-    def total(self) -> float:
-        """The predicted number of fakes in A."""
-        return float(self.weights.sum())
-
-    @property
-    def error(self) -> float:
-        """The total's statistical error from region B alone, without that of the factor."""
-        return float(np.linalg.norm(self.weights))
-
-
 @flax.struct.dataclass(eq=False, repr=False)
 class TransferFactor(Trained):
     """A trained transfer factor T(x): the fakes in region C for each fake in D, at features x.
@@ -67,20 +48,24 @@ class TransferFactor(Trained):
         models: with `offsets` added, their logits are the three arguments of `transfer_loss`.
             Without simulation there is only the first, and T = α.
         ceiling: the largest log T of any data event in D. No event supports a larger one.
+        correction: a last fit that is added to the first network's log T, and holds its error.
     """
 
     models: tuple[Model, ...]
     offsets: Any
     ceiling: float
     history: History
+    correction: Correction | None = None
 
+    @takes_one_event
     def logits(self, features: Any) -> Array:
         """Return log T for each event."""
-        return self._output(features, 0, lambda x: jnp.minimum(x, self.ceiling))
+        return self._corrected(*self._uncorrected(features))
 
+    @takes_one_event
     def __call__(self, features: Any) -> Array:
         """Return T for each event."""
-        return self._output(features, 0, lambda x: jnp.exp(jnp.minimum(x, self.ceiling)))
+        return row_by_row(jnp.exp, self.logits(features))
 
     @takes_one_event
     def alpha(self, features: Any) -> Array:
@@ -103,8 +88,25 @@ class TransferFactor(Trained):
         logits = self.models[index].logits(features)
         return row_by_row(lambda rows: link(jnp.add(rows, self.offsets[index])), logits)
 
-    def predict(self, data_b: Any, simulation_b: Any = None) -> Prediction:
-        """Return the `Prediction` T·data − T·simulation from the samples of region B."""
+    def _uncorrected(self, features: Any) -> tuple[Any, Array]:
+        """The standardised features, and the network's log T."""
+        inputs = self.models[0].standardise(features)
+        logits = self.models[0].apply_in_blocks(inputs)
+        return inputs, row_by_row(lambda rows: jnp.add(rows, self.offsets[0]), logits)
+
+    def _corrected(self, inputs: Any, logits: Any) -> Array:
+        return row_by_row(partial(_log_factor, self.correction, self.ceiling), inputs, logits)
+
+    def predict(
+        self, data_b: Any, simulation_b: Any = None, *, simulation_error: float = 0.0
+    ) -> Prediction:
+        """Return the `Prediction` T·data − T·simulation from the samples of region B.
+
+        Args:
+            simulation_error: the relative error of the simulation's normalisation, such as 0.1.
+                It is one error, shared by regions B, C and D.
+        """
+        SHARE.check(simulation_error=simulation_error)
         if simulation_b is None and len(self.models) > 1:
             raise InputError(
                 "This factor is for fakes alone, so the simulation of region B must be "
@@ -116,13 +118,33 @@ class TransferFactor(Trained):
                 "Leave simulation_b out, or train with simulation_c and simulation_d."
             )
 
-        def moved(sample: Any, what: str) -> np.ndarray:
-            features, weights = _weighted(sample)
-            factor = np.asarray(self(features), np.float64)
-            return factor * event_weights(weights, len(factor), f"the weights of {what}")
+        if simulation_error and self.correction is None:
+            raise InputError(
+                "This factor was saved without its dependence on the simulation's normalisation. "
+                "Train it again to use simulation_error."
+            )
 
-        subtracted = np.zeros(0) if simulation_b is None else -moved(simulation_b, "simulation_b")
-        return Prediction(moved(data_b, "data_b"), subtracted)
+        def moved(sample: Any, what: str) -> tuple[np.ndarray, ...]:
+            features, weights = _weighted(sample)
+            inputs, logits = self._uncorrected(features)
+            factor = np.exp(np.asarray(self._corrected(inputs, logits), np.float64))
+            weights = event_weights(weights, len(factor), f"the weights of {what}")
+            return factor * weights, inputs, np.asarray(logits)
+
+        data = moved(data_b, "data_b")
+        simulation = (
+            [each[:0] for each in data]
+            if simulation_b is None
+            else moved(simulation_b, "simulation_b")
+        )
+        inputs = tuple(map(np.concatenate, zip(data[1:], simulation[1:], strict=True)))
+        return Prediction(data[0], -simulation[0], float(simulation_error), self.correction, inputs)
+
+
+@jax.jit
+def _log_factor(correction: Correction | None, ceiling: float, inputs: Any, logits: Any) -> Array:
+    shift = 0 if correction is None else correction.shift(inputs, logits)
+    return jnp.minimum(logits + shift, ceiling)
 
 
 @trains_ensembles
@@ -148,7 +170,7 @@ def train_transfer_factor(
         network: a flax linen module with one output, which is trained in three copies.
 
     Returns:
-        A `TransferFactor`, whose `predict` gives the fakes in A.
+        A `TransferFactor`, whose `predict` gives the fakes in A with their error.
     """
     if (simulation_c is None) != (simulation_d is None):
         raise InputError("Give the simulation of both regions, C and D, or of neither.")
@@ -188,8 +210,12 @@ def train_transfer_factor(
     trained = tuple(map(Model.with_fit, models, fitted.parameters, fitted.state))
     logits = np.stack([model.apply_in_blocks(inputs) for model in trained])
     offsets = calibrated(offsets, logits, priors, events)
-    ceiling = logits[0, samples == SAMPLES.index("data_d")].max() + offsets[0]
-    return TransferFactor(trained, offsets, float(ceiling), fitted.history)
+    outputs = logits + offsets[:, None]
+    correction = fit_correction(inputs, outputs, samples, np.concatenate(weights))
+    factor = TransferFactor(trained, offsets, np.inf, fitted.history, correction)
+    in_d = samples == SAMPLES.index("data_d")
+    largest = np.asarray(factor._corrected(inputs[in_d], outputs[0, in_d])).max()
+    return replace(factor, ceiling=float(largest))
 
 
 def _weighted(sample: Any) -> tuple[Any, Any]:
