@@ -1,25 +1,29 @@
-"""ABCD closure on fresh events with a plain classifier, and with single and double DisCo.
+"""The ABCD estimates of single DisCo, double DisCo and two autoencoders, on fresh events.
 
 python experiments/abcd_disco.py --out DIR [--seed N] [--quick]
 """
+
+from contextlib import suppress
 
 import jax
 import numpy as np
 from options import experiment_parser, save
 
-from diffadvocate import ml
+from diffadvocate import InputError, ml
 from diffadvocate.report.canvas import new_figure, open_frame
 
 # The share of the background that each of the two cuts passes.
-EFFICIENCIES = np.array([0.5, 0.3, 0.2, 0.1, 0.05])
+EFFICIENCIES = (0.5, 0.2, 0.1, 0.05, 0.03, 0.01)
+# The signal that is planted in the test, over its background.
+SIGNAL_SHARE = 0.01
 
 
-def sample(rng, count):
+def sample(rng, background, signal):
     """Six entangled features, labels, and a mass that the best features are correlated with."""
-    labels = np.arange(count) % 2
+    labels, count = np.repeat([0, 1], [background, signal]), background + signal
     z = rng.normal(size=(6, count))
-    signal = (z.T * [0.7, 1, 0.8, 1, 1.2, 1] + [1.5, 1, 1, 0.8, 0.8, 0.6]).T
-    z = np.where(labels, signal, z)
+    shifted = (z.T * [0.7, 1, 0.8, 1, 1.2, 1] + [1.5, 1, 1, 0.8, 0.8, 0.6]).T
+    z = np.where(labels, shifted, z)
     mass = np.exp(0.32 * z[0] + 0.16 * z[1] + 0.18 * rng.normal(size=count))
     features = [
         np.exp(0.5 * z[0]),
@@ -32,69 +36,63 @@ def sample(rng, count):
     return np.stack(features, axis=1), labels, mass
 
 
-def assess(axes, labels):
-    background = [np.asarray(axis)[labels == 0] for axis in axes]
-    cuts = [np.quantile(axis, 1 - EFFICIENCIES) for axis in background]
-    scan = ml.closure_scan(*background, cuts)
-    in_a = [(axes[0] > x) & (axes[1] > y) for x, y in zip(*cuts, strict=True)]
-    return {
-        "miss": np.diagonal(scan.estimate / scan.observed - 1).tolist(),
-        "signal_in_a": [float(each[labels == 1].mean()) for each in in_a],
-        "background_in_a": [float(each[labels == 0].mean()) for each in in_a],
-        "rejection": [ml.rejection(axis, labels) for axis in axes],
-    }
+def scan(model, features, mass):
+    """The pull and the relative error at each efficiency, or NaN where the cuts are refused."""
+    variable = mass if len(model.models) == 1 else None
+    pulls, errors = np.full((2, len(EFFICIENCIES)), np.nan)
+    for index, efficiency in enumerate(EFFICIENCIES):
+        with suppress(InputError):
+            result = model.abcd(features, efficiency=efficiency, variable=variable)
+            noise = np.hypot(result.error, result.yield_errors.a)
+            pulls[index] = (result.observed - result.estimate) / noise
+            errors[index] = result.error / result.estimate
+    return pulls.tolist(), errors.tolist()
 
 
 def study(seed, events, tested, quick):
     rng, key = np.random.default_rng(seed), jax.random.key(seed)
-    features, labels, mass = sample(rng, events)
-    fresh, truth, fresh_mass = sample(rng, tested)
-    plain = ml.train_classifier(features, labels, key=key)
-    trained = {"single": ml.train_single_disco(features, labels, mass, key=key)}
+    features, labels, mass = sample(rng, events, events // 10)
+    fresh, _, fresh_mass = sample(rng, tested, round(SIGNAL_SHARE * tested))
+    trained = {
+        "single DisCo": ml.train_single_disco(features, labels, mass, key=key),
+        "double DisCo": ml.train_double_disco(features, labels, key=key),
+    }
     if not quick:
-        trained["single, λ = 100 alone"] = ml.train_single_disco(
-            features, labels, mass, key=key, strength=100
-        )
-    trained["double"] = ml.train_double_disco(features, labels, key=key)
-    result = {"plain": assess((plain(fresh), fresh_mass), truth)}
-    for name, each in trained.items():
-        axes = each(fresh) if name == "double" else (each(fresh), fresh_mass)
-        result[name] = assess(axes, truth) | {"disco": each.disco, "reached": each.reached}
+        trained["two autoencoders"] = ml.train_double_autoencoder(features[:events], key=key)
+    result = {}
+    for name, model in trained.items():
+        pulls, errors = scan(model, fresh[:tested], fresh_mass[:tested])
+        result[name] = {"pull": pulls, "error": errors, "signal": scan(model, fresh, fresh_mass)[0]}
     return result
 
 
 def draw(runs):
     figure = new_figure(3.2)
-    closure, power = figure.subplots(1, 2)
-    closure.axhspan(-0.1, 0.1, color="0.9")
-    for index, name in enumerate(runs[0]):
-        style = {"color": f"C{index}", "alpha": 0.7, "linewidth": 1}
-        for run in runs:
-            closure.plot(EFFICIENCIES, run[name]["miss"], **style)
-            (line,) = power.plot(
-                run[name]["signal_in_a"], np.reciprocal(run[name]["background_in_a"]), **style
-            )
-        line.set_label(name)
-    closure.set(xlabel="background passed by each cut", ylabel="estimate / observed − 1")
-    power.set(xlabel="signal efficiency of A", ylabel="background rejection of A", yscale="log")
-    power.legend(frameon=False, fontsize="small")
-    open_frame(closure)
-    open_frame(power)
+    panels = dict(zip(("pull", "signal"), figure.subplots(1, 2), strict=True))
+    for (kind, axes), title in zip(panels.items(), ("background", "with a signal"), strict=True):
+        axes.axhspan(-3, 3, color="0.9")
+        for index, name in enumerate(runs[0]):
+            curves = np.transpose([run[name][kind] for run in runs])
+            lines = axes.plot(EFFICIENCIES, curves, color=f"C{index}", alpha=0.7, linewidth=1)
+            lines[0].set_label(name)
+        axes.set(title=title, xlabel="share passed by each cut", ylabel="pull")
+        open_frame(axes)
+    panels["signal"].legend(frameon=False, fontsize="small")
     return figure
 
 
 def main():
     options = experiment_parser(__doc__.splitlines()[0], "one seed and fewer events").parse_args()
-    seeds, events, tested = (1, 20_000, 100_000) if options.quick else (5, 200_000, 2_000_000)
-    runs = [study(options.seed + run, events, tested, options.quick) for run in range(seeds)]
-    result = {"events": events, "efficiencies": EFFICIENCIES.tolist(), "runs": runs}
-    save(options.out, result)
-    draw(runs).savefig(options.out / "abcd_disco.png", dpi=100)
-    print(f"estimate / observed − 1 with cuts that pass {EFFICIENCIES}; each axis's rejection")
-    for name in runs[0]:
-        for run in runs:
-            misses = (f"{miss:+7.1%}" for miss in run[name]["miss"])
-            print(f"{name:22}", *misses, *(f"{each:6.1f}" for each in run[name]["rejection"]))
+    seeds, events, tested = (1, 10_000, 50_000) if options.quick else (10, 50_000, 200_000)
+    runs = []
+    print(f"pulls, errors, and pulls with a signal, for cuts that pass {EFFICIENCIES}")
+    for seed in range(options.seed, options.seed + seeds):
+        runs.append(study(seed, events, tested, options.quick))
+        for name, figures in runs[-1].items():
+            rows = (" ".join(f"{each:6.3f}" for each in row) for row in figures.values())
+            print(f"{name:16} seed {seed}", *rows, sep=" | ", flush=True)
+    record = {"events": events, "efficiencies": EFFICIENCIES, "runs": runs}
+    save(options.out, record, {"abcd_disco": draw(runs)})
 
 
 if __name__ == "__main__":

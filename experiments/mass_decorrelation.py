@@ -3,6 +3,7 @@
 python experiments/mass_decorrelation.py --out out/tagging    # needs the extra `jets`
 """
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,6 +112,9 @@ def draw(result, taggers, test):
         trade.annotate(lane["strength"], point, (5, 2), textcoords="offset points", size=7)
     for (name, point), marker in zip(result["by_hand"].items(), "sD^v*", strict=True):
         trade.plot(point["rejection"], point["inverse_jsd"], marker, label=name)
+    trade.plot(
+        result["default"]["rejection"], result["default"]["inverse_jsd"], "P", label="defaults"
+    )
     trade.axhline(GOAL, color="0.8", zorder=0)
     trade.set(xscale="log", yscale="log", xlabel="rejection at 50% W efficiency", ylabel="1/JSD")
     trade.xaxis.set_minor_formatter("")
@@ -134,15 +138,20 @@ def main():
     options = parser.parse_args()
     sizes = [(2000, 2000)] * 3 if options.quick else SIZES
     training, validation, test = (load(each, i, options.cache) for i, each in enumerate(sizes))
-    results = ml.train_single_disco(
+    train = partial(
+        ml.train_single_disco,
         training.features,
         training.labels,
         training.columns["mass"],
         training.weights,
         key=jax.random.key(options.seed),
-        strength=STRENGTHS,
         settings=ml.FitSettings(epochs=20 if options.quick else 100),
     )
+    results, default = train(strength=STRENGTHS), train()
+
+    def mapped(jets):
+        return np.asarray(default.logits(jets.features))
+
     taggers = [
         lambda jets, own=each: np.asarray(own.models[0].logits(jets.features)) for each in results
     ]
@@ -171,15 +180,16 @@ def main():
         "sweep": sweep,
         "chosen_strength": STRENGTHS[best],
         "chosen": sweep[best]["test"],
+        "default": judge(mapped, test),
         "by_hand": {name: judge(tagger, test) for name, tagger in by_hand.items()},
     }
     print(f"On {result['test_jets']} QCD and W jets. Validation chose λ = {STRENGTHS[best]}.")
     print(f"{'':20} rejection   1/JSD  noise limit  passing QCD")
     rows = {f"DisCo, λ = {lane['strength']}": lane["test"] for lane in sweep} | result["by_hand"]
-    for name, row in rows.items():
+    for name, row in ({"defaults": result["default"]} | rows).items():
         print("{:20} {:9.1f} {:7.0f} {:12.0f} {:12}".format(name, *row.values()))
     save(options.out, result)
-    shown = {f"λ = {STRENGTHS[lane]}": taggers[lane] for lane in (0, best)}
+    shown = {f"λ = {STRENGTHS[lane]}": taggers[lane] for lane in (0, best)} | {"defaults": mapped}
     draw(result, shown, test).savefig(options.out / "mass_decorrelation.png", dpi=110)
 
 

@@ -23,7 +23,7 @@ from .classifiers.adversarial import adversarial_loss as adversarial_loss
 from .classifiers.adversarial import train_adversarial as train_adversarial
 from .classifiers.classifier import classification_loss as classification_loss
 from .classifiers.classifier import train_classifier as train_classifier
-from .classifiers.decorrelation import Decorrelated as Decorrelated
+from .classifiers.decorrelated import Decorrelated as Decorrelated
 from .classifiers.decorrelation import train_double_disco as train_double_disco
 from .classifiers.decorrelation import train_single_disco as train_single_disco
 from .classifiers.disco_losses import closure_loss as closure_loss

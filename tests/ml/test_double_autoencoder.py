@@ -31,6 +31,11 @@ def train(events=EVENTS, weights=None, network=LINEAR, settings=SETTINGS, **opti
     )
 
 
+def uncorrected(pair, *events, **options):
+    """How well training alone has done, without the map and the held-out events."""
+    return pair.abcd(*events, corrected=False, **options)
+
+
 @pytest.fixture(scope="module")
 def pair():
     return train()
@@ -41,18 +46,27 @@ def test_the_pair_shares_the_directions_out_and_closes(pair):
         levels = [0.5, 0.9, 0.99]
         np.testing.assert_allclose(np.quantile(errors, levels), chi2.ppf(levels, 2) / 4, rtol=0.1)
     for efficiency in (0.5, 0.2, 0.1):
-        assert abs(pair.abcd(FRESH, efficiency=efficiency).non_closure) < 0.1
+        assert abs(uncorrected(pair, FRESH, efficiency=efficiency).non_closure) < 0.1
 
 
 def test_without_the_penalties_it_does_not_close():
     plain = train(strength=0, closure=NO_CLOSURE)
-    assert plain.abcd(FRESH).non_closure > 0.5
+    assert uncorrected(plain, FRESH).non_closure > 0.5
     fresh = float(disco_loss(*plain(FRESH[:20_000]), unbiased=True))
     assert plain.disco == pytest.approx(fresh, rel=0.3)
 
 
+def test_the_estimate_holds_whether_or_not_training_has_closed(pair):
+    for model in (pair, train(strength=0, closure=NO_CLOSURE)):
+        for efficiency in (0.5, 0.2, 0.1, 0.05):
+            result = model.abcd(FRESH, efficiency=efficiency)
+            assert abs(result.non_closure) < 3 * result.non_closure_error
+    result = pair.abcd(np.concatenate([FRESH, SIGNAL]), efficiency=0.05)
+    assert result.observed - result.estimate > 5 * result.error
+
+
 def test_a_signal_is_an_excess_of_the_planted_size(pair):
-    result = pair.abcd(np.concatenate([FRESH, SIGNAL]))
+    result = uncorrected(pair, np.concatenate([FRESH, SIGNAL]))
     background, signal = 200_000, 2000 * chi2.sf(chi2.isf(0.1, 2) / 9, 2) ** 2
     passing = 0.1 * (background + 2000)
     background_passing = passing - np.sqrt(2000 * signal)
@@ -65,10 +79,10 @@ def test_a_signal_is_an_excess_of_the_planted_size(pair):
 def test_a_signal_in_training_stays_an_excess_only_without_the_closure_term():
     events, fresh = np.vstack([EVENTS[300:], SIGNAL[:300]]), np.vstack([FRESH, SIGNAL[300:]])
     alone = train(events, strength=10, closure=NO_CLOSURE)
-    assert abs(alone.abcd(FRESH).non_closure) < 0.1
-    assert alone.abcd(fresh).non_closure > 0.4
+    assert abs(uncorrected(alone, FRESH).non_closure) < 0.1
+    assert uncorrected(alone, fresh).non_closure > 0.4
     with pytest.warns(UserWarning, match="closure=0 hides"):
-        assert train(events).abcd(fresh).non_closure < 0.3
+        assert uncorrected(train(events), fresh).non_closure < 0.3
 
 
 def test_negative_weights_take_events_out(pair):
@@ -77,10 +91,10 @@ def test_negative_weights_take_events_out(pair):
     events = np.concatenate([EVENTS[:24_000], spoilers, spoilers])
     weights = np.repeat([1e3, 1e3, -1e3], [24_000, 3000, 3000])
     trained = train(events, weights, strength=10, closure=20)
-    assert abs(trained.abcd(FRESH, efficiency=0.2).non_closure) < 0.15
+    assert abs(uncorrected(trained, FRESH, efficiency=0.2).non_closure) < 0.15
 
-    assert pair.abcd(events).non_closure > 0.5
-    weighted, plain = pair.abcd(events, weights), pair.abcd(EVENTS[:24_000])
+    assert uncorrected(pair, events).non_closure > 0.5
+    weighted, plain = uncorrected(pair, events, weights), uncorrected(pair, EVENTS[:24_000])
     assert weighted.observed == pytest.approx(1e3 * plain.observed, rel=0.02)
     assert weighted.yields.a + weighted.yields.b == pytest.approx(0.1 * weights.sum(), rel=1e-3)
 
@@ -116,7 +130,7 @@ def test_own_network_on_a_table_with_a_sweep_of_targets(tmp_path):
     assert loose.reached
     assert tight.reached
     assert loose.strength < tight.strength
-    assert abs(tight.abcd(fresh, efficiency=0.3).non_closure) < 0.15
+    assert abs(uncorrected(tight, fresh, efficiency=0.3).non_closure) < 0.15
     assert not np.all(tight.models[0].state["batch_stats"]["encoder"]["BatchNorm_0"]["mean"] == 0)
     save_model(tight, tmp_path / "pair.npz")
     loaded = load_model(tmp_path / "pair.npz", Encoder())

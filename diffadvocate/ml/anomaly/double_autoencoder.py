@@ -12,21 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffadvocate._util.inputs import event_weights, require_concrete
 from diffadvocate._util.keys import as_key
 from diffadvocate._util.progress import Progress
-from diffadvocate._util.settings import FRACTION
-from diffadvocate.errors import InputError
 from diffadvocate.ml.anomaly.autoencoder import (
     AnomalyScore,
     Autoencoder,
     reconstruction_error,
     unlabelled_events,
 )
-from diffadvocate.ml.background.abcd_estimate import ABCDEstimate, abcd
+from diffadvocate.ml.classifiers.decorrelated import Decorrelated
 from diffadvocate.ml.classifiers.decorrelation import (
     DEFAULT_TARGETS,
-    Decorrelated,
+    RESERVE,
     closure_factor,
     doubts,
     fit_decorrelated,
@@ -55,32 +52,6 @@ class DoubleAutoencoder(Decorrelated):
 
     Its history has the metrics `first_error` and `second_error` in place of `cross_entropy`.
     """
-
-    def abcd(self, features: Any, weights: Any = None, *, efficiency: float = 0.1) -> ABCDEstimate:
-        """Count the events that both autoencoders find unusual, and predict that count.
-
-        Args:
-            features: events that training has not seen.
-            efficiency: the share of their weight that the cut on each error passes.
-
-        Returns:
-            The `ABCDEstimate` for cuts on the two errors.
-        """
-        require_concrete("abcd", features, weights, efficiency, self)
-        FRACTION.check(efficiency=efficiency)
-        errors = np.asarray(self(features))
-        weights = event_weights(weights, errors.shape[1])
-        if not weights.sum() > 0:
-            raise InputError("ABCD needs events, whose weights sum to more than 0.")
-        cuts = [_cut(each, weights, efficiency) for each in errors]
-        return abcd(errors[0], errors[1], cuts, weights)
-
-
-def _cut(errors: np.ndarray, weights: np.ndarray, efficiency: float) -> float:
-    # np.quantile refuses negative weights.
-    order = np.argsort(-errors)
-    passing = np.cumsum(weights[order])
-    return errors[order[np.argmax(passing > efficiency * passing[-1])]]
 
 
 @dataclass(frozen=True)
@@ -135,7 +106,8 @@ def train_double_autoencoder(
         target: in place of λ, the dCor² to reach on validation events, as for DisCo training.
         closure: the factor of `closure_loss`, which guards the tails that dCor hardly sees. It is
             20 if neither a strength nor a target is given, and otherwise 0. It also hides a
-            signal among the training events, so give 0 if they may hold one.
+            signal among the training events, so if they may hold one, give 0 here and
+            `corrected=False` to `abcd`.
         network: an `Autoencoder`, which is trained in two copies, or a pair of them.
 
     Returns:
@@ -152,7 +124,8 @@ def train_double_autoencoder(
     )
     events = unlabelled_events(models[0], features, weights)
     objective = _Objective(tuple(model.network for model in models), closure > 0)
-    fitted = fit_decorrelated(objective, models, events, key, strength, target, closure, settings)
+    goal, reserve = (strength, target, closure), RESERVE if by_default else 0.0
+    fitted = fit_decorrelated(objective, models, events, key, *goal, settings, reserve)
     results = [DoubleAutoencoder(**vars(each)) for each in fitted]
     count = effective_count(events["weights"])
     for result in results:
@@ -166,7 +139,7 @@ def _default_doubts(result: Decorrelated, count: float) -> Iterator[str]:
     if count < _FEWEST_EVENTS:
         yield (
             f"{count:,.0f} effective events are few to decorrelate the tails of two errors. "
-            f"Closure on fresh events may be far off. Give {_FEWEST_EVENTS:,} or more."
+            f"Only loose cuts will have an ABCD estimate. Give {_FEWEST_EVENTS:,} or more."
         )
     elif result.resolution > 2 * loosest:
         yield (
@@ -177,5 +150,5 @@ def _default_doubts(result: Decorrelated, count: float) -> Iterator[str]:
         yield (
             f"The two errors still depend on each other: dCor² is {result.disco:.2g} on the "
             "validation events. If they hold a signal, any closure but closure=0 hides it. "
-            "If not, ABCD will not close: give more epochs, or strength=30 and closure=50."
+            "If not, ABCD has much to correct: give more epochs, or strength=30 and closure=50."
         )

@@ -43,7 +43,7 @@ class ABCDEstimate(NamedTuple):
     """
 
     estimate: Any
-    """B·C/D."""
+    """B·C/D, times `correction` if there is one."""
     error: Any
     observed: Any
     """The yield of region A."""
@@ -62,6 +62,10 @@ class ABCDEstimate(NamedTuple):
     """With a signal: the share of its yield in A that a small signal would add to the estimate."""
     status: Any
     """An `ABCDStatus`. Unless it is OK, the estimate and what follows from it are NaN."""
+    correction: Any = None
+    """From a trained model's `abcd`: A·D/(B·C) of the background that its training held out."""
+    correction_error: Any = None
+    """The error of that factor. It is part of `error`, `non_closure_error` and `interval`."""
 
     def interval(self, confidence: float = 0.6827) -> tuple[Any, Any]:
         """Return (low, high), a central interval for A's mean that covers at low counts too.
@@ -72,7 +76,10 @@ class ABCDEstimate(NamedTuple):
         estimate, scale_error = np.asarray([self.estimate, self.scale_error], float)
         yields, errors = np.asarray([self.yields[1:], self.yield_errors[1:]], float)
         counts = (yields / np.where(errors > 0, errors, np.nan)) ** 2
-        low, high = product_interval(counts, _POWERS, scale_error / estimate, confidence)
+        log_error = scale_error / estimate
+        if self.correction is not None:
+            log_error = np.hypot(log_error, self.correction_error / self.correction)
+        low, high = product_interval(counts, _POWERS, log_error, confidence)
         return estimate * low, estimate * high
 
 

@@ -1,12 +1,12 @@
 """Classifiers whose score on background is independent of a variable, or of each other's."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
-import flax.struct
 import jax
 import numpy as np
 import scipy.special
@@ -16,19 +16,25 @@ from diffadvocate._util.inputs import event_values
 from diffadvocate._util.keys import as_key
 from diffadvocate._util.progress import Progress
 from diffadvocate._util.settings import NOT_NEGATIVE
+from diffadvocate._util.sizes import with_room
 from diffadvocate.errors import InputError
+from diffadvocate.ml.background.abcd_correction import HeldOut
+from diffadvocate.ml.background.quantile_map import fit_quantile_map
 from diffadvocate.ml.classifiers.classifier import labelled_events
+from diffadvocate.ml.classifiers.decorrelated import Decorrelated
 from diffadvocate.ml.classifiers.disco_objective import (
     FIRST_STRENGTH,
     DiscoObjective,
     DiscoState,
     adjust_strength,
 )
+from diffadvocate.ml.classifiers.variable_input import find_variable, log_odds
+from diffadvocate.ml.disco.correlation import disco_loss
 from diffadvocate.ml.training.epoch import Loss
 from diffadvocate.ml.training.features import effective_count
-from diffadvocate.ml.training.fitting import FitSettings, History, fit, job_settings
+from diffadvocate.ml.training.fitting import FitSettings, fit, job_settings, split_events
 from diffadvocate.ml.training.model import Model
-from diffadvocate.ml.training.trained import Trained, trains_ensembles
+from diffadvocate.ml.training.trained import trains_ensembles
 
 # By default the target is what the validation events resolve, within these.
 DEFAULT_TARGETS = (2e-4, 2.5e-3)
@@ -36,54 +42,13 @@ DEFAULT_TARGETS = (2e-4, 2.5e-3)
 NOISE = 5.0
 FEWEST_VALIDATION_EVENTS = 10
 DEFAULT_CLOSURE = 50.0
+# By default this share of the background is kept from training. With the validation events, two
+# fifths then measure the non-closure, whose error is most of that of an ABCD estimate.
+RESERVE = 0.25
 # The range of λ under a target. Above it the batches' noise swamps the cross-entropy. By default
 # the closure term does most of the work, and an unlucky validation sample must not drive λ far.
 _STRENGTHS = (0.0, 1000.0)
 _DEFAULT_STRENGTHS = (10.0, 100.0)
-
-
-@flax.struct.dataclass(eq=False, repr=False)
-class Decorrelated(Trained):
-    """One or two classifiers trained with a penalty λ·dCor², and how well they are decorrelated.
-
-    Attributes:
-        models: one for single DisCo and two for double.
-        strength: λ in the epoch that was kept.
-        disco: the unbiased dCor² on the validation background in that epoch.
-        target: the dCor² that was wanted, or None if λ was given.
-        resolution: the least dCor² that the validation events can tell from zero.
-        history: with the metrics `loss`, `cross_entropy`, `disco`, `strength` and `closure`.
-    """
-
-    models: tuple[Model, ...]
-    strength: float
-    disco: float
-    target: float | None
-    resolution: float
-    history: History
-
-    @property
-    def reached(self) -> bool | None:
-        """Whether the validation events show that the target is met. Too few cannot."""
-        if self.target is None:
-            return None
-        return self.disco <= self.target and self.resolution <= 2 * self.target
-
-    def __call__(self, features: Any) -> Any:
-        """Return each event's score or, for two networks, a pair of them."""
-        return _one_or_both([model(features) for model in self.models])
-
-    def logits(self, features: Any) -> Any:
-        """Return the network's raw output for each event or, for two networks, a pair of them."""
-        return _one_or_both([model.logits(features) for model in self.models])
-
-    def _summary(self) -> Iterator[str]:
-        if isinstance(self.disco, float):
-            yield f"dCor² of {self.disco:.2g} on the validation events, at λ = {self.strength:.3g}"
-
-
-def _one_or_both(outputs: list[Array]) -> Any:
-    return tuple(outputs) if outputs[1:] else outputs[0]
 
 
 @trains_ensembles
@@ -107,6 +72,10 @@ def train_single_disco(
     The loss is the cross-entropy of two classes plus λ·dCor², where dCor² is `disco_loss` of the
     score and the variable on background. The other arguments are those of `train_classifier`.
 
+    Unless a strength is given, a variable that is one of the features, or rises or falls with one,
+    is taken out of the score by a quantile map after training. With the defaults that map replaces
+    both penalties.
+
     Args:
         variable: the other axis of an ABCD plane, or a mass. Only its order matters: it is
             replaced by the normal quantiles of its ranks in the background.
@@ -123,7 +92,14 @@ def train_single_disco(
     variable = event_values(variable, len(events["labels"]), "variable")
     events["variable"] = _normal_scores(variable, events)
     settings = job_settings(settings, progress, checkpoint)
-    return _train((model,), events, key, strength, target, closure, settings)
+    variable_input = find_variable(events["inputs"], variable) if strength is None else None
+    if variable_input is not None:
+        variable = (events["inputs"] * variable_input).sum(1)
+        if target is None and closure is None:
+            events["offset"] = log_odds(variable, events["labels"], events["weights"])
+            closure = 0.0
+    goal = strength, target, closure
+    return _train((model,), events, key, *goal, settings, variable, variable_input)
 
 
 @trains_ensembles
@@ -171,6 +147,8 @@ def _train(
     target: Any,
     closure: float | None,
     settings: FitSettings,
+    variable: np.ndarray | None = None,
+    variable_input: np.ndarray | None = None,
 ) -> Any:
     if events["labels"].max() > 1:
         raise InputError("DisCo training takes two classes: 0 for background and 1 for signal.")
@@ -178,11 +156,16 @@ def _train(
     # In eighths, so that like samples share their compiled code.
     share = max(round(8 * np.mean(events["labels"] == 0)), 1) / 8
     objective = DiscoObjective(tuple(model.network for model in models), closure > 0, share)
-    results = fit_decorrelated(objective, models, events, key, strength, target, closure, settings)
+    goal = strength, target, closure
+    reserve = RESERVE if strength is None and target is None else 0.0
+    fitted = fit_decorrelated(objective, models, events, key, *goal, settings, reserve, variable)
+    results = [dataclasses.replace(each, variable_input=variable_input) for each in fitted]
+    offset = events.get("offset", 0.0)
+    chance = np.mean(events["weights"] * (np.logaddexp(0, offset) - events["labels"] * offset))
     for result in results:
         for doubt in doubts(result):
             warnings.warn(doubt, stacklevel=4)
-        if result.history.best["cross_entropy"] > 0.99 * np.log(2) * len(models):
+        if result.history.best["cross_entropy"] > 0.99 * chance * len(models):
             warnings.warn(
                 f"At λ = {result.strength:.3g} the classifier does no better than chance on the "
                 "validation events. Ask for less decorrelation, or give more events.",
@@ -207,11 +190,19 @@ def fit_decorrelated(
     target: Any,
     closure: float,
     settings: FitSettings,
+    reserve: float,
+    variable: np.ndarray | None = None,
 ) -> list[Decorrelated]:
-    """A `penalised` objective's result for each strength or target. Unlabelled is background."""
+    """A `penalised` objective's result for each strength or target. Unlabelled is background.
+
+    `reserve` is the share of the background that `fit` never sees. `variable` is the second axis
+    of a single network. Events with an `offset` train without a penalty, and rely on the map.
+    """
     labels = events.get("labels")
-    background = events["weights"] if labels is None else events["weights"][labels == 0]
-    count = settings.validation * effective_count(background)
+    background = np.ones(len(events["weights"]), bool) if labels is None else labels == 0
+    split_key = jax.random.fold_in(as_key(key), 3)
+    reserved = background & split_events(len(background), split_key, reserve, strata=labels)
+    count = settings.validation * effective_count(events["weights"][background]) * (1 - reserve)
     if count < FEWEST_VALIDATION_EVENTS:
         raise InputError(
             f"About {count:.0f} effective background events are held out, too few to measure "
@@ -222,16 +213,18 @@ def fit_decorrelated(
     fitted = fit(
         objective,
         tuple(model.parameters for model in models),
-        events,
+        {name: values[~reserved] for name, values in events.items()},
         key=key,
         settings=settings,
         state=DiscoState(tuple(model.state for model in models)),
         adjust=adjust_strength,
         hyper={"closure": np.float32(closure), **({} if swept else goal)},
         sweep=goal if swept else None,
-        strata=labels,
+        strata=None if labels is None else labels[~reserved],
         average=True,
     )
+    unfitted = reserved.copy()
+    unfitted[~reserved] = fitted.held_out
     results = []
     for lane, wanted in zip(fitted.lanes(), goal["target"].ravel().tolist(), strict=True):
         best = lane.history.best
@@ -243,8 +236,35 @@ def fit_decorrelated(
             NOISE / count,
             lane.history,
         )
+        result = _with_map(result, events, variable, background, unfitted)
+        if "offset" in events:
+            result = dataclasses.replace(result, disco=_mapped_disco(result))
         results.append(result)
     return results
+
+
+def _with_map(
+    result: Decorrelated,
+    events: dict[str, np.ndarray],
+    variable: np.ndarray | None,
+    background: np.ndarray,
+    unfitted: np.ndarray,
+) -> Decorrelated:
+    """The map is too smooth to learn single events, so it takes the held-out ones too."""
+    inputs, weights = events["inputs"][background], events["weights"][background].astype(float)
+    axes = [np.asarray(model.apply_in_blocks(inputs), float) for model in result.models]
+    x, y = axes if variable is None else (axes[0], variable[background].astype(float))
+    rows = unfitted[background]
+    padded_weights, *padded_axes = with_room(weights[rows], x[rows], y[rows])
+    held_out = HeldOut(padded_axes[0], padded_axes[1], padded_weights)
+    quantile_map = fit_quantile_map(x, y, weights)
+    return dataclasses.replace(result, quantile_map=quantile_map, held_out=held_out)
+
+
+def _mapped_disco(result: Any) -> float:
+    x, y, weights = result.held_out
+    scores = scipy.special.expit(result.quantile_map(x, y))
+    return float(disco_loss(scores, result.quantile_map.variable(y), weights, unbiased=True))
 
 
 def doubts(result: Decorrelated) -> Iterator[str]:
@@ -257,7 +277,7 @@ def doubts(result: Decorrelated) -> Iterator[str]:
     elif result.reached is False:
         yield (
             f"The validation background resolves a dCor² of about {result.resolution:.1g}, so it "
-            f"cannot show that {result.target:.2g} is met. Closure may be far off. Add events."
+            f"cannot show that {result.target:.2g} is met. Add events."
         )
 
 

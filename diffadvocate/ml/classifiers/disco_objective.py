@@ -48,6 +48,8 @@ class DiscoObjective:
             self.networks, parameters, context.state.networks, batch["inputs"], context
         )
         state = context.state._replace(networks=states)
+        if "offset" in batch:
+            return self._unpenalised(logits[0], batch, state)
         loss = jnp.asarray(sum(batch_cross_entropy(each, batch) for each in logits))
 
         rows, weights = self._background(batch, context.training)
@@ -56,6 +58,11 @@ class DiscoObjective:
         disco = disco_loss(score(x), y if single else score(y), weights, unbiased=True)
         misses = soft_non_closure(x, y, weights) if self.closure else None
         return penalised(Evaluation(loss, state, {"cross_entropy": loss}), disco, misses, context)
+
+    def _unpenalised(self, logits: Array, batch: Any, state: DiscoState) -> Evaluation:
+        """For a score that will be mapped. The offset holds what the variable alone says."""
+        loss, zero = batch_cross_entropy(logits + batch["offset"], batch), jnp.zeros(())
+        return Evaluation(loss, state, {"cross_entropy": loss, "disco": zero, "strength": zero})
 
     def _background(self, batch: Any, training: bool) -> tuple[Any, Array]:
         """Rows and their weights. Leaving out the signal's rows saves much of a step's time."""
