@@ -33,7 +33,7 @@ class Decorrelated(Trained):
         models: one for single DisCo and two for double. Their own scores are never mapped.
         strength: λ in the epoch that was kept.
         disco: the unbiased dCor² on the validation background in that epoch. Where the map takes
-            the place of the penalty, it is that of the mapped score.
+            the place of the penalty, it is that of the mapped score on all held-out background.
         target: the dCor² that was wanted, or None if λ was given.
         resolution: the least dCor² that the validation events can tell from zero.
         history: with the metrics `loss`, `cross_entropy`, `disco`, `strength` and `closure`.
