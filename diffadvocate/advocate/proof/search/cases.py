@@ -68,8 +68,13 @@ def cut_up(search: LemmaSearch, sign: int, ratio: int | None, reach: np.ndarray)
             cut = np.clip(at_optimum, 0.8 * low + 0.2 * high, 0.2 * low + 0.8 * high)
         if not low < cut < high:
             break
-        pieces = [each for each in pieces if each is not worst]
-        pieces += [piece(worst.ends[0], cut), piece(cut, worst.ends[1])]
+        halves = [piece(worst.ends[0], cut), piece(cut, worst.ends[1])]
+        # In a product the surrogate is itself off, so only its gain tells what a cut is worth.
+        if search.ledger.view.products and math.isfinite(worst.hope):
+            gain = worst.hope - max(each.hope for each in halves)
+            if search.is_negligible(gain, abs(search.ledger.shift(sign, worst.hope))):
+                break
+        pieces = [each for each in pieces if each is not worst] + halves
     return sorted(pieces, key=lambda each: each.ends[0])
 
 
@@ -79,7 +84,10 @@ def settled_cases(search: LemmaSearch, pieces: list[Piece]) -> tuple[float, tupl
     worst = -math.inf
     for index in sorted(range(len(pieces)), key=lambda index: -pieces[index].hope):
         bound, case = math.inf, Case(0, None)
-        for each in (search.aside, search) if cases else (search,):
+        # A rough lemma wastes more than the first did, so it needs a piece with room for that.
+        lead = max(each.hope for each in pieces) - pieces[index].hope
+        has_room = cases and lead > (worst - lead - pieces[index].hope) / 2
+        for each in (search.aside, search) if has_room else (search,):
             if bound > worst:
                 found = _first_finite(each, pieces[index])
                 bound, case = min((bound, case), found, key=lambda pair: pair[0])
