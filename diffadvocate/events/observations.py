@@ -9,7 +9,7 @@ import numpy as np
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.events.recorded import Recorded
 from diffadvocate.problem.check import Check
-from diffadvocate.problem.covariance import checked_covariance
+from diffadvocate.problem.covariance import checked_covariance, whitening
 from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.table import TableCheck
 
@@ -37,9 +37,14 @@ class Observations(NamedTuple):
         A count's own variance rises and falls with it, so weights from it would favour the bins
         that fluctuated down (Neyman's bias). The third moment says by how much it follows.
         """
+        if not self.cubes.any():
+            return self.covariance.copy()
         growths = 1 + self.cubes * np.nan_to_num(shifts - self.shifts) / self.errors**4
         scales = np.sqrt(growths.clip(1 / MOST_GROWTH, MOST_GROWTH))
-        return self.covariance * np.outer(scales, scales)
+        # A normalised shape has a direction without noise, which must stay so.
+        whitener = whitening(self.covariance)
+        scaling = (whitener @ self.covariance).T @ whitener * scales
+        return scaling @ self.covariance @ scaling.T
 
     @property
     def errors(self) -> np.ndarray:

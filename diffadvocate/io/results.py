@@ -75,10 +75,15 @@ def _side_record(side: Side) -> dict[str, Any]:
             for k, v in vars(proof).items()
             if k not in (_stored_part(proof), "problem", "stand_ins")
         },
-        "checks": [vars(outcome) for outcome in side.checks],
-        "spectators": [vars(outcome) for outcome in side.spectators],
+        "checks": list(map(_outcome_record, side.checks)),
+        "spectators": list(map(_outcome_record, side.spectators)),
         "notes": side.notes,
     }
+
+
+def _outcome_record(outcome: Outcome) -> dict[str, Any]:
+    """Only a statistical check says which kind it is."""
+    return {k: v for k, v in vars(outcome).items() if k != "is_statistical" or v}
 
 
 def _stored_part(proof: Proof | GridProof) -> str:

@@ -1,7 +1,4 @@
-"""What a result says of its conditions, and whether the manual's advice on them covers."""
-
-import re
-from pathlib import Path
+"""What a result says of its conditions, and whether a binned correction as a hard check covers."""
 
 import numpy as np
 import pytest
@@ -9,17 +6,31 @@ import toys
 
 import diffadvocate as da
 
-PAGE = Path(__file__).parents[2] / "docs/guide/assumptions.md"
-
 
 @pytest.fixture(scope="module")
 def example():
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], names)
-    return names
+    """A binned correction, stated as a hard check on the uncorrected simulation."""
+    rng = np.random.default_rng(0)
+    signal, calibration = rng.normal(-0.1, 0.6, 100_000), rng.normal(0.7, 0.6, 100_000)
+    edges = np.array([-np.inf, 0.0, 0.693, 1.099, 1.609, np.inf])
+    table = np.array([0.9602, 0.9873, 1.0075, 1.0246, 1.0468])  # data over simulation
+
+    in_bins = da.efficiency("calibration", bins=da.Bins("x", edges))
+    problem = da.Problem(
+        {"signal": {"x": signal}, "calibration": {"x": calibration}},
+        target=da.efficiency("signal", relative_to="calibration"),
+        checks=[da.Check(in_bins, observed=table, error=0.00025, n_sigma=2)],
+        mismodelling=da.Map(["x"], range=(0.8, 1.2), max_slope={"x": 0.04}),
+    )
+    result = da.bound(problem)
+
+    weights = [table[np.digitize(x, edges) - 1] for x in (signal, calibration)]
+    correction = weights[0].mean() / weights[1].mean()
+    remaining = [(1 + side.limit) / correction - 1 for side in (result.down, result.up)]
+    return locals()
 
 
-def test_the_advice_on_binned_corrections_covers_the_bias_that_remains(example):
+def test_a_binned_correction_as_a_check_covers_the_bias_that_remains(example):
     signal, calibration = example["signal"], example["calibration"]
     bins = np.digitize(calibration, example["edges"]) - 1
     low, high = example["remaining"]

@@ -100,7 +100,7 @@ def test_the_better_of_two_optima_is_found_and_scanned():
     down = da.bound(problem, directions="down").down
     assert down.limit <= down.linearised < lowered
     assert down.found < 0.8 * lowered
-    scanned = scenario("as it is", prepared(problem, da.ExactSettings()))
+    scanned = scenario("as it is", prepared(problem, da.ExactSettings(), 0.95))
     assert (scanned.kind, scanned.down) == ("limit", down.limit)
 
 
