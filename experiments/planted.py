@@ -47,15 +47,14 @@ def bound_beside_truth(
     analysis_file: Path,
     truths: Sequence[np.ndarray],
     options: argparse.Namespace,
-    effort: float = 1,
 ) -> dict[str, Any]:
     """Bound the analysis into DIR/bound, and save each interval beside its true shift.
 
     Args:
         truths: for each fresh sample, the shift of the whole target and then that of each bin.
     """
-    folder, effort = options.out / "bound", QUICK_EFFORT if options.quick else effort
-    words = ["--out", folder, *["--effort", effort] * (effort != 1)]
+    folder = options.out / "bound"
+    words = ["--out", folder, *["--effort", QUICK_EFFORT] * options.quick]
     times = run("bound", shutil.copy(analysis_file, options.out), *words)
     result, rows = da.load_result(folder), []
     for part, shifts in zip((result, *result.bins), np.transpose(truths), strict=True):

@@ -19,8 +19,6 @@ DECAYS = {
 }
 WINDOWS = {"mumu": (5.18, 5.6), "ee": (4.88, 6.2)}
 Q2_EDGES = 0.1, 1.1, 6.0
-# Three double ratios take over a minute at the usual effort. Less only loosens their limits.
-EFFORT = 0.05
 
 # A track's true over its simulated efficiency. Each lies within the file's range and slopes.
 TRUTH = {
@@ -87,7 +85,7 @@ def main() -> None:
             events["luminosity_weight"] = np.full(options.events, LUMINOSITY)
         write_tree(options.out / f"{name}.root", "DecayTree", events)
     truths = [true_shifts(simulate_samples(DECAYS, seed, options.events)) for seed in fresh]
-    bound_beside_truth(ANALYSIS_FILE, truths, options, EFFORT)
+    bound_beside_truth(ANALYSIS_FILE, truths, options)
 
 
 if __name__ == "__main__":

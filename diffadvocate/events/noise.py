@@ -59,7 +59,7 @@ class Noise:
         """
         used = np.flatnonzero(response)
         slopes = [response[used][None] @ each[used] for each in self.slopes]
-        variance = max(self._covariance(Influence(slopes), 1)[0, 0], 0)
+        joint = self._covariance(Influence(slopes), 1)[0, 0] if self.sample.identities else None
 
         def tails() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
             for chunk, terms in self.chunks:
@@ -68,6 +68,7 @@ class Noise:
                 yield chunk.channel, *_tail(z * roots, abs(chunk.counted) * roots, chunk.chances)
 
         def widened(parts: list[Any]) -> tuple[float, str | None]:
+            variance = sum(part[1][3] for part in parts) if joint is None else max(joint, 0)
             total, cubes = variance, 0.0
             for name in dict.fromkeys(part[0] for part in parts):
                 moments = np.array([part[1] for part in parts if part[0] == name])
@@ -141,11 +142,11 @@ def _by_identity(influence: Influence, parts: Sequence[Any]) -> np.ndarray:
 
 
 def _tail(z: np.ndarray, weights: np.ndarray, chances: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The largest |z|, Σz³ and the number of the events that have a say, and their largest |u|."""
+    """The largest |z|, Σz³, the number of events that have a say and Σz²; and their largest |u|."""
     levers = abs(z) / np.where(weights > 0, weights, np.inf)
     has_say = levers > 1e-9 * levers.max(initial=0)
-    count = np.sum(has_say / chances)
-    moments = np.array([abs(z).max(initial=0), np.sum(z * z * z / chances), count])
+    count, squares = np.sum(has_say / chances), z * z / chances
+    moments = np.array([abs(z).max(initial=0), squares @ z, count, squares.sum()])
     weights, most = weights[has_say], _tail_size(8 * count) + 1
     return moments, np.partition(weights, -most)[-most:] if most < len(weights) else weights
 

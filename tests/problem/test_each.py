@@ -298,11 +298,15 @@ def test_a_network_finds_what_the_grid_does(bounded):
 
 
 @pytest.mark.slow
-def test_a_range_from_zero_still_has_a_limit():
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_range_from_zero_still_has_a_limit(is_pinned):
+    """Bins that pin the map keep its level above zero, and else the product is one map."""
     signal = da.Channel({"x": lists(7, [100, 300, 200, 3])}, apply=EACH)
     problem = problem_of(signal, da.Map(["x"], (0, 1.3), {"x": 0.05}))
+    if not is_pinned:
+        problem = problem.replace(checks=[da.Check(da.efficiency("s"), 0.01)])
     up = da.bound(problem, directions="up").up
-    assert up.proof.certificate.joint
+    assert up.proof.certificate.joint != is_pinned
     assert up.proof.attained < up.proof.verify() == pytest.approx(up.limit)
 
 

@@ -157,7 +157,8 @@ class Remainder(Pytree):
             steps[own] = self.anchors[name].tree.lengths(*ends).clip(max=span) / lowest
             # The form does not feel a constant, so each map may take either origin.
             half, reach = span / 2 / lowest, self.reach[block]
-            halves[block] = reach if self.anchors[name].shares @ reach**2 < half**2 else half
+            is_nearer = self.anchors[name].shares @ reach**2 < half**2
+            halves[block] = reach.clip(min=1e-3 * half) if is_nearer else half
         return steps**2, halves**2
 
     def leading(self, tally: Mapping[object, np.ndarray]) -> int:

@@ -107,6 +107,8 @@ class Layout:
         self.incidence = abs(lattice.differences.T.tocsr())
         self.order, self.inside = lattice.order, np.empty(0, int)
         self.blocks: list[_Block] = []
+        self.has_structure: bool | None = None
+        """Of the border, as its first factorisation finds."""
         height = 1
         if plan is not None and len(plan.inside):
             assert isinstance(rows, SparseRows)
@@ -159,7 +161,13 @@ class NormalEquations:
             corner[len(layout.outside) :, len(layout.outside) :] = np.block(
                 [[-loadings.T @ weighted, unit], [unit, 0 * unit]]
             )
-        self.whitened_border, coupling = self.factor.whitened(border)
+        if layout.has_structure is None:
+            layout.has_structure = self.factor.has_structure(border)
+        if layout.has_structure:
+            self.whitened_border, coupling = self.factor.whitened(border)
+        else:
+            self.whitened_border = self.factor.solve(border)
+            coupling = self.whitened_border.T @ self.whitened_border
         self.coupling = _ScaledLU(coupling + np.diag(GUARD * np.diag(coupling)) + corner)
 
     def _band(self) -> np.ndarray:
