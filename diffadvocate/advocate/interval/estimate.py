@@ -46,7 +46,7 @@ def estimate(fit: Fit, risk: float) -> Estimate:
         weights @ observed.shifts + hidden + abs(weights) @ observed.tolerances * np.array([-1, 1])
     )
     error = math.sqrt(max(weights @ observed.covariance @ weights, 0))
-    spread = max(math.sqrt(max(weights @ fit.covariance @ weights, 0)), error)
+    spread = fit.spread(weights)
     z = critical_value(max(np.diff(ends)[0] / 2, 0), spread, risk)
     figures = weights, ends, error, fit.noise.error(response)[0], spread, z, risk
     return Estimate(*sample.reducer.agreed("weighting the data", figures))

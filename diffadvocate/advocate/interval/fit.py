@@ -64,6 +64,11 @@ class Fit(NamedTuple):
     def p_value(self, chi2: float | None = None) -> float:
         return float(chdtrc(self.degrees, self.chi2() if chi2 is None else chi2))
 
+    def spread(self, weights: np.ndarray) -> float:
+        """Of a sum of residuals, by the fit's variances or by the data's own, whichever is more."""
+        covariances = self.covariance, self.sample.observed.covariance
+        return math.sqrt(max(0, *(weights @ each @ weights for each in covariances)))
+
     def tolerances(self, steepness: float = 1.0) -> np.ndarray:
         observed = self.sample.observed
         return observed.tolerances * np.where(observed.follows_slopes, steepness, 1)

@@ -99,7 +99,7 @@ def _stand_ins(fit: Fit, found: Estimate, cl: float, is_refuted: bool) -> StandI
         if mean @ fit.covariance @ mean > (DEGENERATE * np.linalg.norm(mean * errors)) ** 2
     ]
     weights = np.reshape([each / each.sum() for each in means], (-1, len(errors)))
-    spreads = np.r_[np.maximum(errors, observed.errors), [_spread(fit, each) for each in weights]]
+    spreads = np.r_[np.maximum(errors, observed.errors), [fit.spread(each) for each in weights]]
     risks = np.full(len(spreads), RESERVED * (1 - cl) / len(spreads))
     # Bins that cannot enter the sum take their part of its risk, as they bear on the estimate.
     bearing = (found.weights * errors) ** 2
@@ -107,7 +107,7 @@ def _stand_ins(fit: Fit, found: Estimate, cl: float, is_refuted: bool) -> StandI
     risks[: len(errors)] += found.risk * apart
     reach = -ndtri(risks / 2) * spreads
     if (main := found.weights * is_combinable).any():
-        spread = _spread(fit, main)
+        spread = fit.spread(main)
         left = max(found.risk * (1 - apart.sum()), 1e-12)
         z = -ndtri(left / 2) if apart.any() else found.z
         weights, reach, spreads = (
@@ -122,12 +122,6 @@ def _stand_ins(fit: Fit, found: Estimate, cl: float, is_refuted: bool) -> StandI
     ends = np.stack([np.minimum(-reach, room[0]), np.maximum(reach, room[1])])
     denominators = fit.point.reading.denominator[observed.rows]
     return StandIns(cl, weights, denominators, _shares(fit, weights, noise), ends, is_refuted)
-
-
-def _spread(fit: Fit, weights: np.ndarray) -> float:
-    """Of a sum of residuals, by the fit's variances or by the data's own, whichever is more."""
-    covariances = fit.covariance, fit.sample.observed.covariance
-    return math.sqrt(max(0, *(weights @ each @ weights for each in covariances)))
 
 
 def _shares(fit: Fit, weights: np.ndarray, noise: np.ndarray) -> np.ndarray:
