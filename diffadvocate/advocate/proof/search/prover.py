@@ -27,6 +27,7 @@ MOST_RATIOS = 24
 # An end is worth a lemma if it can cut this share off its range.
 NARROWING = 0.05
 # With few events, a limit this close to the grid's optimum spares the program on single events.
+# That program mostly gains about 1%, at 30 times the cost, so less effort widens the share quickly.
 CLOSE = 0.01
 # A level whose range is this narrow gains too little from the checks on other maps.
 NARROW_LEVEL = 0.04
@@ -68,7 +69,8 @@ class Prover:
         proved = None
         if maximum is not None and self.sample.is_fractional:
             proved = self._from_maximum(sign, maximum)
-            is_close = proved and abs(proved.limit - maximum.reach) <= CLOSE * abs(maximum.reach)
+            near = CLOSE * abs(maximum.reach) / min(self.effort, 1) ** 2
+            is_close = proved and abs(proved.limit - maximum.reach) <= near
             if is_close or not has_few_points(self.view, self.effort):
                 return proved
         other = self._by_cases(sign)
