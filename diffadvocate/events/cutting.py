@@ -66,23 +66,38 @@ class Slice:
         """Of some rows. `factors` holds the applications that only reweight, and their maps."""
         # Half of a slice, with room for its fluctuations.
         length = longest_slice() * 17 // 32 if self.is_compiled else len(rows)
-        columns = [self.columns[index] for index in factors]
         for start in range(0, len(rows), length or 1):
             own = rows[start : start + length]
-            count, own = np.int32(len(own)), padded(own, length)
-            terms, features = self._run(_taken, self.terms, columns, own, count)
-            chunk = Chunk(
-                **vars(terms),
-                channel=self.events.name,
-                held_out=held_out,
-                maps=tuple(factors.values()),
-                features=features,
-                keys=np.zeros(length, np.uint64) if keys is None else keys.take(own),
-            )
-            if self.corrections is not None:
-                weights, held = self._run(_divided, terms.weights, self.corrections.take(own))
-                chunk = replace(chunk, weights=weights, corrections=held)
-            yield chunk
+            yield self._chunk(padded(own, length), len(own), factors, keys, held_out)
+
+    def undivided(self, factors: Mapping[int, str]) -> Chunk:
+        """All the rows of a compiled slice, in place. It has no keys, and belongs to no half."""
+        return self._chunk(None, self.events.size, factors, None, False)
+
+    def _chunk(
+        self,
+        rows: np.ndarray | None,
+        count: int,
+        factors: Mapping[int, str],
+        keys: np.ndarray | None,
+        held_out: bool,
+    ) -> Chunk:
+        columns = [self.columns[index] for index in factors]
+        terms, features = self._run(_taken, self.terms, columns, rows, np.int32(count))
+        length = len(terms.weights)
+        chunk = Chunk(
+            **vars(terms),
+            channel=self.events.name,
+            held_out=held_out,
+            maps=tuple(factors.values()),
+            features=features,
+            keys=np.zeros(length, np.uint64) if keys is None else keys[rows],
+        )
+        if self.corrections is None:
+            return chunk
+        own = padded(self.corrections, length) if rows is None else self.corrections.take(rows)
+        weights, held = self._run(_divided, terms.weights, own)
+        return replace(chunk, weights=weights, corrections=held)
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return run_compiled(function, *arguments) if self.is_compiled else function(*arguments)
@@ -103,9 +118,13 @@ def _divided(weights: Array, corrections: Array) -> tuple[Array, Array]:
     return weights / corrections, corrections
 
 
-def _taken(terms: Terms, columns: Columns, rows: Array, count: Array) -> tuple[Terms, list[Array]]:
+def _taken(
+    terms: Terms, columns: Columns, rows: Array | None, count: Array
+) -> tuple[Terms, list[Array]]:
     xp = namespace(terms, rows)
-    terms, columns = jax.tree.map(lambda each: each.take(rows, 0, mode="clip"), (terms, columns))
+    if rows is not None:
+        terms, columns = jax.tree.map(lambda a: a.take(rows, 0, mode="clip"), (terms, columns))
     if xp is not np:
-        vars(terms)["weights"] = xp.where(xp.arange(len(rows)) < count, terms.weights, 0)
+        is_event = xp.arange(len(terms.weights)) < count
+        vars(terms)["weights"] = xp.where(is_event, terms.weights, 0)
     return terms, [xp.stack(features).T for features in columns]

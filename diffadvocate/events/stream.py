@@ -142,14 +142,16 @@ class Stream:
         function: Callable[[Chunk], Any],
         channels: Iterable[str] | None = None,
         keyed: bool = True,
+        halved: bool = True,
     ) -> Iterator[Any]:
         """`function` of each of this process's chunks, in a fixed order. Every pass is this one.
 
-        Without `keyed`, the chunks' keys may be zeros.
+        Without `keyed`, the chunks' keys may be zeros. Without `halved`, a chunk of "all" may hold
+        events of both halves, and has no keys.
         """
 
         def of_slice(events: Events) -> list[Any]:
-            return list(map(function, self._split(events, part, keyed)))
+            return list(map(function, self._split(events, part, keyed, halved)))
 
         for name in self.channels if channels is None else channels:
             if name in self._kept:
@@ -161,7 +163,7 @@ class Stream:
                 yield from both
 
     def chunks(self, part: Part, channels: Iterable[str]) -> Iterator[Chunk]:
-        return self.map_chunks(part, lambda chunk: chunk, channels, keyed=False)
+        return self.map_chunks(part, lambda chunk: chunk, channels, keyed=False, halved=False)
 
     def reduce(self, what: str, part: Part, function: Callable[[Chunk], Any]) -> Any:
         """The sum over all processes' chunks of a pytree of arrays."""
@@ -297,7 +299,7 @@ class Stream:
 
         return list(map(of_feature, self.problem.allowed[name].features, self.spellings[name]))
 
-    def _split(self, events: Events, part: Part, keyed: bool) -> Iterator[Chunk]:
+    def _split(self, events: Events, part: Part, keyed: bool, halved: bool) -> Iterator[Chunk]:
         problem, name = self.problem, events.name
         uses = problem.applications(name)
         others = [use for use in uses if use.map in problem.nonlinear]
@@ -316,6 +318,9 @@ class Stream:
         is_compiled = not (others or listed or self.is_small(name))
         count = len(self.sum_channels)
         whole = Slice(events, columns, frames, self.starts, count, is_compiled, corrections)
+        if is_compiled and part == "all" and not halved:
+            yield whole.undivided(factors)
+            return
         keys, place = None, (name, events.rows.start)
         if keyed or place not in self._sides:
             identity, size = self.identities.get(name), self.surveys[name].rows

@@ -9,6 +9,7 @@ import toys
 import diffadvocate as da
 from diffadvocate._util.arrays import Locator, histogram
 from diffadvocate.events.sample import Sample
+from diffadvocate.events.stream import Stream
 from diffadvocate.events.sums import weighted_sums
 
 
@@ -38,8 +39,28 @@ def test_a_histogram_in_float32_keeps_its_digits():
     np.testing.assert_allclose(filled, 0.05 * count, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "table", [None, da.Table({"x": [-9, 0, 9]}, [0.9, 1.2], 0.1, in_weights=True)]
+)
+def test_a_pass_that_needs_no_halves_meets_each_event_once(as_if_large, monkeypatch, table):
+    x, u = np.random.default_rng(0).normal(1, 0.7, (2, 2500))
+    channel = da.Channel({"x": x}, u, cut=lambda e: e["x"] < 2)
+    assumed = da.Map(["x"], (0.5, 1.5), {"x": 0.5}, table=table)
+    as_if_large()
+    monkeypatch.setattr("diffadvocate.events.stream.MOST_KEPT_BYTES", 0)
+    chunks = list(
+        Stream(da.Problem({"s": channel}, da.efficiency("s"), [], assumed)).chunks("all", ["s"])
+    )
+    assert len(chunks) == 3
+    total = sum(
+        np.dot(c.features[0][:, 0], c.by_event().toarray()[0]) for c in map(jax.device_get, chunks)
+    )
+    correction = 1 if table is None else np.where(x < 0, 0.9, 1.2)
+    assert total == pytest.approx(np.sum(x * u * (x < 2) / correction), rel=1e-12)
+
+
 @pytest.mark.slow
-def test_compiled_sums_and_proofs_are_those_of_the_host(as_if_large):
+def test_compiled_sums_and_proofs_are_those_of_the_host(as_if_large, monkeypatch):
     rng = np.random.default_rng(0)
     uses = [da.Apply("w", x="a", q="charge"), da.Apply("w", x="b", q="charge")]
 
@@ -63,6 +84,8 @@ def test_compiled_sums_and_proofs_are_those_of_the_host(as_if_large):
     for part in ("training", "held_out"):
         sums = (weighted_sums(each, part, up.w.shapes) for each in (large, small))
         np.testing.assert_allclose(*sums, rtol=1e-12)
+    assert up.proof.verify() == pytest.approx(up.limit, rel=1e-9)
+    monkeypatch.setattr("diffadvocate.events.stream.MOST_KEPT_BYTES", 0)
     assert up.proof.verify() == pytest.approx(up.limit, rel=1e-9)
 
 

@@ -269,6 +269,19 @@ def test_columns_share_their_room_in_memory_and_give_any_slice(monkeypatch):
     assert [each._file is None for each in columns] == [True, False]
 
 
+@pytest.mark.parametrize("room", [0, 40, 1000])
+def test_a_column_may_hold_both_precisions_and_keeps_each_value(monkeypatch, room):
+    monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", weakref.WeakKeyDictionary())
+    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", room)
+    rng, column = np.random.default_rng(0), spool.Spool()
+    pieces = [rng.random(3).astype(kind) for kind in ("f4", "f8", "f4", "f4", ">f4", "f2")]
+    for piece in pieces:
+        column.append(piece)
+    x = np.concatenate(pieces, dtype=float)
+    for start, stop in itertools.product(range(20), repeat=2):
+        np.testing.assert_array_equal(column[start:stop], x[start:stop], strict=True)
+
+
 def test_fingerprints(tmp_path):
     path = tmp_path / "a.root"
     path.write_bytes(content := bytes(range(256)) * 3000)

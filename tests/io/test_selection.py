@@ -74,3 +74,23 @@ def test_a_null_fails_the_cut_and_is_counted(tmp_path):
 def test_time_stamps_are_cut_to_the_nanosecond(files):
     source = Source("s", files[:1], {}, cut=f"stamp >= {START + 67}")
     assert selected(source, f"stamp - {START}") == [67, 68, 69]
+
+
+@pytest.mark.parametrize("block", [1, 7, 64])
+def test_blocks_give_what_numpy_gives_on_the_whole_batch(tmp_path, monkeypatch, block):
+    monkeypatch.setattr("diffadvocate.io.events.blocks.BLOCK_ROWS", block)
+    x, y = np.random.default_rng(0).normal(size=(2, 200)).astype(np.float32)
+    y[150] = np.nan
+    np.savez(tmp_path / "a.npz", x=x, y=y)
+    x, y, source = x.astype(float), y.astype(float), Source("s", [tmp_path / "a.npz"], {})
+    expected = {
+        "x": x,
+        "x * y + 0.1": x * y + 0.1,
+        "y > 0": np.where(np.isnan(y), np.nan, y > 0),
+        "LocalEntry$": np.arange(200),
+        "2": np.full(200, 2),
+    }
+    for cut, rows in {None: slice(None), "y > -1": y > -1}.items():
+        (batch,) = Pass(replace(source, cut=cut), list(expected), finite=False)
+        for text, values in expected.items():
+            np.testing.assert_array_equal(batch.values[text], values[rows])

@@ -76,6 +76,8 @@ def test_a_network_and_compiled_passes_measure_from_the_given_weights(sawtooth, 
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 100)
     monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 1024)
     assert da.verify(result, problem)["down"] == pytest.approx(result.down.limit)
+    monkeypatch.setattr("diffadvocate.events.stream.MOST_KEPT_BYTES", 0)
+    assert da.verify(result, problem)["down"] == pytest.approx(result.down.limit)
 
 
 @pytest.mark.parametrize("kind", ["host", "compiled", "each", "twice", "moved"])

@@ -14,6 +14,7 @@ import numpy as np
 from diffadvocate._util.progress import Progress
 from diffadvocate.errors import InputError
 from diffadvocate.io.context import located
+from diffadvocate.io.events.blocks import computed
 from diffadvocate.io.events.chain import Chain
 from diffadvocate.io.events.csv_dialect import CsvDialect
 from diffadvocate.io.events.opening import open_table, read_batches
@@ -117,7 +118,7 @@ class Pass:
             batch = Batch(batch.size, batch.columns | counts)
             kept = self._passing(self._cut, batch)
             rows = batch if kept is None else _selected(batch, plan, kept)
-            values = plan.run(rows.columns, rows.size, [*self.source.lists, *self.source.flags])
+            values = computed(plan, rows, [*self.source.lists, *self.source.flags])
             values |= {t: self._flags(t, values[t]) for t in self.source.flags if t in values}
         for text, column in values.items():
             # Only a list's selected entries have to be finite, and its reader knows which they are.
@@ -150,7 +151,7 @@ class Pass:
         return Jagged(verdicts.entries == 1, verdicts.counts)
 
     def _passing(self, cut: Plan, batch: Batch) -> np.ndarray | None:
-        for text, verdicts in cut.run(batch.columns, batch.size).items():
+        for text, verdicts in computed(cut, batch).items():
             if not is_condition(verdicts):
                 raise InputError(
                     f"The cut {quoted(text)} gives numbers, not true or false. "

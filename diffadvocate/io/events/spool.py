@@ -6,7 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,68 +15,86 @@ from diffadvocate.io.expressions.jagged import Jagged, Values
 
 # For all columns together.
 MOST_BYTES_IN_MEMORY = 2**28
-_ITEM_BYTES = 8
 _BYTES_IN_MEMORY: weakref.WeakKeyDictionary["Spool", int] = weakref.WeakKeyDictionary()
 _COUNTING = threading.Lock()
 
 
+class _Written(NamedTuple):
+    """Where a piece of a column lies in its file."""
+
+    offset: int
+    dtype: np.dtype
+
+
 class Spool:
-    """A float64 column that is appended to, then read by slices.
+    """A column that is appended to, then read by slices of float64. It keeps float32 as it is.
 
     Its file has no name, so it vanishes however the process ends. It is read by plain calls, since
     the pages of a memory map would count as the process's own.
     """
 
     def __init__(self) -> None:
-        self._pieces: list[np.ndarray] = []
-        self._starts: list[int] = []
+        self._pieces: list[np.ndarray | _Written] = []
+        self._edges = [0]
         self._file: io.BufferedRandom | None = None
         self._lock = threading.Lock()
-        self._size = 0
 
     def __len__(self) -> int:
-        return self._size
+        return self._edges[-1]
 
     def append(self, values: np.ndarray) -> None:
-        self._pieces.append(np.ascontiguousarray(values, dtype=np.float64))
-        self._starts.append(self._size)
-        self._size += len(values)
-        if self._file or not self._has_room():
-            self._write_out()
+        piece = np.ascontiguousarray(values, None if values.dtype == np.float32 else np.float64)
+        self._edges.append(len(self) + len(piece))
+        if self._file:
+            self._pieces.append(self._written(piece))
+            return
+        self._pieces.append(piece)
+        if not self._has_room(piece.nbytes):
+            self._pieces = list(map(self._written, self._pieces))
 
-    def _has_room(self) -> bool:
+    def _has_room(self, further_bytes: int) -> bool:
         with _COUNTING:
-            _BYTES_IN_MEMORY[self] = _ITEM_BYTES * self._size
+            _BYTES_IN_MEMORY[self] = _BYTES_IN_MEMORY.get(self, 0) + further_bytes
             if not (fits := sum(_BYTES_IN_MEMORY.values()) <= MOST_BYTES_IN_MEMORY):
                 del _BYTES_IN_MEMORY[self]
             return fits
 
-    def _write_out(self) -> None:
+    def _written(self, piece: Any) -> _Written:
         try:
             if not self._file:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            self._file.writelines(piece.data for piece in self._pieces)
+            offset = self._file.seek(0, io.SEEK_END)
+            self._file.write(piece.data)
             self._file.flush()
         except OSError as error:
             raise InputError(
                 f"Cannot keep the selected events in {tempfile.gettempdir()}: {error.strerror}. "
-                f"Set TMPDIR to a folder with {_ITEM_BYTES} bytes free for each event and column."
+                "Set TMPDIR to a folder with 8 bytes free for each event and column."
             ) from error
-        self._pieces, self._starts = [], []
+        return _Written(offset, piece.dtype)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        start, stop = _ends(rows, self._size)
-        if not self._file:
-            own = slice(bisect.bisect(self._starts, start) - 1, bisect.bisect(self._starts, stop))
-            pairs = zip(self._starts[own], self._pieces[own], strict=True)
-            parts = [piece[max(start - first, 0) : stop - first] for first, piece in pairs]
-            return np.concatenate([np.empty(0), *parts])
-        values = np.empty(stop - start)
-        with self._lock:
-            self._file.seek(start * _ITEM_BYTES)
-            self._file.readinto(values.data)
+        start, stop = _ends(rows, len(self))
+        values, edges = np.empty(stop - start), self._edges
+        for index in range(bisect.bisect(edges, start) - 1, bisect.bisect_left(edges, stop)):
+            first, last = max(edges[index], start), min(edges[index + 1], stop)
+            self._copy(
+                self._pieces[index], first - edges[index], values[first - start : last - start]
+            )
         return values
+
+    def _copy(self, piece: np.ndarray | _Written, skipped: int, into: np.ndarray) -> None:
+        if isinstance(piece, np.ndarray):
+            into[:] = piece[skipped : skipped + len(into)]
+            return
+        assert self._file
+        read = into if piece.dtype == into.dtype else np.empty(len(into), piece.dtype)
+        with self._lock:
+            self._file.seek(piece.offset + skipped * piece.dtype.itemsize)
+            self._file.readinto(read.data)
+        if read is not into:
+            into[:] = read
 
 
 class ListSpool:

@@ -87,6 +87,11 @@ class Plan:
     def counts(self) -> list[Count]:
         return [task.step for task in self.tasks if isinstance(task.step, Count)]
 
+    def without(self, texts: Collection[str]) -> "Plan":
+        """For the other expressions."""
+        outputs = {text: each for text, each in self.outputs.items() if text not in texts}
+        return planned({task.position: task.step for task in self.tasks}, outputs)
+
     def run(
         self, columns: Mapping[Any, Values], size: int, lists: Collection[str] = ()
     ) -> dict[str, Any]:
@@ -216,13 +221,15 @@ class Program:
         return self._aliased[name]
 
 
-def planned(steps: Sequence[Linked], outputs: Mapping[str, int]) -> Plan:
+def planned(steps: Sequence[Linked] | Mapping[int, Linked], outputs: Mapping[str, int]) -> Plan:
+    """Each of the `steps` is found by its position."""
     wanted_by = {position: text for text, position in outputs.items()}
     kept = set(wanted_by)
     tasks = []
     # Going backwards, the first step met that reads a value is the last to need it.
-    for position, step in reversed(list(enumerate(steps))):
+    for position in range(max(wanted_by, default=-1), -1, -1):
         if position in wanted_by:
+            step = steps[position]
             last_uses = set(step.arguments if isinstance(step, Call) else ()) - kept
             kept |= last_uses
             wanted_by |= dict.fromkeys(last_uses, wanted_by[position])
