@@ -39,7 +39,7 @@ def main() -> None:
     for step in options.only or ["tests", *SCRIPTS]:
         with tempfile.TemporaryDirectory() as spare, (out / f"{step}.txt").open("w") as log:
             words = [FOLDER / f"{step}.py", f"--out={out}", *[spare] * (step == "size")]
-            words += ["--record"] * (options.record and step != "limit")
+            words += ["--record"] * options.record
             if step == "tests":
                 words = ["-m", "pytest", "-m", "", "-n", "2"]
             command = [sys.executable, *words]

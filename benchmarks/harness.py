@@ -31,16 +31,13 @@ class _Parser(argparse.ArgumentParser):
         return options
 
 
-def benchmark_parser(
-    description: str, free: tuple[str, ...] = (), has_table: bool = True
-) -> argparse.ArgumentParser:
+def benchmark_parser(description: str, free: tuple[str, ...] = ()) -> argparse.ArgumentParser:
     """`free` names the options that `--record` allows, since the tables stay true under them."""
     parser = _Parser(description=description.splitlines()[0])
     parser.free = free
     parser.add_argument("--out", type=Path, help="a folder for the figures, as JSON")
-    if has_table:
-        text = "rewrite this benchmark's tables in docs/studies/figures.md"
-        parser.add_argument("--record", action="store_true", help=text)
+    text = "rewrite this benchmark's tables in docs/studies/figures.md"
+    parser.add_argument("--record", action="store_true", help=text)
     return parser
 
 

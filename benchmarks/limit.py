@@ -11,11 +11,21 @@ from functools import partial
 import jax
 import numpy as np
 from harness import add_clock_option, benchmark_parser, save
+from tables import Table, amount, duration, number
 
 import diffadvocate as da
 
 CASES = [(1, 2000), (1, 100_000), (2, 20_000), (3, 500)]
 OFFSETS = np.linspace(0.3, 0.9, 4)
+TABLE = Table(
+    "limit",
+    "features",
+    "events a channel",
+    "`limit` with its gradient",
+    "its compilation",
+    "`bound`",
+    "largest difference of their limits",
+)
 
 
 def problem_at(points: np.ndarray, offset: float) -> da.Problem:
@@ -40,8 +50,15 @@ def by_bound(points: np.ndarray, offsets: np.ndarray) -> list[float]:
     return [da.bound(problem_at(points, each), directions="up").up.limit for each in offsets]
 
 
+def table_row(row: dict) -> list[str]:
+    times = (duration(row[name]) for name in ("limit", "limit_compiling", "bound"))
+    percent = 100 * row["disagreement"]
+    difference = f"{number(percent)}%" if percent >= 0.01 else "under 0.01%"
+    return [str(row["features"]), amount(row["events"]), *times, difference]
+
+
 def main() -> None:
-    parser = benchmark_parser(__doc__, has_table=False)
+    parser = benchmark_parser(__doc__)
     add_clock_option(parser)
     options, record = parser.parse_args(), []
     for dimensions, events in CASES:
@@ -53,12 +70,13 @@ def main() -> None:
                 start = options.clock()
                 answers[name] = jax.device_get(function(points, OFFSETS))
                 seconds.append(options.clock() - start)
-            row[f"{name}_compiling"] = round(seconds[0] - seconds[1], 2)
-            row[name] = round(seconds[1] / len(OFFSETS), 3)
+            row[f"{name}_compiling"] = seconds[0] - seconds[1]
+            row[name] = seconds[1] / len(OFFSETS)
         row["disagreement"] = float(np.abs(answers["limit"][0] / answers["bound"] - 1).max())
         record.append(row)
         print(row, flush=True)
     save(options.out, record)
+    TABLE.write(options, map(table_row, record))
 
 
 if __name__ == "__main__":
