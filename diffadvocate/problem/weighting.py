@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffadvocate._util.arrays import namespace
 from diffadvocate._util.inputs import is_traced
 from diffadvocate._util.parallel import threaded_map
 from diffadvocate._util.pytrees import Pytree
@@ -39,12 +40,13 @@ class Shape(Pytree):
             start = jnp.full(len(features), self.constant)
             return sum((product(basis.matrix(features), c) for basis, c in self.terms), start)
         features = np.asarray(features)
-        constant, terms = jax.device_get((self.constant, self.terms))
+        # A copy would lose the tables that the bases keep.
+        own = self if namespace(self) is np else jax.device_get(self)
 
         def of_block(start: int) -> np.ndarray:
             block = np.asfortranarray(features[start : start + _BLOCK], float)
-            on_host = np.full(len(block), constant)
-            return sum((product(basis.matrix(block), c) for basis, c in terms), on_host)
+            on_host = np.full(len(block), own.constant)
+            return sum((product(basis.matrix(block), c) for basis, c in own.terms), on_host)
 
         starts = range(0, max(len(features), 1), _BLOCK)
         return np.concatenate(list((threaded_map if len(starts) > 2 else map)(of_block, starts)))
@@ -170,8 +172,8 @@ class Weighting(Pytree):
     def _values(self, name: str, columns: Sequence[Any], table: Table | None = None) -> Any:
         xp: Any = jnp if is_traced(self) or any(isinstance(c, jax.Array) for c in columns) else np
         columns = xp.broadcast_arrays(*map(xp.asarray, columns))
-        points = xp.stack(respelt_columns(columns, self.spellings.get(name, ())), axis=-1)
-        values = self.shapes[name](points.reshape(-1, len(columns))).reshape(points.shape[:-1])
+        points = xp.stack(respelt_columns(columns, self.spellings.get(name, ())))
+        values = self.shapes[name](points.reshape(len(columns), -1).T).reshape(points.shape[1:])
         if table is None:
             return values
         return values / table.correction(dict(zip(self.features[name], columns, strict=True)))
