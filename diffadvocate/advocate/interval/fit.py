@@ -11,6 +11,7 @@ from scipy.special import chdtrc, chdtri
 
 from diffadvocate.advocate.interval.figures import Agreement, Comparison
 from diffadvocate.advocate.interval.tangent import Maps, Tangent
+from diffadvocate.advocate.interval.tolerances import Offsets
 from diffadvocate.advocate.sequential_lp import Point, violations
 from diffadvocate.events.noise import Noise
 from diffadvocate.events.sample import Sample
@@ -50,8 +51,8 @@ class Fit(NamedTuple):
         """The whitened residuals beyond their tolerances, by default those of the fit."""
         observed = self.sample.observed
         residuals = self.residuals if shifts is None else shifts[observed.rows] - observed.shifts
-        pulls, free = self.whitening @ residuals, abs(self.whitening) @ self.tolerances(steepness)
-        return pulls - pulls.clip(-free, free)
+        offsets = Offsets.of(self.whitening, self.tolerances(steepness))
+        return offsets.left_of(self.whitening @ residuals)
 
     def chi2(self, shifts: np.ndarray | None = None, steepness: float = 1.0) -> float:
         """A hard check that is broken by a tenth of its width counts as one more unit."""
@@ -121,7 +122,7 @@ def _minimised(fit: Fit) -> Fit:
 
 
 def _centred(fit: Fit) -> Fit:
-    """Whitening adds up the tolerances of correlated bins, so maps far from the data tie at χ² = 0.
+    """Where bins have tolerances and share an error, many maps tie, and some lean to one side.
 
     The map that fits best without any tolerance is taken instead, if it does as well.
     """

@@ -134,10 +134,13 @@ def _shares(fit: Fit, weights: np.ndarray, noise: np.ndarray) -> np.ndarray:
 def _least_chi2(fit: Fit, multigrid: Multigrid | None) -> float:
     """That of any allowed map at all, where a certificate can show it; and else the fit's.
 
-    No residuals are shorter than their part along the fit's own, whose least value is a limit.
+    No residuals are shorter than their part along any direction, whose least value is a limit.
+    That is tight only along the residuals of the very optimum, which a fit may stop short of.
     """
-    sample, pulls = fit.sample, fit.pulls()
-    if not (is_bounded_by_lines(sample, 0) and _is_combinable(sample).all() and pulls.any()):
+    sample, tangent = fit.sample, fit.tangent()
+    if not (is_bounded_by_lines(sample, 0) and _is_combinable(sample).all()):
+        return fit.chi2()
+    if not (pulls := fit.pulls(tangent.shifts_at(tangent.closest(fit.tolerances())))).any():
         return fit.chi2()
     observed = sample.observed
     weights = (pulls / np.linalg.norm(pulls)) @ fit.whitening

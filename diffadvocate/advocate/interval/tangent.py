@@ -8,6 +8,12 @@ import numpy as np
 import scipy.sparse
 
 from diffadvocate.advocate.exact.multigrid import Multigrid
+from diffadvocate.advocate.interval.tolerances import (
+    FIT_SOFTNESS,
+    Offsets,
+    with_columns,
+    with_offsets,
+)
 from diffadvocate.advocate.proof.search.node_maps import NodeMaps
 from diffadvocate.advocate.proof.view import View
 from diffadvocate.advocate.sequential_lp import Point, SequentialLP, linearised
@@ -15,9 +21,6 @@ from diffadvocate.events.sample import Sample
 from diffadvocate.problem.weighting import Shapes
 from diffadvocate.solvers.interior_point.mehrotra import Lattice, Solution, solve_on_lattice
 from diffadvocate.solvers.sparse_rows import MOST_ROWS_OF_A_SUM, Rows, SparseRows, sparse_of
-
-# Scales a χ² down to where the solver's absolute gap is a thousandth of a unit of it.
-FIT_SOFTNESS = 1e3
 
 
 class Maps(NamedTuple):
@@ -90,16 +93,18 @@ class Tangent:
         if steepness != 1:
             lattice = replace(lattice, steps=steepness * lattice.steps)
         centres = self.whitening @ self.sample.observed.shifts
-        ends = centres + np.outer([-1, 1], abs(self.whitening) @ tolerances)
-        ends = np.c_[ends, self._hard]
-        return self._solve(lattice, 0 * self.point.x, self._on_all, ends, FIT_SOFTNESS)[0].x
+        widths, loads = Offsets.of(self.whitening, tolerances)
+        ends = np.c_[centres + np.outer([-1, 1], widths), self._hard]
+        program = lattice, 0 * self.point.x, self._on_all, ends, FIT_SOFTNESS
+        return self._solve(*program, loads=loads)[0].x[: len(self.point.x)]
 
     def modulus(self, response: np.ndarray) -> Callable[[float], tuple[np.ndarray, float]]:
         """For a price p, the weights λ that make B + p·σ²/2 least, and their B.
 
         B is the largest bias of λ·observed as an estimate of `response` @ shifts, and σ its spread.
         It is the dual of finding two maps that the data can hardly tell apart (Donoho, 1994), so
-        the unknown is half of their difference. No observed value enters.
+        the unknown is half of their difference. No observed value enters. The whitening must
+        not mix bins that have a tolerance.
         """
         cost, count = -self.gradient(response), self.whitening.shape[0]
         tolerances = abs(self.whitening) @ self.sample.observed.tolerances
@@ -134,17 +139,24 @@ class Tangent:
         ends: np.ndarray,
         softness: float | None = None,
         centred: bool = False,
+        loads: scipy.sparse.csr_array | None = None,
     ) -> tuple[Solution, Walls]:
-        """With `centred`, x and the ends are differences."""
+        """With `centred`, x and the ends are differences. The offsets of `loads` follow x."""
         is_closed = np.isfinite(ends)
         if (key := is_closed.tobytes()) not in self._walls:
             self._walls[key] = self._walled(mixtures, is_closed)
         walls = self._walls[key]
         bounds = walls.signs * ends[is_closed] + (0 if centred else walls.offsets)
         soft = None if softness is None else softness * (walls.mixtures < self.whitening.shape[0])
+        rows = walls.rows
+        if loads is not None and (count := loads.shape[1]):
+            placed = scipy.sparse.eye_array(len(ends.T), loads.shape[0], format="csr")
+            signed = scipy.sparse.diags_array(walls.signs) @ placed[walls.mixtures]
+            rows = with_columns(rows, -signed @ loads)
+            lattice, cost = with_offsets(lattice, count), np.pad(cost, (0, count))
 
         def solved() -> Any:
-            return solve_on_lattice(lattice, cost, walls.rows, bounds, softness=soft)
+            return solve_on_lattice(lattice, cost, rows, bounds, softness=soft)
 
         return Solution(*self.sample.reducer.once("solving for the interval", solved)), walls
 
