@@ -1,6 +1,7 @@
 """An array of weights that remembers how well the acceptance behind it is known."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+
+from diffadvocate._util.inputs import event_values
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
+_JAX_OPERATORS = "jax._src.numpy.array_methods"
 
 
 @jax.tree_util.register_dataclass
@@ -20,8 +25,8 @@ class AcceptanceWeights:
     """The weights of `Acceptance.weights`. Use them as an array, also under `jit`.
 
     `angular_moments` reads the acceptance's bias and error from them. These survive indexing,
-    `reshape`, `astype`, `copy`, `weights * other` and `weights / other`. Anything else gives a
-    plain array, as does a product with a JAX array on its left.
+    `reshape`, `astype`, `copy`, a product in either order, and `weights / other`. Anything else
+    gives a plain array, to which `with_values` gives them back.
 
     Attributes:
         array: 1/acceptance for each event.
@@ -33,14 +38,18 @@ class AcceptanceWeights:
     bias: Array
     noise: Array
 
-    # NumPy then leaves its products with the weights to them.
-    __array_priority__ = 1000
+    # NumPy and pandas then leave their products with the weights to them.
+    __array_priority__ = __pandas_priority__ = 10_000
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.array, dtype, copy=copy)
 
-    def __jax_array__(self) -> Array:
-        return jnp.asarray(self.array)
+    @property
+    def __jax_array__(self) -> Callable[[], Array]:
+        """JAX's functions need this. Its operators defer to the weights only if they miss it."""
+        if sys._getframe(1).f_globals.get("__name__") == _JAX_OPERATORS:
+            raise AttributeError("__jax_array__")
+        return lambda: jnp.asarray(self.array)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "array":
@@ -68,6 +77,15 @@ class AcceptanceWeights:
     def copy(self) -> "AcceptanceWeights":
         """Return a copy."""
         return self._scaled_to(self.array.copy())
+
+    def with_values(self, values: ArrayLike) -> "AcceptanceWeights":
+        """Return `values` with this acceptance's bias and error.
+
+        Args:
+            values: weights of the same events that hold 1/acceptance as a factor, such as a column
+                of a file, or the result of `jnp.where`.
+        """
+        return replace(self, array=event_values(_plain(values), len(self), "values"))
 
     def __mul__(self, other: Any) -> Any:
         return self._scaled_to(self.array * _plain(other))

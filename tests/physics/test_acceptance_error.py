@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from diffadvocate.physics import (
@@ -62,6 +63,24 @@ def test_an_equally_large_simulation_doubles_the_variance_however_the_weights_ar
     np.testing.assert_allclose(errors, error(weights), rtol=1e-4)
 
 
+def test_a_product_keeps_the_error_whatever_stands_on_its_left(samples):
+    _, data, weights = samples
+    factors = np.random.default_rng(2).uniform(0.9, 1.1, 3000)
+
+    def error(left, weights=weights):
+        return angular_moments(data, left * weights).error("FL")
+
+    plain = factors * np.asarray(weights)
+    errors = [
+        *map(error, (factors, jnp.asarray(factors), pd.Series(factors))),
+        jax.jit(error)(factors, weights),
+        jax.jvp(error, (factors,), (factors,))[0],
+        angular_moments(data, weights.with_values(plain)).error("FL"),
+    ]
+    np.testing.assert_allclose(errors, 2**0.5 * angular_moments(data, plain).error("FL"), rtol=0.05)
+    np.testing.assert_allclose(errors, errors[0], rtol=1e-4)
+
+
 def test_the_weights_serve_as_an_array(samples):
     weights = samples[2]
     plain = np.asarray(weights)
@@ -69,6 +88,7 @@ def test_the_weights_serve_as_an_array(samples):
         lambda w: jnp.sum(w) + w.mean() + len(w) + w[3],
         lambda w: jnp.where(w > 1, 1 / w, 2 - w**2) @ -w,
         lambda w: jnp.concatenate([jnp.ones(3000) * w, w + w]),
+        lambda w: (jnp.ones(3000) < w) + jnp.ones(3000) / w - jnp.ones(3000) @ w + (w[0] - w),
     ):
         np.testing.assert_allclose(use(weights), use(plain), rtol=1e-4)
         np.testing.assert_allclose(jax.jit(use)(weights), use(plain), rtol=1e-4)
