@@ -33,7 +33,8 @@ def follow_the_tutorial(folder, last_section):
     text = (ROOT / "docs/guide/tutorial.md").read_text().partition(f"## {last_section + 1}.")[0]
     for language, block in re.findall(r"```(sh|toml)\n(.*?)```", text, re.DOTALL):
         if language == "toml":
-            (folder / "analysis.toml").write_text(block)
+            with (folder / "analysis.toml").open("a" if block.startswith("[[") else "w") as file:
+                file.write(block)
             continue
         for line in block.splitlines():
             subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=folder, check=True)
@@ -96,6 +97,8 @@ def test_the_tutorial_gives_what_it_quotes(tmp_path):
     assert advice["advice"][0]["name"] == "jpsi shape in pt_plus + pt_minus"
     assert advice["advice"][0]["up"] == pytest.approx(0.0063, abs=3e-4)
     assert (tmp_path / "weights.parquet").exists()
+    interval = json.loads((tmp_path / "with_data/result.json").read_text())["interval"]
+    assert (interval["centre"], interval["half_width"]) == pytest.approx((0.001, 0.0085), abs=3e-4)
 
 
 def test_links_lead_somewhere():
