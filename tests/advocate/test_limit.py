@@ -13,6 +13,7 @@ import toys
 import diffadvocate as da
 from diffadvocate.advocate.differentiable.bin_edges import crossings
 from diffadvocate.advocate.exact.grid_maps import edges_of
+from diffadvocate.advocate.proof.search import anchors
 from diffadvocate.events.terms import Ingredients, terms_of
 from diffadvocate.solvers.interior_point.compiled import solve_compiled
 from diffadvocate.solvers.interior_point.lattice import Lattice
@@ -109,6 +110,51 @@ def test_a_plane_with_similar_control_channels(events, relative_to):
     assert max(up.proof.attained, 0.95 * up.limit) < value < 1.05 * up.limit
     expected = [(both(each)[0] - both(-each)[0]) / 0.06 for each in 0.03 * np.eye(3)]
     np.testing.assert_allclose(gradient, expected, rtol=0.05)
+
+
+def with_similar_controls(knobs, events, relative_to=None):
+    """In three features. Its knobs turn a feature, the weights, a tolerance and the slopes."""
+    channels = toys.gaussians(seed=3, dimensions=3, events=events)
+    channels["signal"]["x0"] = channels["signal"]["x0"] + 0.3 * knobs[0]
+    weights = 1 + knobs[1] * np.tanh(channels["control"]["x0"])
+    channels["control"] = da.Channel(channels["control"], weights)
+    checks = [toys.CHECKS[0], da.Check(da.efficiency("second", "control"), 0.01 * (1 + knobs[2]))]
+    return toys.problem(
+        channels, 0.3 * (1 + knobs[3]), checks, da.efficiency("signal", relative_to)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("direction", "relative_to"), [("up", None), ("down", "control")])
+def test_steps_on_single_events_reach_the_exact_program(direction, relative_to, monkeypatch):
+    """`bound` solves so few events exactly, while `limit` is made to treat them as many."""
+
+    def exact(knobs):
+        problem = with_similar_controls(knobs, 500, relative_to)
+        return da.bound(problem, directions=direction).sides[direction]
+
+    expected = [(exact(each).limit - exact(-each).limit) / 0.1 for each in 0.05 * np.eye(4)]
+    side = exact(np.zeros(4))
+    monkeypatch.setattr(anchors, "MOST_OWN_NODES", 100)
+    value, gradient = jax.value_and_grad(
+        lambda knobs: da.limit(with_similar_controls(knobs, 500, relative_to), direction)
+    )(jnp.zeros(4))
+    assert abs(side.proof.attained) <= abs(value) < 1.005 * abs(side.limit)
+    np.testing.assert_allclose(gradient, expected, rtol=0.05, atol=0.003 * abs(value))
+
+
+@pytest.mark.slow
+def test_many_events_in_three_features_follow_their_own_differences():
+    """The multipliers of a grid leave a limit that is 12% looser, and a gradient 60% off."""
+
+    def limit(knobs):
+        return da.limit(with_similar_controls(knobs, 2000), "up")
+
+    value, gradient = jax.jit(jax.value_and_grad(limit))(jnp.zeros(4))
+    up = da.bound(with_similar_controls(np.zeros(4), 2000), directions="up").up
+    assert up.proof.attained < value <= up.limit
+    expected = [(limit(each) - limit(-each)) / 0.2 for each in 0.1 * np.eye(4)]
+    np.testing.assert_allclose(gradient, expected, rtol=0.05, atol=0.003 * value)
 
 
 @pytest.mark.slow

@@ -1,13 +1,15 @@
 """The saddle point of any problem that has a limit, from the prover on the host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from diffadvocate._util.arrays import Array
 from diffadvocate._util.parallel import single_threaded_blas
+from diffadvocate.advocate.differentiable.arcs import outflows
 from diffadvocate.advocate.differentiable.envelope import Saddle
+from diffadvocate.advocate.differentiable.on_events import OnEvents, is_refinable, on_events
 from diffadvocate.advocate.differentiable.traced import whole
 from diffadvocate.advocate.exact.far_ends import far_ends, notes_on
 from diffadvocate.advocate.exact.multigrid import prepare
@@ -15,7 +17,7 @@ from diffadvocate.advocate.exact.optimum import PRECISION
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.proof.flows import TreeFlow
 from diffadvocate.advocate.proof.search.anchors import has_few_points
-from diffadvocate.advocate.proof.search.node_maps import NodeMaps
+from diffadvocate.advocate.proof.search.node_maps import NodeMaps, Nodes
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.tree import Tree
@@ -24,12 +26,20 @@ from diffadvocate.advocate.sequential_lp import SMALLEST_DENOMINATOR, Maximum, S
 from diffadvocate.errors import InputError
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.reducer import Entry
+from diffadvocate.events.survey import Distribution
 from diffadvocate.problem.problem import Problem
+from diffadvocate.problem.weighting import Shape
+
+# Steps on the single events have reached the saddle if their limit is at most this share looser.
+SETTLED = 0.03
+
+Inputs = list[list[tuple[str, np.ndarray]]]
+"""For each channel and each of its applications, the map and the events' features."""
 
 
 @single_threaded_blas()
 def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
-    """The limit is the one that `bound` proves. The rest is that of the best explicit w."""
+    """The limit is the one that `bound` proves, unless steps on the single events tighten it."""
     sample, multigrid = prepare(problem)
     (end,) = far_ends(sample, multigrid, [sign], ExactSettings())
     if end.proved is None:
@@ -45,6 +55,15 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
         slp = SequentialLP(sample, "all", family)
         maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
     shapes, reading = family.shapes(maximum.point.x), maximum.point.reading
+    inputs = []
+    for name in channels:
+        events = whole(problem, name)
+        uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
+        inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
+    refined = on_events(view, sign, shapes, maximum) if is_refinable(view) else None
+    highest = sign * end.proved.limit
+    if refined and refined.limit < highest + SETTLED * abs(highest):
+        return _saddle_of(refined._replace(limit=min(refined.limit, highest)), view, inputs)
     slack = sign * (end.proved.limit - maximum.reach)
     by_assumptions = _by_assumptions(problem, family, maximum, slack)
     # Pairs of events follow the noise that an explicit w misses, so they say more where they can.
@@ -63,22 +82,57 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
     def gradient(name: str, x: np.ndarray) -> np.ndarray:
         if name in pairs:
             return _pulls(pairs[name], nets[name], view.spaces[name], x)
-        steps = 1e-3 * np.diag([spread.width for spread in sample.features[name]])
-        changes = [shapes[name](x + step) - shapes[name](x - step) for step in steps]
-        return np.transpose(changes) / (2 * np.diag(steps))
+        return _differences(shapes[name], sample.features[name], x)
 
-    inputs = []
-    for name in channels:
-        events = whole(problem, name)
-        uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
-        inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
     return Saddle(
-        np.float64(sign * end.proved.limit),
+        np.float64(highest),
         reading.denominator[0],
         maximum.multipliers / reading.denominator[1:].clip(min=SMALLEST_DENOMINATOR),
         [[shapes[name](x) for name, x in each] for each in inputs],
         [[gradient(name, x) for name, x in each] for each in inputs],
         list(by_assumptions.values()),
+    )
+
+
+def _saddle_of(refined: OnEvents, view: View, inputs: Inputs) -> Saddle:
+    """The limit is the cost of the flows, so they give its derivatives by all but the weights."""
+    limit, denominator, multipliers, shapes, flows, nets = refined
+    by_assumptions = {
+        n: np.zeros(2 + len(m.slopes)) for n, m in view.sample.problem.allowed.items()
+    }
+    pulls = {}
+    for name, flow in flows.items():
+        space, leaving = view.spaces[name], outflows([flow])
+        ways = leaving.T @ space.features_at(flow.tree.nodes)
+        left = nets[name] - leaving @ flow.flows
+        costs = left.clip(max=0).sum(), left.clip(min=0).sum(), *(abs(flow.flows) @ abs(ways))
+        by_assumptions[name] = np.array(costs) / denominator
+        forces = leaving @ (abs(flow.flows)[:, None] * np.sign(ways)) * space.slopes
+        pulls[name] = forces / np.where(nets[name], nets[name], np.inf)[:, None]
+
+    def gradient(name: str, x: np.ndarray) -> np.ndarray:
+        space, corners = view.spaces[name], Nodes(view.spaces[name], flows[name].tree).matrix(x)
+        gradients = np.transpose([corners @ each for each in pulls[name].T])
+        # Along a feature with a resolution, an event moves between nodes that stay where they are.
+        if space.gridded:
+            between = _differences(shapes[name], view.sample.features[name], x)
+            gradients[:, space.gridded] = between[:, space.gridded]
+        return gradients
+
+    return Saddle(
+        np.float64(limit),
+        denominator,
+        multipliers,
+        [[shapes[name](x) for name, x in each] for each in inputs],
+        [[gradient(name, x) for name, x in each] for each in inputs],
+        list(by_assumptions.values()),
+    )
+
+
+def _differences(shape: Shape, spreads: Sequence[Distribution], x: np.ndarray) -> np.ndarray:
+    steps = 1e-3 * np.diag([spread.width for spread in spreads])
+    return np.transpose([shape(x + step) - shape(x - step) for step in steps]) / (
+        2 * np.diag(steps)
     )
 
 

@@ -18,7 +18,7 @@ from diffadvocate.solvers.interior_point.mehrotra import Solution, solve_on_latt
 
 
 @dataclass(frozen=True, eq=False)
-class _Nodes(Pytree):
+class Nodes(Pytree):
     """The basis of maps that take their nearest node's value."""
 
     space: Space
@@ -45,7 +45,7 @@ class NodeMaps:
     def __init__(self, view: View) -> None:
         anchors = find_anchors(view, 1)
         self.surrogate = OnNodes(view, anchors)
-        self.along = {name: _Nodes(view.spaces[name], each.tree) for name, each in anchors.items()}
+        self.along = {name: Nodes(view.spaces[name], each.tree) for name, each in anchors.items()}
         self.unchanged = self.surrogate.unchanged
 
     def shapes(self, x: np.ndarray) -> Shapes:
