@@ -1,5 +1,6 @@
 """Jets as pictures of where their transverse momentum goes."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from diffadvocate.jets.particles import read_particles
 from diffadvocate.jets.substructure import azimuth_difference
 
 _JETS_AT_ONCE = 512
+# Straight lines between so many points to a standard deviation follow Φ to 10⁻⁸.
+_STEPS, _TAIL = 2048, 9
 
 
 def jet_images(
@@ -50,9 +53,27 @@ def jet_images(
         shares = particles.pt[rows] * real
         shares /= shares.sum(1, keepdims=True)
         positions = _aligned(shares, particles.rapidity[rows], particles.phi[rows])
-        along, across = np.diff(ndtr((edges - positions[..., None]) / width))
-        images[jets] = (along * shares[..., None]).swapaxes(1, 2) @ across
+        along, across = _spread(positions / width, edges / width).swapaxes(0, 1)
+        images[jets] = (along * shares).swapaxes(0, 1) @ across.transpose(1, 2, 0)
     return images
+
+
+def _spread(centres: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The shares of unit Gaussians between the edges, with those along a new first axis."""
+    values, rises = _cumulative_table()
+    below = np.empty((len(edges), *centres.shape))
+    for edge, row in zip(edges, below, strict=True):
+        places = (np.clip(edge - centres, -_TAIL, _TAIL) + _TAIL) * _STEPS
+        steps = places.astype(np.intp)
+        row[:] = values.take(steps) + rises.take(steps) * (places - steps)
+    return np.diff(below, axis=0)
+
+
+@functools.cache
+def _cumulative_table() -> tuple[np.ndarray, np.ndarray]:
+    """Φ and its rise to the next point. To look it up is several times faster than `ndtr`."""
+    values = ndtr(np.linspace(-_TAIL, _TAIL, 2 * _TAIL * _STEPS + 1))
+    return values, np.diff(values, append=1.0)
 
 
 def _aligned(shares: np.ndarray, rapidity: np.ndarray, phi: np.ndarray) -> np.ndarray:

@@ -1,13 +1,13 @@
 """The Lund tree: every splitting of a jet's Cambridge/Aachen history, with its coordinates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from diffadvocate.errors import InputError, unknown_name
-from diffadvocate.jets.cambridge import cluster, direction, summed
+from diffadvocate.jets.cambridge import Merges, cluster
 from diffadvocate.jets.particles import read_particles
 from diffadvocate.jets.substructure import azimuth_difference
 
@@ -100,29 +100,38 @@ def lund_trees(constituents: Any, kt_cut: float = 0.0) -> LundTrees:
     if isinstance(constituents, LundTrees):
         return constituents.cut(kt_cut)
     particles = read_particles(constituents)
-    momenta, branches = cluster(particles)
-    pt = np.hypot(momenta[0], momenta[1])
-    rapidity, phi = direction(momenta)
+    counts = np.maximum(particles.counts - 1, 0)
+    coordinates, branches = np.empty((counts.sum(), 5)), np.empty((counts.sum(), 2), np.int64)
+    passes = np.empty(counts.sum(), bool)
+    for merges in cluster(particles):
+        coordinates[merges.rows], branches[merges.rows], passes[merges.rows] = _splittings(merges)
+    return _pruned(LundTrees(coordinates, branches, counts), passes, 0.0).cut(kt_cut)
+
+
+def _splittings(merges: Merges) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Their coordinates, their harder and softer branches, and whether those lie apart."""
+    pt, rapidity, phi = merges.branches
     along, around = rapidity[1] - rapidity[0], azimuth_difference(phi[1], phi[0])
-    delta = np.maximum(np.hypot(along, around), _SMALLEST_ANGLE)
-    psi = np.arctan2(along, around) % np.pi
+    delta = np.maximum(np.sqrt(along**2 + around**2), _SMALLEST_ANGLE)
+    psi = np.arctan2(along, around)
+    psi += np.pi * (psi < 0) - np.pi * (psi == np.pi)
     softer = pt.min(axis=0)
-    # Only branches that coincide, which are pruned below, can have no mass.
-    mass_squared = np.maximum(summed(momenta)[4], np.finfo(float).tiny)
     coordinates = [
         np.log(softer / pt.sum(axis=0)),
         np.log(delta),
         # arctan(Δy / Δφ) jumps by π at Δφ = 0, where rounding must not choose the side.
         psi - np.pi * ((psi > np.pi / 2) & (abs(around) > _SMALLEST_ANGLE)),
-        np.log(mass_squared) / 2,
+        # Only branches that coincide, which are pruned, can have no mass.
+        np.log(np.maximum(merges.mass_squared, np.finfo(float).tiny)) / 2,
         np.log(softer * delta),
     ]
-    branches = np.where(pt[1] > pt[0], branches[::-1], branches).T
-    trees = LundTrees(np.stack(coordinates, 1), branches, np.maximum(particles.counts - 1, 0))
-    return _pruned(trees, delta > _SMALLEST_ANGLE, 0.0).cut(kt_cut)
+    branches = np.where(pt[1] > pt[0], merges.made_by[::-1], merges.made_by)
+    return np.stack(coordinates, 1), branches.T, delta > _SMALLEST_ANGLE
 
 
 def _pruned(trees: LundTrees, passes: np.ndarray, kt_cut: float) -> LundTrees:
+    if passes.all():
+        return replace(trees, kt_cut=kt_cut)
     # Where each splitting leads: to itself, or else to the next that passes on its harder side.
     # The extra entry at the end lets −1 lead to −1.
     leads = np.append(np.where(passes, np.arange(len(passes)), trees.branches[:, 0]), -1)

@@ -36,9 +36,9 @@ def read_particles(constituents: Any) -> Particles:
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot read the constituents: {error}. {_FORMS}") from error
     pt = columns["pt"] if "pt" in columns else np.hypot(columns["px"], columns["py"])
-    real = pt != 0
-    jet = np.repeat(np.arange(len(counts)), counts)[real]
-    pt, columns = pt[real], {name: column[real] for name, column in columns.items()}
+    if not (real := pt != 0).all():
+        counts = np.bincount(np.repeat(np.arange(len(counts)), counts)[real], minlength=len(counts))
+        pt, columns = pt[real], {name: column[real] for name, column in columns.items()}
     if not all(np.isfinite(column).all() for column in columns.values()) or (pt < 0).any():
         raise InputError("constituents must be finite, with no negative pt. Pad with a pt of 0.")
     if "px" in columns:
@@ -55,7 +55,7 @@ def read_particles(constituents: Any) -> Particles:
         )
     if "eta" in columns:
         rapidity = np.arcsinh(pt * np.sinh(rapidity) / np.hypot(pt, mass))
-    return Particles(pt, rapidity, phi, mass, np.bincount(jet, minlength=len(counts)))
+    return Particles(pt, rapidity, phi, mass, counts)
 
 
 def _flat_columns(constituents: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -78,7 +78,7 @@ def _flat_columns(constituents: Any) -> tuple[dict[str, np.ndarray], np.ndarray]
     # A missing transverse momentum is padding, and any other missing value an error.
     fills = {name: 0.0 if name in ("pt", "px", "py") else np.nan for name in columns}
     flat = {name: ak.fill_none(ak.flatten(columns[name]), fills[name]) for name in columns}
-    return {name: ak.to_numpy(each).astype(np.float64) for name, each in flat.items()}, counts[0]
+    return {name: np.asarray(ak.to_numpy(each), float) for name, each in flat.items()}, counts[0]
 
 
 def _awkward(values: Any) -> ak.Array:

@@ -22,7 +22,8 @@ def coordinates(momenta: ak.Array) -> ak.Array:
 
 
 def azimuth_difference(first: Any, second: Any) -> Any:
-    return (first - second + np.pi) % (2 * np.pi) - np.pi
+    difference = first - second
+    return difference - 2 * np.pi * np.floor(difference / (2 * np.pi) + 0.5)
 
 
 def substructure(constituents: ak.Array, radius: float = 1.0) -> ak.Array:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from scipy import optimize, spatial, special, stats
 
 from diffadvocate import MLP, InputError, load_mnist, load_model, save_model
@@ -424,6 +425,9 @@ def test_a_jet_image_ignores_order_padding_turns_mirrors_and_the_seam_in_phi():
 def test_the_blur_is_in_pixels():
     profile = jet_images([[[1, 0.3, 0.3]]], 21, blur=2)[0].sum(axis=0)
     assert profile @ (np.arange(21) - 10) ** 2 == pytest.approx(2**2 + 1 / 12, 1e-3)
+    shares = np.diff(scipy.special.ndtr((np.arange(8) - 3.5) / 0.7))
+    image = jet_images([[[1, 0.3, 0.3]]], 7, blur=0.7)[0]
+    np.testing.assert_allclose(image, np.outer(shares, shares), rtol=1e-6)
 
 
 @pytest.mark.parametrize("form", ["npz", "-idx{}-ubyte", ".idx{}-ubyte", "-idx{}-ubyte.gz"])

@@ -105,13 +105,26 @@ def test_trees_match_fastjet():
         own = [*np.log([z, delta]), psi, *np.log([jet.m(), soft.pt() * delta])]
         return own, node(hard), node(soft)
 
-    jets = sprays([150, 60, 61, 30, 90])
+    jets = sprays([150, 60, 61, 30, 90, 300])
     definition = fastjet.JetDefinition(fastjet.cambridge_algorithm, 10.0)
     sequences = [
         fastjet.ClusterSequence([fastjet.PtYPhiM(*p) for p in jet if p[0]], definition)
         for jet in jets
     ]
     assert_same(nested(lund_trees(jets)), [node(each.inclusive_jets()[0]) for each in sequences])
+
+
+def test_jets_in_several_blocks_keep_their_places(monkeypatch):
+    monkeypatch.setattr("diffadvocate.jets.cambridge._SLOTS_AT_ONCE", 20)
+    jets = sprays([3, 25, 0, 9, 2, 9, 1, 4, 10, 5])
+    assert_same(nested(lund_trees(jets)), [naive_tree(jet) for jet in jets])
+
+
+def test_ties_in_pt_and_distance_do_not_depend_on_the_order():
+    grid = np.array([[1 + (i == 5), i // 4 / 8, i % 4 / 8] for i in range(16)])
+    shuffled = [np.random.default_rng(seed).permutation(grid) for seed in range(4)]
+    first, *others = nested(lund_trees(np.array(shuffled)))
+    assert_same(others, [first] * 3, atol=0)
 
 
 def test_every_form_of_input_gives_the_same_trees():
