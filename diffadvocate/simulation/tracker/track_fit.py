@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from diffadvocate._util.precise import dot
 from diffadvocate.simulation.tracker.geometry import Tracker
@@ -62,7 +62,7 @@ def fit(
     unweighted fit, so the weights do not know the true momentum.
     """
     modes = modes_of(tracker)
-    x, y = (dot(modes.projection, view) for view in offsets)
+    x, y = (_mixed(modes.projection, view) for view in offsets)
     bending = (modes.projection @ tracker.displacement)[:, None]
     gaps = [] if hit is None else [dot(modes.projection, gap) for gap in _gaps(tracker, hit)]
 
@@ -82,9 +82,10 @@ def fit(
     return Correction(
         curvature=curvature,
         slopes=[total(to_slope * v) for v in left],
-        curvature_error=jax.lax.rsqrt(information),
+        curvature_error=lax.rsqrt(information),
         chi2=_dot(left[0], left[0], weights) + _dot(y, y, weights),
-        residuals=[dot(to_planes, weights * v) for v in left],
+        # `is_mode` changes no value, but XLA leaves a lone product unvectorised.
+        residuals=[_mixed(to_planes, weights * v * is_mode) for v in left],
     )
 
 
@@ -130,6 +131,23 @@ def _repeated(row: Array, count: int) -> Array:
     return jnp.broadcast_to(row, (count, *row.shape))
 
 
-# Each of the two is the other's gradient. These rules keep both in the form that fuses.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _mixed(matrix: np.ndarray, rows: Array) -> Array:
+    return dot(matrix, rows)
+
+
+def _linear_change(matrix: np.ndarray, change: Array) -> Array:
+    """matrix @ change. Its gradient is a plain product, which XLA neither fuses nor transposes."""
+    transposed = lax.optimization_barrier(jnp.asarray(matrix.T, change.dtype))
+    return jnp.einsum("pm,pt->mt", transposed, change, precision="highest")
+
+
 total.defjvp(lambda rows, changes: (total(*rows), changes[0].sum(axis=0)))
-_repeated.defjvp(lambda count, row, change: (_repeated(*row, count), jnp.stack([*change] * count)))
+_mixed.defjvp(lambda matrix, rows, change: (_mixed(matrix, *rows), _linear_change(matrix, *change)))
+# Fused, the sum over the rows in this gradient would be worked out again for each row that uses it.
+_repeated.defjvp(
+    lambda count, row, change: (
+        _repeated(*row, count),
+        _linear_change(np.ones((count, 1)), change[0][None]),
+    )
+)

@@ -1,7 +1,7 @@
 """One block of tracks: their hits in the true tracker, and the momenta that the fit gives."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +24,11 @@ class Truth(NamedTuple):
 
 def respond(
     tracker: Tracker, kinds: Mapping[str, Array], truth: Truth, noise: Array
-) -> tuple[dict[str, Array], Array]:
-    """The fields of a `FittedTrack`, and whether each true track can cross the tracker at all."""
+) -> tuple[dict[str, Any], Array]:
+    """The fields of a `FittedTrack`, and whether each true track can cross the tracker at all.
+
+    The residuals come plane by plane, so that under `jit` only those in use are kept in memory.
+    """
     px, py, pz, mass, charge = truth
     noise = noise.reshape(-1, len(tracker.planes), len(px))
     material = kinds.get("material", 0.0)
@@ -86,8 +89,8 @@ def respond(
         "hits": hits,
         "chi2": jnp.where(fitted, found.chi2, jnp.nan),
         "curvature_error": found.curvature_error,
-        "residual_x": found.residuals[0],
-        "residual_y": found.residuals[1],
+        "residual_x": jnp.unstack(found.residuals[0]),
+        "residual_y": jnp.unstack(found.residuals[1]),
     }, sound
 
 

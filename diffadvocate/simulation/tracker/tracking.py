@@ -258,6 +258,7 @@ def _fit_tracks(
         kinds, truth = _without_gradients((kinds, truth))
     measure = functools.partial(respond, tracker, kinds)
     fields, sound = _in_blocks(measure, truth, key, shape, tracker)
+    fields |= {name: jnp.stack(fields[name]) for name in ("residual_x", "residual_y")}
     sound = sound.all() & ((truth.pz.min() < _IN_MEV[0]) | (truth.pz.max() < _IN_MEV[1]))
     return FittedTrack(**fields, mass=truth.mass, true=FourVector(*truth[:4])), sound
 
