@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 
 import diffadvocate as da
 from diffadvocate import physics
+from diffadvocate.advocate.parametric.programs import recognisable
 
 TIMES = np.linspace(0, 3, 12)
 BOUNDS = [(0, 5), (0, 5), (-2, 2), (0, 8)]
@@ -257,3 +258,20 @@ def test_a_hypothesis_may_sum_its_own_arrays_in_float64():
 
     hypothesis = da.Hypothesis(predict, [5], error=0.1, bounds=[(-9, 9)])
     assert da.minimise_chi2(hypothesis, starts=2).parameters[0] == pytest.approx(2, abs=1e-3)
+
+
+def test_programs_that_differ_in_a_number_an_order_or_an_inner_function_are_told_apart():
+    def alike(predict):
+        return recognisable(da.Hypothesis(predict, [5], error=1, bounds=[(-9, 9)] * 2))
+
+    predictions = [
+        lambda k: k[0] - 2 * k[1],
+        lambda k: k[0] - 3 * k[1],
+        lambda k: k[1] - 2 * k[0],
+        lambda k: (lambda a, b: b - a)(k[0], 2 * k[1]),
+        lambda k: jax.jit(lambda x: x[0] + 1)(k),
+        lambda k: jax.jit(lambda x: x[0] + 2)(k),
+    ]
+    evaluate = jax.jit(da.Hypothesis.predictions)
+    found = [evaluate(alike(each), jnp.array([1.0, 4.0]))[0] for each in predictions]
+    np.testing.assert_array_equal(found, [-7, -11, 2, 7, 2, 3])

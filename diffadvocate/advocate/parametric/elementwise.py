@@ -12,17 +12,18 @@ _ELEMENTWISE = frozenset(
     "logistic lt max min mul ne neg not or pow rem rsqrt select_n sign sin sinh sqrt square "
     "stop_gradient sub tan tanh xor".split()
 )
+# Two symbols of one name differ, so with a new one JAX would trace each of its own functions again.
+_EVENTS = jax.export.symbolic_shape("events")
 
 
 def is_elementwise(w: Callable[..., Any], parameters: Any, columns: Mapping[str, Any]) -> bool:
     """It is false in any doubt, as when w reads the number of events or an array of its own."""
-    shape = jax.export.symbolic_shape("events")
-    unsized = {name: jax.ShapeDtypeStruct(shape, each.dtype) for name, each in columns.items()}
+    unsized = {name: jax.ShapeDtypeStruct(_EVENTS, each.dtype) for name, each in columns.items()}
     try:
         closed = jax.make_jaxpr(w)(parameters, unsized)
     except Exception:  # Whatever it raises, it has needed the number of events.
         return False
-    return closed.out_avals[0].shape in ((), shape) and _is_elementwise(closed.jaxpr)
+    return closed.out_avals[0].shape in ((), _EVENTS) and _is_elementwise(closed.jaxpr)
 
 
 def _is_elementwise(jaxpr: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -99,8 +100,17 @@ class _Predict:
     readout: Readout
 
     def __call__(self, sums: Partial, nominal: Array, origin: Array, parameters: Array) -> Array:
-        numerator, denominator = self.readout.fractions(sums(parameters), nominal)
-        return origin + numerator / denominator
+        return _shifted(self.readout, sums(parameters), nominal, origin)
+
+
+# With these two under `jit`, all that a new hypothesis has to trace anew is its w.
+_weighted_sums = jax.jit(Terms.sums)
+
+
+@partial(jax.jit, static_argnums=0)
+def _shifted(readout: Readout, sums: Array, nominal: Array, origin: Array) -> Array:
+    numerator, denominator = readout.fractions(sums, nominal)
+    return origin + numerator / denominator
 
 
 def reweighting(
@@ -219,4 +229,4 @@ class _ChannelSums:
     w: Weight
 
     def __call__(self, columns: Mapping[str, Array], terms: Terms, parameters: Array) -> Array:
-        return terms.sums(self.w(parameters, columns))
+        return _weighted_sums(terms, self.w(parameters, columns))
