@@ -4,7 +4,7 @@ The jets lie along the last axis of every table, so that each of NumPy's loops i
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -62,10 +62,10 @@ def _merge_all(columns: list[np.ndarray], counts: np.ndarray, first_rows: np.nda
     # and m², and then pt, rapidity and φ.
     nodes = np.empty((8, pt.size + counts.sum() - len(counts)))
     nodes[5:, : pt.size] = pt.ravel(), slots.rapidity.ravel(), slots.phi.ravel()
-    nodes[:5, : pt.size] = _momenta(*nodes[5:, : pt.size], mass.ravel())
+    nodes[:5, : pt.size] = _momenta(nodes[5:, : pt.size], mass.ravel())
     made_by, pairs, end = np.full(nodes.shape[1], -1), [], pt.size
     for left in range(counts[0], 1, -1):
-        active = np.count_nonzero(counts >= left)
+        active = int(np.count_nonzero(counts >= left))
         start, end = end, end + active
         pair = slots.closest(left, active)
         pairs.append(slots.node.take(slots.places(pair)))
@@ -80,7 +80,8 @@ def _merge_all(columns: list[np.ndarray], counts: np.ndarray, first_rows: np.nda
     )
 
 
-def _momenta(pt: Any, rapidity: Any, phi: Any, mass: Any) -> tuple[np.ndarray, ...]:
+def _momenta(polar: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, ...]:
+    pt, rapidity, phi = polar
     transverse, boost = np.sqrt(pt**2 + mass**2), np.exp(rapidity)
     return pt * np.cos(phi), pt * np.sin(phi), transverse * boost, transverse / boost, mass**2
 
