@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from diffadvocate._util.arrays import namespace
-from diffadvocate._util.fusion import computed_once
+from diffadvocate._util.fusion import computed_once, stored
 from diffadvocate._util.precise import dot
 from diffadvocate.physics.angles import Angles
 from diffadvocate.physics.angular_model import Trigonometry
@@ -64,11 +64,14 @@ class Functions(NamedTuple):
         count = degree + 1
         return Functions(self.kaon[:count], self.muon[:count], self.azimuthal[: count + degree])
 
+    # The factors of each product are stored first. Fused into it, they would need megabytes of
+    # scratch memory, which is allocated anew for every chunk.
     def moments(self, weights: Array) -> Array:
-        return dot(self.polar, (self.azimuthal * weights).T)
+        return dot(stored(self.polar), stored(self.azimuthal * stored(weights)).T)
 
     def values(self, polynomial: Array) -> Array:
-        return jnp.sum(dot(polynomial.T, self.polar) * self.azimuthal, axis=0)
+        by_wave = dot(stored(polynomial.T), stored(self.polar))
+        return functools.reduce(jnp.add, jnp.unstack(by_wave * self.azimuthal))
 
 
 class Nodes(NamedTuple):
