@@ -76,9 +76,9 @@ def finite_numbers(values: Any, name: str, widen: bool = True) -> Any:
     return values.astype(float, copy=False) if widen else values
 
 
-def event_values(values: Any, events: int, name: str) -> Any:
+def event_values(values: Any, events: int, name: str, widen: bool = True) -> Any:
     """`finite_numbers`, one for each event."""
-    values = finite_numbers(values, name)
+    values = finite_numbers(values, name, widen)
     if values.shape not in ((events,), (events, 1)):
         raise InputError(f"{name} has shape {values.shape}; give one for each of {events} events.")
     return values.reshape(events)

@@ -222,3 +222,11 @@ def test_the_hidden_non_closure_matches_slsqp():
     assert 1.1 * -best.fun > side.limit >= -best.fun > 0.1
     with pytest.raises(da.InputError, match="inside its range"):
         abcd_closure("qcd", "x", "y", (2, 0), x_range=(0, 1))
+
+
+def test_float32_weights_are_summed_in_float64_over_several_chunks():
+    x, y, weights = np.random.default_rng(0).normal(1, 1, (3, 70_000)).astype(np.float32)
+    result = da.abcd(x, y, (0.5, 1.5), weights)
+    wide, region = weights.astype(float), 2 * (x <= 0.5) + (y <= 1.5)
+    np.testing.assert_allclose(result.yields, np.bincount(region, wide), rtol=1e-12)
+    np.testing.assert_allclose(result.yield_errors, np.bincount(region, wide**2) ** 0.5, rtol=1e-12)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from diffadvocate._util.float64 import with_float64
-from diffadvocate._util.inputs import as_numbers, event_weights, is_traced, traced_namespace
+from diffadvocate._util.inputs import as_numbers, event_values, is_traced, traced_namespace
 from diffadvocate._util.refused_gradients import refused_gradient
 from diffadvocate.errors import InputError
 
@@ -43,7 +43,7 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
     if len(x) != len(y):
         raise InputError(f"x{whose} has {len(x)} events and y has {len(y)}; they must be the same.")
     if weights is not None:
-        weights = event_weights(weights, len(x))
+        weights = event_values(weights, len(x), "weights", widen=False)
     x_cuts, y_cuts = _cut_values(cuts[0], x), _cut_values(cuts[1], y)
     shape = (len(x_cuts) + 1, len(y_cuts) + 1)
     size = shape[0] * shape[1]
@@ -64,9 +64,7 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
         sums = np.zeros((2, size + 1))
         for start in range(0, len(x), _CHUNK):
             part = slice(start, start + _CHUNK)
-            cell = cells(part).astype(np.intp)
-            powers = [None] if weights is None else [w := weights[part].astype(float), w * w]
-            sums += [np.bincount(cell, power, size + 1) for power in powers]
+            sums += _sums_by_cell(cells(part), None if weights is None else weights[part], size)
         if sums[1, size]:
             raise InputError(f"x or y{whose} holds NaN. Drop such events, or weight them by zero.")
 
@@ -79,6 +77,20 @@ def region_sums(x: Any, y: Any, cuts: Any, weights: Any, whose: str = "") -> Any
     sums = xp.where(xp.isnan(x_cuts)[:, None] | xp.isnan(y_cuts), xp.nan, xp.stack(regions, axis=1))
     for by, values in (("a cut", (x_cuts, y_cuts)), ("x or y", (x, y))):
         sums += refused_gradient(values, _NO_GRADIENT.format(by))
+    return sums
+
+
+def _sums_by_cell(cells: np.ndarray, weights: np.ndarray | None, size: int) -> np.ndarray:
+    """Σw and Σw² in float64, for each cell and the further one."""
+    powers = np.empty((2, len(cells)))
+    powers[0] = 1 if weights is None else weights
+    np.square(powers[0], out=powers[1])
+    if size > 4 or cells.max() == size:
+        return np.array([np.bincount(cells, power, size + 1) for power in powers])
+    # In so few cells, each of `bincount`'s additions would wait for the last.
+    sums = np.zeros((2, size + 1))
+    for cell in range(size):
+        sums[:, cell] = powers @ (cells == cell).astype(float)
     return sums
 
 
