@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from diffadvocate._util.elementwise import is_elementwise
 from diffadvocate._util.precise import dot
 from diffadvocate.errors import InputError
 
@@ -55,7 +56,7 @@ class MLP(nn.Module):
 
     Attributes:
         widths: the width of each layer. The last is the number of outputs.
-        activation: applied element by element after every layer but the last.
+        activation: applied to (events, units) after every layer but the last.
 
     >>> network, events = MLP((20, 20, 3)), jnp.ones((5, 2))
     >>> network.apply(network.init(jax.random.key(0), events), events).shape
@@ -90,9 +91,16 @@ class MLP(nn.Module):
         values = columns
         for depth in range(len(self.widths)):
             layer = params["params"][f"Dense_{depth}"]
-            inputs = self.activation(values) if depth else values
+            inputs = self.activated(values) if depth else values
             values = _dense(layer["kernel"], layer["bias"], inputs)
         return values
+
+    @nn.nowrap
+    def activated(self, columns: Array) -> Array:
+        """The activation of (units, events). One such as softmax must see the events as rows."""
+        if is_elementwise(self.activation, columns):
+            return self.activation(columns)
+        return self.activation(columns.T).T
 
 
 @jax.custom_vjp

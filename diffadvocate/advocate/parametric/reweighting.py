@@ -12,8 +12,8 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from diffadvocate._util.elementwise import is_elementwise
 from diffadvocate._util.sizes import with_room
-from diffadvocate.advocate.parametric.elementwise import is_elementwise
 from diffadvocate.advocate.parametric.hypothesis import Hypothesis
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.events.layout import counted_quantities, lay_out_sums, with_edges
@@ -157,7 +157,7 @@ def reweighting(
         nominal_sums += terms.sums()
         centre = (box.low + box.high) / 2
         columns = _columns_read(weight, slices, centre)
-        if is_elementwise(weight, centre, columns):
+        if is_elementwise(partial(weight, jnp.asarray(centre)), columns):
             # Channels of about one size then share a compiled search.
             weights, columns, terms = with_room(terms.weights, columns, terms)
             terms = replace(terms, weights=weights)

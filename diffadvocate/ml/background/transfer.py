@@ -185,7 +185,7 @@ def train_transfer_factor(
     joined = np.concatenate(values)
     features = joined if names is None else dict(zip(names, joined.T, strict=True))
     keys = jax.random.split(as_key(key), len(offsets))
-    models = [_flat_model(features, network or NETWORK, each) for each in keys]
+    models = _flat_models(features, network or NETWORK, keys)
 
     # Each sample counts as its effective events, so that a thin one's noise is not magnified.
     factors = np.array([effective_count(each) for each in weights]) / totals
@@ -254,12 +254,16 @@ def _inclusive_outputs(totals: np.ndarray) -> np.ndarray:
     return np.log([fakes[0] / fakes[1], simulation[0] / simulation[1], simulation[1] / fakes[1]])
 
 
-def _flat_model(features: Any, network: nn.Module, key: Array) -> Model:
+def _flat_models(features: Any, network: nn.Module, keys: Array) -> list[Model]:
+    first = Model.create(features, network, key=keys[0], squash_all=True)
+    if first.output_shape:
+        raise InputError(f"The network must give one output, not shape {first.output_shape}.")
+    return [_flattened(model) for model in (first, *map(first._started_anew, keys[1:]))]
+
+
+def _flattened(model: Model) -> Model:
     """An MLP starts at 0, so that samples too thin to teach it anything leave it near there."""
-    model = Model.create(features, network, key=key, squash_all=True)
-    if model.output_shape:
-        raise InputError(f"The network must give one output, not shape {model.output_shape}.")
-    if type(network) is not MLP:
+    if type(network := model.network) is not MLP:
         return model
     last = f"Dense_{len(network.widths) - 1}"
     zeros = jax.tree.map(np.zeros_like, model.parameters[last])

@@ -7,6 +7,7 @@ without bound as γ nears 1. So they share one likelihood, in forms that keep th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -64,7 +65,7 @@ class TransferObjective:
     def __call__(self, parameters: Any, batch: Any, context: Context) -> Evaluation:
         networks, hyper = [self.network] * len(parameters), context.hyper
         logits, states = run_networks(networks, parameters, context.state, batch["inputs"], context)
-        return Evaluation(_batch_loss(hyper["offsets"], logits, hyper["priors"], batch), states)
+        return Evaluation(_losses(hyper["offsets"], logits, hyper["priors"], batch).mean(), states)
 
 
 def calibrated(offsets: np.ndarray, logits: np.ndarray, priors: np.ndarray, events: Any) -> Any:
@@ -76,8 +77,9 @@ def calibrated(offsets: np.ndarray, logits: np.ndarray, priors: np.ndarray, even
     constants = jax.device_put((columns.T, priors, filled))
 
     def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = _loss_and_slope(trial, *constants)
-        return float(value), np.asarray(slope, np.float64)
+        slope, losses = _slope_and_losses(trial, *constants)
+        # Rounded to float32, the mean would stall the last line searches for dozens of calls.
+        return float(np.asarray(losses).mean(dtype=float)), np.asarray(slope, np.float64)
 
     # With negative weights and few events there may be no least loss.
     bounds = [(offset - 1, offset + 1) for offset in offsets]
@@ -95,12 +97,16 @@ def _log_densities(outputs: Sequence[Array]) -> Array:
     return jnp.stack([log_alpha, zero, log_beta + log_gamma, log_gamma])
 
 
-def _batch_loss(offsets: Array, logits: Sequence[Array], priors: Array, batch: Any) -> Array:
+def _losses(offsets: Array, logits: Sequence[Array], priors: Array, batch: Any) -> Array:
     outputs = [each + offset for each, offset in zip(logits, offsets, strict=True)]
     densities = _log_densities(outputs) + priors[:, None]
     # With the events along the last axis this is faster than `cross_entropy`.
     own = jnp.where(batch["samples"] == jnp.arange(len(priors))[:, None], densities, 0).sum(axis=0)
-    return jnp.mean(batch["weights"] * (jax.nn.logsumexp(densities, axis=0) - own))
+    return batch["weights"] * (jax.nn.logsumexp(densities, axis=0) - own)
 
 
-_loss_and_slope = jax.jit(jax.value_and_grad(_batch_loss))
+@jax.jit
+@partial(jax.grad, has_aux=True)
+def _slope_and_losses(offsets: Array, *constants: Any) -> tuple[Array, Array]:
+    losses = _losses(offsets, *constants)
+    return losses.mean(), losses

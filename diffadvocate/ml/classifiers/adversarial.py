@@ -127,7 +127,7 @@ def _classify(
     """The logits, the adversary's inputs as (units, events), and the new state."""
     if type(network) is MLP and inputs.ndim == 2 and len(network.widths) > 1:
         body = MLP(network.widths[:-1], network.activation)
-        hidden = network.activation(body.on_columns({"params": parameters}, inputs.T))
+        hidden = network.activated(body.on_columns({"params": parameters}, inputs.T))
         last = {"params": {"Dense_0": parameters[f"Dense_{len(body.widths)}"]}}
         logits, state = MLP((1,)).on_columns(last, hidden)[0], context.state
     else:

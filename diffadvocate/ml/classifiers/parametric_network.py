@@ -56,14 +56,16 @@ class Hypotheses(NamedTuple):
     def of(cls, labels: Any, parameter: Any, weights: Any = None) -> "Hypotheses":
         """Return the distribution in the training events. The background's values are not read."""
         labels = binary_labels(labels)
-        values, which = np.unique(_rows(parameter, labels == 1), axis=0, return_inverse=True)
+        rows = _rows(parameter, labels == 1)
+        # NumPy sorts single numbers ten times faster than rows.
+        values, which = np.unique(rows, axis=0 if rows[:1].size != 1 else None, return_inverse=True)
         if len(values) < 2:
             raise InputError(
                 "The signal has a single value of the parameter. Give signals at two or more, "
                 "or use train_classifier."
             )
         shares = np.bincount(which.ravel(), class_weights(weights, labels)[labels == 1])
-        return cls(values, shares / shares.sum())
+        return cls(values.reshape(-1, *rows.shape[1:]), shares / shares.sum())
 
     def draw(self, key: Array, count: int) -> tuple[Array, Array]:
         """Return `count` values, and factors on their weights: 1, unless a share is negative."""

@@ -74,7 +74,8 @@ class LundTagger(Model):
     def _logits(self, features: Any) -> Array:
         if is_traced(features, self):
             graph = _whole_graph(features, self.names or (), self.kt_cut)
-            inputs = jnp.where(graph.real[:, None], self._scaled(graph.features), 0)
+            columns = dict(zip(self.names or (), graph.features.T, strict=True))
+            inputs = jnp.where(graph.real[:, None], self.standardise(columns), 0)
             zero = refused_gradient(features, _NO_GRADIENT)
             return self.apply(graph._replace(features=inputs)) + zero
         trees = lund_trees(features, self.kt_cut)

@@ -102,6 +102,12 @@ class Model(Trained):
         parameters = state.pop("params")
         return cls(network, parameters, state, centre * event, scale * event, names, squash=squash)
 
+    def _started_anew(self, key: Array) -> Self:
+        """With the variables that `create` draws from another key."""
+        inputs = np.zeros((2, *self.centre.shape), np.float32)
+        state = dict(initial_variables(self.network, key, inputs))
+        return self.with_fit(state.pop("params"), state)
+
     @property
     def models(self) -> tuple["Model", ...]:
         """The model itself, as a tuple like that of every trained object."""
@@ -147,6 +153,8 @@ class Model(Trained):
         at_once = max(_NUMBERS_AT_ONCE * (1 if is_cpu else 64) // self.centre.size, 256)
         turns = max(at_once // _ROWS_IN_CACHE, 1) if is_cpu and len(rows) > at_once else 1
         at_once -= at_once % turns
+        if self._has_its_own("apply"):
+            return row_by_row(lambda block: link(self.apply(prepare(block))), rows, at_once=at_once)
         variables = jax.device_put(self.variables) if len(rows) > at_once else self.variables
         score = partial(_score, self.network, link, turns, variables)
         return row_by_row(lambda block: score(prepare(block)), rows, at_once=at_once)
@@ -199,13 +207,18 @@ class Model(Trained):
     @takes_one_event
     def __call__(self, features: Any) -> Array:
         """Return each event's score from 0 to 1 or, with several outputs, its probabilities."""
-        if type(self).logits is not Model.logits:
-            # The single pass below would leave a subclass's own logits out.
+        if self._has_its_own("logits"):
             return row_by_row(probabilities, self.logits(features))
         return self._outputs(features, probabilities)
 
     def _outputs(self, features: Any, link: Step) -> Array:
+        if self._has_its_own("standardise"):
+            return self._in_blocks(self.standardise(features), _unchanged, link)
         return self._in_blocks(self._events(features), self._scaled, link)
+
+    def _has_its_own(self, method: str) -> bool:
+        """Whether a subclass replaces a step, which the single pass of scoring would leave out."""
+        return getattr(type(self), method) is not getattr(Model, method)
 
 
 def _unchanged(values: Any) -> Any:

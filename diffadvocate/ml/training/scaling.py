@@ -33,6 +33,8 @@ jax.tree_util.register_pytree_node(
 def scaling(columns: np.ndarray, always: bool) -> tuple[np.ndarray, np.ndarray, Squash | None]:
     """The centre, scale and squash of (events, features). `always` squashes the mild ones too."""
     count = columns.shape[1]
+    # NumPy is slow over short rows, so a narrow table is laid out by columns.
+    columns = np.asfortranarray(columns) if count < 16 else columns
     centre = columns.mean(axis=0)
     scale = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
     squash = Squash(np.full(count, always), np.zeros(count), np.ones(count))
@@ -40,8 +42,8 @@ def scaling(columns: np.ndarray, always: bool) -> tuple[np.ndarray, np.ndarray, 
     for index, values in enumerate(columns[rows].T):
         # Among the distinct values a sentinel counts once, however many events hold it.
         distinct = np.unique(values)
-        middle = np.median(distinct)
-        width = 1.48 * np.median(np.abs(distinct - middle))
+        middle = _median(distinct)
+        width = 1.48 * _median(np.sort(np.abs(distinct - middle)))
         if not scale[index] > WILD * width > 0:
             continue
         positive = distinct[distinct > 0]
@@ -54,3 +56,7 @@ def scaling(columns: np.ndarray, always: bool) -> tuple[np.ndarray, np.ndarray, 
         centre[index], scale[index], squash.is_on[index] = middle, width, True
         squash.mean[index], squash.spread[index] = squashed.mean(), squashed.std()
     return centre, scale, squash if squash.is_on.any() else None
+
+
+def _median(ordered: np.ndarray) -> float:
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2

@@ -1,6 +1,6 @@
 """Whether a function treats each event by itself, so that further events would change nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,11 +16,11 @@ _ELEMENTWISE = frozenset(
 _EVENTS = jax.export.symbolic_shape("events")
 
 
-def is_elementwise(w: Callable[..., Any], parameters: Any, columns: Mapping[str, Any]) -> bool:
-    """It is false in any doubt, as when w reads the number of events or an array of its own."""
-    unsized = {name: jax.ShapeDtypeStruct(_EVENTS, each.dtype) for name, each in columns.items()}
+def is_elementwise(function: Callable[[Any], Any], columns: Any) -> bool:
+    """Of a pytree of columns. It is false in any doubt, as for one that reads their length."""
+    unsized = jax.tree.map(lambda each: jax.ShapeDtypeStruct(_EVENTS, each.dtype), columns)
     try:
-        closed = jax.make_jaxpr(w)(parameters, unsized)
+        closed = jax.make_jaxpr(function)(unsized)
     except Exception:  # Whatever it raises, it has needed the number of events.
         return False
     return closed.out_avals[0].shape in ((), _EVENTS) and _is_elementwise(closed.jaxpr)
