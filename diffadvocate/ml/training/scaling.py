@@ -33,9 +33,9 @@ jax.tree_util.register_pytree_node(
 def scaling(columns: np.ndarray, always: bool) -> tuple[np.ndarray, np.ndarray, Squash | None]:
     """The centre, scale and squash of (events, features). `always` squashes the mild ones too."""
     count = columns.shape[1]
+    centre = columns.mean(axis=0)
     # NumPy is slow over short rows, so a narrow table is laid out by columns.
     columns = np.asfortranarray(columns) if count < 16 else columns
-    centre = columns.mean(axis=0)
     scale = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)
     squash = Squash(np.full(count, always), np.zeros(count), np.ones(count))
     rows = np.random.default_rng(0).choice(len(columns), min(len(columns), _SAMPLE), replace=False)
