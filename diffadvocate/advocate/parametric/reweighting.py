@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,8 +12,8 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from diffadvocate._util.elementwise import is_elementwise
 from diffadvocate._util.sizes import with_room
-from diffadvocate.advocate.parametric.elementwise import is_elementwise
 from diffadvocate.advocate.parametric.hypothesis import Hypothesis
 from diffadvocate.errors import InputError, unknown_name
 from diffadvocate.events.layout import counted_quantities, lay_out_sums, with_edges
@@ -99,8 +100,17 @@ class _Predict:
     readout: Readout
 
     def __call__(self, sums: Partial, nominal: Array, origin: Array, parameters: Array) -> Array:
-        numerator, denominator = self.readout.fractions(sums(parameters), nominal)
-        return origin + numerator / denominator
+        return _shifted(self.readout, sums(parameters), nominal, origin)
+
+
+# With these two under `jit`, all that a new hypothesis has to trace anew is its w.
+_weighted_sums = jax.jit(Terms.sums)
+
+
+@partial(jax.jit, static_argnums=0)
+def _shifted(readout: Readout, sums: Array, nominal: Array, origin: Array) -> Array:
+    numerator, denominator = readout.fractions(sums, nominal)
+    return origin + numerator / denominator
 
 
 def reweighting(
@@ -147,7 +157,7 @@ def reweighting(
         nominal_sums += terms.sums()
         centre = (box.low + box.high) / 2
         columns = _columns_read(weight, slices, centre)
-        if is_elementwise(weight, centre, columns):
+        if is_elementwise(partial(weight, jnp.asarray(centre)), columns):
             # Channels of about one size then share a compiled search.
             weights, columns, terms = with_room(terms.weights, columns, terms)
             terms = replace(terms, weights=weights)
@@ -219,4 +229,4 @@ class _ChannelSums:
     w: Weight
 
     def __call__(self, columns: Mapping[str, Array], terms: Terms, parameters: Array) -> Array:
-        return terms.sums(self.w(parameters, columns))
+        return _weighted_sums(terms, self.w(parameters, columns))
