@@ -49,6 +49,14 @@ def exact(cluster):
     return figures(da.bound(weighted_problem(cluster)))
 
 
+def refined(cluster):
+    """In three features, where steps on the single events tighten the limit."""
+    problem = weighted_problem(cluster, events=2000, dimensions=3)
+    result = da.bound(problem, directions="up")
+    da.verify(result, weighted_problem(da.Cluster(), events=2000, dimensions=3))
+    return result.up.limit
+
+
 def product(cluster):
     """A proof made on shares holds for all the events, read by one process."""
 

@@ -145,14 +145,17 @@ def test_steps_on_single_events_reach_the_exact_program(direction, relative_to, 
 
 @pytest.mark.slow
 def test_many_events_in_three_features_follow_their_own_differences():
-    """The multipliers of a grid leave a limit that is 12% looser, and a gradient 60% off."""
+    """The multipliers of a grid leave a limit that is 12% looser, and a gradient 60% off.
+
+    Under `jit` the events are rounded to float32, so the two searches differ a little.
+    """
 
     def limit(knobs):
         return da.limit(with_similar_controls(knobs, 2000), "up")
 
     value, gradient = jax.jit(jax.value_and_grad(limit))(jnp.zeros(4))
     up = da.bound(with_similar_controls(np.zeros(4), 2000), directions="up").up
-    assert up.proof.attained < value <= up.limit
+    assert up.proof.attained < value == pytest.approx(up.limit, rel=1e-3)
     expected = [(limit(each) - limit(-each)) / 0.2 for each in 0.1 * np.eye(4)]
     np.testing.assert_allclose(gradient, expected, rtol=0.05, atol=0.003 * value)
 

@@ -98,6 +98,14 @@ def test_processes_agree_on_multiplicities_that_only_one_of_them_holds():
 
 
 @pytest.mark.slow
+def test_processes_refine_a_proof_as_one_does(monkeypatch):
+    limit = answers_of("refined")["refined"]
+    assert limit == pytest.approx(cluster_jobs.refined(da.Cluster()), rel=0.005)
+    monkeypatch.setattr("diffadvocate.advocate.proof.search.on_events.MOST_NODES", 0)
+    assert limit < 0.98 * cluster_jobs.refined(da.Cluster())
+
+
+@pytest.mark.slow
 def test_processes_agree_on_an_interval_from_data_and_shared_events():
     np.testing.assert_allclose(answers_of("data")["data"], cluster_jobs.data(da.Cluster()), 0.02)
 

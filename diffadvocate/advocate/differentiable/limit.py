@@ -38,8 +38,7 @@ def limit(problem: Problem, direction: Direction) -> jax.Array:
 
     Returns:
         A scalar that stands for `bound(problem).up.limit`, or for `.down.limit`, which is usually
-        negative. It can be tighter. Traced numbers that allow no limit, such as conflicting checks,
-        give NaN.
+        negative. Traced numbers that allow no limit, such as conflicting checks, give NaN.
 
     Raises:
         InputError: if the problem has no limit, and that is known without its traced numbers.

@@ -1,15 +1,13 @@
 """The saddle point of any problem that has a limit, from the prover on the host."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from diffadvocate._util.arrays import Array
 from diffadvocate._util.parallel import single_threaded_blas
-from diffadvocate.advocate.differentiable.arcs import outflows
 from diffadvocate.advocate.differentiable.envelope import Saddle
-from diffadvocate.advocate.differentiable.on_events import OnEvents, is_refinable, on_events
 from diffadvocate.advocate.differentiable.traced import whole
 from diffadvocate.advocate.exact.far_ends import far_ends, notes_on
 from diffadvocate.advocate.exact.multigrid import prepare
@@ -17,7 +15,9 @@ from diffadvocate.advocate.exact.optimum import PRECISION
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.proof.flows import TreeFlow
 from diffadvocate.advocate.proof.search.anchors import has_few_points
+from diffadvocate.advocate.proof.search.arcs import outflows
 from diffadvocate.advocate.proof.search.node_maps import NodeMaps, Nodes
+from diffadvocate.advocate.proof.search.on_events import OnEvents
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.tree import Tree
@@ -30,16 +30,13 @@ from diffadvocate.events.survey import Distribution
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shape
 
-# Steps on the single events have reached the saddle if their limit is at most this share looser.
-SETTLED = 0.03
-
 Inputs = list[list[tuple[str, np.ndarray]]]
 """For each channel and each of its applications, the map and the events' features."""
 
 
 @single_threaded_blas()
 def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
-    """The limit is the one that `bound` proves, unless steps on the single events tighten it."""
+    """The limit is the one that `bound` proves."""
     sample, multigrid = prepare(problem)
     (end,) = far_ends(sample, multigrid, [sign], ExactSettings())
     if end.proved is None:
@@ -47,6 +44,14 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
     view, lemma = View(sample, held_channels(sample)), end.proved.certificate.cases[0].lemma
     proved = lemma.support.flows.items() if lemma else ()
     pairs = {name: flow for name, flow in proved if isinstance(flow, TreeFlow)}
+    inputs = []
+    for name in channels:
+        events = whole(problem, name)
+        uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
+        inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
+    highest = sign * end.proved.limit
+    if end.proved.saddle:
+        return _saddle_of(highest, end.proved.saddle, view, inputs)
     family: Any
     if multigrid and end.optimum and not (pairs and has_few_points(view, 1)):
         family, maximum = multigrid.family(end.optimum.level), end.optimum.maximum
@@ -55,15 +60,6 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
         slp = SequentialLP(sample, "all", family)
         maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
     shapes, reading = family.shapes(maximum.point.x), maximum.point.reading
-    inputs = []
-    for name in channels:
-        events = whole(problem, name)
-        uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
-        inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
-    refined = on_events(view, sign, shapes, maximum) if is_refinable(view) else None
-    highest = sign * end.proved.limit
-    if refined and refined.limit < highest + SETTLED * abs(highest):
-        return _saddle_of(refined._replace(limit=min(refined.limit, highest)), view, inputs)
     slack = sign * (end.proved.limit - maximum.reach)
     by_assumptions = _by_assumptions(problem, family, maximum, slack)
     # Pairs of events follow the noise that an explicit w misses, so they say more where they can.
@@ -94,9 +90,10 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
     )
 
 
-def _saddle_of(refined: OnEvents, view: View, inputs: Inputs) -> Saddle:
+def _saddle_of(limit: float, refined: OnEvents, view: View, inputs: Inputs) -> Saddle:
     """The limit is the cost of the flows, so they give its derivatives by all but the weights."""
-    limit, denominator, multipliers, shapes, flows, nets = refined
+    lemma, denominator, multipliers, shapes, nets = refined
+    flows: Mapping[str, Any] = lemma.support.flows
     by_assumptions = {
         n: np.zeros(2 + len(m.slopes)) for n, m in view.sample.problem.allowed.items()
     }

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from diffadvocate._util.progress import announce
 from diffadvocate._util.wording import listed
 from diffadvocate.advocate.exact.multigrid import Multigrid, unbounded_features
 from diffadvocate.advocate.exact.optimum import GridOptimum, conflict, grid_optimum
+from diffadvocate.advocate.exact.refinement import refined
 from diffadvocate.advocate.exact.restarts import best_start
 from diffadvocate.advocate.exact.settings import LEAST_EFFORT, MOST_EFFORT, ExactSettings
 from diffadvocate.advocate.proof.search.prover import Proved, Prover
@@ -65,9 +67,14 @@ def far_ends(
         return ends
     maxima = {s: end.optimum and end.optimum.maximum for s, end in zip(signs, ends, strict=True)}
     best: dict[int, Proved | None] = dict.fromkeys(signs)
+
+    def improved(effort: float, proofs: Mapping[int, Proved | None], sign: int) -> Proved | None:
+        proved = _tighter(sign, best[sign], proofs[sign])
+        return proved and refined(sample, sign, proved, ends[signs.index(sign)].optimum, effort)
+
     for effort in _efforts(sample, settings):
-        for sign, proved in _proofs(sample, multigrid, maxima, effort).items():
-            best[sign] = _tighter(sign, best[sign], proved)
+        improve = partial(improved, effort, _proofs(sample, multigrid, maxima, effort))
+        best = dict(zip(signs, sample.reducer.side_by_side(improve, signs), strict=True))
     return [end._replace(proved=best[sign]) for sign, end in zip(signs, ends, strict=True)]
 
 

@@ -120,7 +120,7 @@ def _with_proof(sample: Sample, sign: int, side: Side, end: FarEnd, error: float
     notes = (*notes_on(sample, end.proved), *side.notes)
     if end.proved is None:
         return replace(side, notes=notes)
-    (limit, certificate, attained), optimum = end.proved, end.optimum
+    (limit, certificate, attained, _), optimum = end.proved, end.optimum
     candidates = [side.w.shapes, *([optimum.shapes] if optimum else [])]
     shifts = [
         each for each in (attained, attained_shift(sample, sign, candidates)) if each is not None

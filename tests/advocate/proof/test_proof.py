@@ -110,6 +110,7 @@ def test_the_ways_of_large_samples_pay_for_their_rounding(seed, is_streamed, str
     monkeypatch.setattr(f"{SEARCH}.pair_flow.BLOCK_SIZES", (60, 60))
     monkeypatch.setattr(f"{SEARCH}.lemmas.OPEN_IN_A_PLANE", np.inf)
     monkeypatch.setattr(f"{SEARCH}.lemmas.OPEN_IN_SPACE", np.inf)
+    monkeypatch.setattr(f"{SEARCH}.on_events.MOST_NODES", 0)
     case = hard_problem(seed, 300)
     optimum = gridless_optimum(case)
     if is_streamed:
@@ -119,6 +120,19 @@ def test_the_ways_of_large_samples_pay_for_their_rounding(seed, is_streamed, str
     if proved.certificate.cases[0].lemma and not is_streamed:
         assert isinstance(flow_of(proved), GridFlow if case.points.shape[1] <= 3 else TreeFlow)
         assert proved.limit / optimum < 1.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_a_refined_proof_holds_against_every_map(seed, monkeypatch):
+    monkeypatch.setattr(f"{SEARCH}.anchors.MOST_OWN_NODES", 0)
+    monkeypatch.setattr(f"{SEARCH}.anchors.NODES", 50)
+    for name in ("OPEN_IN_A_PLANE", "OPEN_IN_SPACE"):
+        monkeypatch.setattr(f"diffadvocate.advocate.exact.refinement.{name}", 0)
+    case = hard_problem(seed, 200)
+    proved = proof_of(case.problem, case.sign)
+    assert 1 - ROUNDING < proved.limit / gridless_optimum(case) < 1.05
+    assert proved_limit(Sample(case.problem), proved.certificate) == pytest.approx(proved.limit)
 
 
 def scrambled(node, rng, size):

@@ -16,6 +16,7 @@ from diffadvocate.advocate.proof.search.anchors import find_anchors, has_few_poi
 from diffadvocate.advocate.proof.search.cases import cut_up, settled_cases
 from diffadvocate.advocate.proof.search.lemmas import LemmaSearch
 from diffadvocate.advocate.proof.search.multipliers import Guess
+from diffadvocate.advocate.proof.search.on_events import OnEvents
 from diffadvocate.advocate.proof.search.surrogate import OnNodes, Surrogate, on_grids
 from diffadvocate.advocate.proof.statement import Ratio, held_channels
 from diffadvocate.advocate.proof.view import View
@@ -40,6 +41,8 @@ class Proved(NamedTuple):
     certificate: Certificate
     attained: float | None = None
     """The shift of an explicit w that passes the checks on all events, if the search met one."""
+    saddle: OnEvents | None = None
+    """Where steps on the single events have reached one."""
 
 
 class Prover:

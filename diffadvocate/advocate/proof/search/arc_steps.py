@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from diffadvocate.advocate.differentiable.arcs import Arcs, outflows
+from diffadvocate.advocate.proof.search.arcs import Arcs, outflows
 from diffadvocate.advocate.proof.search.primal_dual import OVER_RELAXATION
 
 STEPS = 30
