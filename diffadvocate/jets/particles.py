@@ -69,7 +69,7 @@ def _flat_columns(constituents: Any) -> tuple[dict[str, np.ndarray], np.ndarray]
         widths = set(ak.to_numpy(ak.ravel(ak.num(array, axis=2)))) if array.ndim == 3 else {0}
         if widths not in ({3}, {4}, set()):
             raise ValueError(f"they have the type {array.type}")
-        columns = {name: array[..., at] for at, name in enumerate(_POLAR[: max(widths, default=4)])}
+        columns = {name: array[..., at] for at, name in enumerate(_POLAR[: max(widths, default=3)])}
     if any(column.ndim != 2 for column in columns.values()):
         raise ValueError("each field must hold a list of numbers for each jet")
     counts = [ak.to_numpy(ak.fill_none(ak.num(column), 0)) for column in columns.values()]

@@ -25,8 +25,8 @@ class AcceptanceWeights:
     """The weights of `Acceptance.weights`. Use them as an array, also under `jit`.
 
     `angular_moments` reads the acceptance's bias and error from them. These survive indexing,
-    `reshape`, `astype`, `copy`, a product in either order, and `weights / other`. Anything else
-    gives a plain array, to which `with_values` gives them back.
+    `reshape`, `astype`, `copy`, `weights * other`, `weights / other`, and a NumPy or JAX array times
+    them. Anything else gives a plain array, to which `with_values` gives them back.
 
     Attributes:
         array: 1/acceptance for each event.
@@ -38,8 +38,8 @@ class AcceptanceWeights:
     bias: Array
     noise: Array
 
-    # NumPy and pandas then leave their products with the weights to them.
-    __array_priority__ = __pandas_priority__ = 10_000
+    # NumPy then leaves its products with the weights to them. pandas must not, or `*=` would fail.
+    __array_priority__ = 1000
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.array, dtype, copy=copy)
@@ -102,7 +102,10 @@ class AcceptanceWeights:
         return abs(self.array)
 
     def _scaled_to(self, array: Array) -> Any:
-        return replace(self, array=array) if array.shape == self.array.shape else array
+        if array.shape != self.array.shape:
+            return array
+        # A pandas series would be indexed by its labels, and the bias and noise by position.
+        return replace(self, array=array if isinstance(array, Array) else np.asarray(array))
 
 
 def _plain(values: Any) -> Any:

@@ -61,8 +61,10 @@ class Check(Pytree):
             vars(self)["data"] = self._data_by_channel()
         if self.covariance is not None and not is_traced(self):
             vars(self)["covariance"] = checked_covariance(self.covariance, repr(self.name))
-        if self.is_statistical and not is_traced(self) and not np.all(self._tolerances() >= 0):
-            raise self._refusal("needs a tolerance of 0 or more")
+        if self.is_statistical and not is_traced(self):
+            tolerances = self._tolerances()
+            if not np.all(np.isfinite(tolerances) & (tolerances >= 0)):
+                raise self._refusal("needs a tolerance of 0 or more, and a finite one")
         if self.data is None:
             self._require_sound_ends()
         elif self.n_sigma is not None and not np.all(np.greater(self.n_sigma, 0)):

@@ -343,3 +343,8 @@ def test_the_lund_plane_integrates_to_the_splittings_of_a_jet():
         assert mesh.get_array().sum() * cell.prod() == pytest.approx(expected)
     with pytest.raises(InputError, match="by name"):
         plot_lund_plane(trees)
+
+
+@pytest.mark.parametrize("width", [3, 4])
+def test_an_array_of_no_jets_gives_no_trees(width):
+    assert lund_trees(np.zeros((0, 5, width))).coordinates.shape == (0, 5)

@@ -63,7 +63,7 @@ def test_an_equally_large_simulation_doubles_the_variance_however_the_weights_ar
     np.testing.assert_allclose(errors, error(weights), rtol=1e-4)
 
 
-def test_a_product_keeps_the_error_whatever_stands_on_its_left(samples):
+def test_a_product_with_any_array_keeps_the_error(samples):
     _, data, weights = samples
     factors = np.random.default_rng(2).uniform(0.9, 1.1, 3000)
 
@@ -72,13 +72,23 @@ def test_a_product_keeps_the_error_whatever_stands_on_its_left(samples):
 
     plain = factors * np.asarray(weights)
     errors = [
-        *map(error, (factors, jnp.asarray(factors), pd.Series(factors))),
+        *map(error, (factors, jnp.asarray(factors))),
+        error(weights, pd.Series(factors)),
         jax.jit(error)(factors, weights),
         jax.jvp(error, (factors,), (factors,))[0],
         angular_moments(data, weights.with_values(plain)).error("FL"),
     ]
     np.testing.assert_allclose(errors, 2**0.5 * angular_moments(data, plain).error("FL"), rtol=0.05)
     np.testing.assert_allclose(errors, errors[0], rtol=1e-4)
+
+
+def test_a_frame_takes_the_weights_by_position(samples):
+    weights, factors = samples[2], np.arange(3000.0)
+    frame = pd.DataFrame({"w": factors}, index=np.arange(3000)[::-1])
+    first = (weights * frame["w"])[np.arange(5)]
+    frame["w"] *= weights
+    np.testing.assert_allclose(frame["w"], factors * np.asarray(weights), rtol=1e-6)
+    np.testing.assert_allclose(first, frame["w"].iloc[:5], rtol=1e-6)
 
 
 def test_the_weights_serve_as_an_array(samples):

@@ -36,7 +36,7 @@ def refined(
         maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
         start = family.shapes(maximum.point.x)
     is_plane = max(len(each.axes) for each in view.spaces.values()) == 2
-    least = (OPEN_IN_A_PLANE if is_plane else OPEN_IN_SPACE) / effort**0.5
+    least = (OPEN_IN_A_PLANE if is_plane else OPEN_IN_SPACE) / max(effort, 1) ** 0.5
     is_open = sign * (proved.limit - maximum.reach) > least * abs(maximum.reach)
     if not sample.reducer.agreed("judging the slack", bool(is_open)):
         return proved

@@ -229,4 +229,4 @@ class _ChannelSums:
     w: Weight
 
     def __call__(self, columns: Mapping[str, Array], terms: Terms, parameters: Array) -> Array:
-        return _weighted_sums(terms, self.w(parameters, columns))
+        return _weighted_sums(terms, jnp.asarray(self.w(parameters, columns)))

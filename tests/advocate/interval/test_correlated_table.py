@@ -64,3 +64,8 @@ def test_a_tolerance_beside_a_covariance_matches_bounded_least_squares():
     design, ends = whiten @ np.c_[np.ones(6), np.diag(tolerances)], np.r_[np.inf, np.ones(6)]
     best = scipy.optimize.lsq_linear(design, whiten @ observed, (-ends, ends), "bvls")
     assert result.agreement.chi2 == pytest.approx(2 * best.cost, rel=0.01)
+
+
+def test_an_endless_tolerance_beside_observed_values_is_refused():
+    with pytest.raises(da.InputError, match="a finite one"):
+        da.Check(da.efficiency("control"), observed=1.0, error=0.01, tolerance=np.inf)

@@ -32,3 +32,12 @@ def test_a_refined_limit_is_that_of_the_exact_program_and_is_saved(case, monkeyp
     assert da.verify(da.load_result(tmp_path), problem)[direction] == pytest.approx(limit)
     monkeypatch.setattr(on_events, "MOST_NODES", 0)
     assert abs(da.bound(problem, directions=direction).sides[direction].limit) > 1.02 * abs(limit)
+
+
+@pytest.mark.slow
+def test_advice_shows_the_gain_that_bound_would():
+    problem = toys.problem(toys.gaussians(seed=1, dimensions=3, events=1200))
+    check = da.Check(da.efficiency("control", "control", bins=da.Bins("x0", count=4)), 0.01)
+    (advised,) = da.advise(problem, [check], result=da.bound(problem)).ranking
+    done = da.bound(problem.replace(checks=[*problem.checks, check]), directions="up")
+    assert advised.up == pytest.approx(done.up.limit, rel=0.02)

@@ -29,6 +29,8 @@ from diffadvocate.problem.weighting import Shape, Shapes
 # With more nodes, at an effort of 1, the steps take long and gain only a percent or two. With more
 # sums × nodes they take too much memory.
 MOST_NODES, MOST_SHARES = 50_000, 1e8
+# That of a scan, whose figures are set beside a result's and must not lack this gain.
+LEAST_EFFORT = 1 / 4
 # Each round's pace.
 PACES = np.geomspace(0.15, 0.015, 24)
 # A ratio's pivot lies this share above its value, so that the proof has no excess. If it has, the
@@ -54,7 +56,7 @@ def is_refinable(view: View, effort: float) -> bool:
     sample, spaces = view.sample, view.spaces
     nodes = sum(view.point_count(name) * 2 ** len(s.gridded) for name, s in spaces.items())
     return (
-        effort >= 1
+        effort >= LEAST_EFFORT
         and sample.is_fractional
         and any(len(s.axes) > max(len(s.gridded), 1) for s in spaces.values())
         and not has_few_points(view, effort)
