@@ -25,8 +25,8 @@ class AcceptanceWeights:
     """The weights of `Acceptance.weights`. Use them as an array, also under `jit`.
 
     `angular_moments` reads the acceptance's bias and error from them. These survive indexing,
-    `reshape`, `astype`, `copy`, `weights * other`, `weights / other`, and a NumPy or JAX array times
-    them. Anything else gives a plain array, to which `with_values` gives them back.
+    `reshape`, `astype`, `copy`, `weights * other`, `weights / other`, and a NumPy or JAX array
+    times them. Anything else gives a plain array, to which `with_values` gives them back.
 
     Attributes:
         array: 1/acceptance for each event.
