@@ -20,7 +20,17 @@ import diffadvocate as da
 
 KNOTS = np.linspace(0, 1, 17)
 EDGES = np.linspace(0, 1, 41)
-TABLE = Table("mismodellings", "case", "events a channel", "our time", "SLSQP's time", "speed-up")
+COUPLING_RANGE = (-0.5, 0.5)
+TABLE = Table(
+    "mismodellings",
+    "case",
+    "events a channel",
+    "our limit or linearised figure",
+    "SLSQP's shift",
+    "our time",
+    "SLSQP's time",
+    "speed-up",
+)
 
 
 class Case(NamedTuple):
@@ -115,7 +125,7 @@ def couplings(rng, count):
         {"signal": {"x": x}, "control": {"x": y}},
         da.mean("signal", "x"),
         [da.Check(da.efficiency("control"), 0.03)],
-        da.Parameters(dict.fromkeys("abc", (-0.5, 0.5)), weights=weights),
+        da.Parameters(dict.fromkeys("abc", COUPLING_RANGE), weights=weights),
     )
 
     def measure(values):
@@ -160,7 +170,8 @@ def fitted_mass(rng, count):
 def by_slsqp(case):
     """The target's shift, and by how many tolerances the check is off."""
     assumed = case.problem.mismodelling
-    start = np.full(len(KNOTS) if assumed.features else 3, assumed.unchanged, float)
+    is_map = not isinstance(assumed, da.Parameters)
+    start = np.full(len(KNOTS), assumed.unchanged, float) if is_map else np.zeros(3)
     nominal, seen = np.array(case.measure(start)), {}
 
     def shifts(values):
@@ -171,18 +182,24 @@ def by_slsqp(case):
     walls = [
         {"type": "ineq", "fun": lambda v: 1 + np.array([1, -1]) * shifts(v)[1] / case.tolerance}
     ]
-    if assumed.features:
+    if is_map:
         reach = assumed.slopes[0] * KNOTS[1]
         walls.append(scipy.optimize.LinearConstraint(np.diff(np.eye(len(KNOTS))).T, -reach, reach))
     best = scipy.optimize.minimize(
         lambda values: -100 * shifts(values)[0],
         start,
         method="SLSQP",
-        bounds=scipy.optimize.Bounds(*assumed.range),
+        bounds=scipy.optimize.Bounds(*(assumed.range if is_map else COUPLING_RANGE)),
         constraints=walls,
         options={"eps": case.step, "ftol": 1e-4},
     )
     return shifts(best.x) / [1, case.tolerance]
+
+
+def table_row(row):
+    shifts = (f"{row[name]:.3g}" for name in ("far_end", "peer_shift"))
+    times = race(row["later"], row["peer"])
+    return [row["case"].replace("_", " "), amount(row["events"]), *shifts, *times]
 
 
 def main():
@@ -200,11 +217,7 @@ def main():
             record.append(row | {"peer_shift": float(shift), "peer_check": float(check)})
             print(*(f"{k}={v:.4g}" if isinstance(v, float) else v for k, v in record[-1].items()))
     save(options.out, record)
-    rows = [
-        (row["case"].replace("_", " "), amount(row["events"]), *race(row["later"], row["peer"]))
-        for row in record
-    ]
-    TABLE.write(options, rows)
+    TABLE.write(options, map(table_row, record))
 
 
 if __name__ == "__main__":

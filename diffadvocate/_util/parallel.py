@@ -77,6 +77,8 @@ def single_threaded_blas() -> Iterator[None]:
     # The setting is the whole process's, so only the last of several callers may undo it.
     with _blas_lock:
         _blas_limits.append(_blas_limits[0] if _blas_limits else threadpool_limits(1, "blas"))
+        if len(_blas_limits) == 1:
+            _let_other_threads_set_blas()
     try:
         yield
     finally:
@@ -84,6 +86,13 @@ def single_threaded_blas() -> Iterator[None]:
             limits = _blas_limits.pop()
             if not _blas_limits:
                 limits.restore_original_limits()
+                _let_other_threads_set_blas()
+
+
+def _let_other_threads_set_blas() -> None:
+    """threadpoolctl 3.8 ignores all threads but the one that set a limit, until it ends a block."""
+    with threadpool_limits():
+        pass
 
 
 def in_parallel(

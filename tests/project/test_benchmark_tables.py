@@ -8,11 +8,15 @@ from argparse import Namespace
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
+
+import diffadvocate as da
 
 FOLDER = Path(__file__).parents[2] / "benchmarks"
 with mock.patch.object(sys, "path", [str(FOLDER), *sys.path]):
     harness, surface, tables = map(importlib.import_module, ("harness", "surface", "tables"))
+    mismodellings = importlib.import_module("mismodellings")
 
 RECORD = Namespace(record=True)
 EMPTY = "<!-- table {} -->\n<!-- end of table -->\n"
@@ -100,3 +104,11 @@ def test_figures_carry_their_units():
         *("100,000", "10⁶", "1,500,000")
     ]
     assert (tables.scientific(2.1e-5), tables.percent(-0.027)) == ("2 × 10⁻⁵", "−2.70%")
+
+
+@pytest.mark.parametrize("name", ["background", "physics_model", "couplings"])
+def test_slsqp_reaches_our_far_end_in_the_race_of_mismodellings(name):
+    case = getattr(mismodellings, name)(np.random.default_rng(0), 10_000)
+    side = da.bound(case.problem, directions="up").up
+    shift, _ = mismodellings.by_slsqp(case)
+    assert shift == pytest.approx(side.limit or side.linearised, rel=0.01)

@@ -1,15 +1,17 @@
 """What the code assumes of JAX's backends and threads."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import toys
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import diffadvocate as da
-from diffadvocate._util.parallel import threaded_map
+from diffadvocate._util.parallel import single_threaded_blas, threaded_map
 
 FIT = da.Fit(
     "s",
@@ -60,3 +62,31 @@ def test_a_users_function_sees_one_precision_on_every_thread(x64):
     with jax.enable_x64(x64):
         da.sweep([toys.problem(channels, target=da.mean("signal", doubled))] * 2, directions="up")
     assert types == {np.dtype(np.float64 if x64 else np.float32)}
+
+
+def test_blas_is_limited_and_restored_whichever_thread_asks():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    def set_from_a_passing_thread(count):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(threadpool_limits, count, "blas").result()
+
+    set_from_a_passing_thread(2)
+    try:
+        # A callback of `limit` runs on a thread of JAX's, which outlives it.
+        with ThreadPoolExecutor(1) as other:
+            first, second, third = (single_threaded_blas() for _ in range(3))
+            other.submit(first.__enter__).result()
+            with second:
+                other.submit(first.__exit__, None, None, None).result()
+                assert threads() == {1}
+            assert threads() == {2}
+            other.submit(third.__enter__).result()
+            assert threads() == {1}
+            other.submit(third.__exit__, None, None, None).result()
+            with single_threaded_blas():
+                assert threads() == {1}
+            assert threads() == {2}
+    finally:
+        set_from_a_passing_thread(1)
