@@ -55,6 +55,16 @@ class Influence:
         dense = np.c_[half, self.loadings] @ np.c_[self.loadings, half].T
         return local.T @ local + dense
 
+    def joined_products(
+        self, terms: Sequence[scipy.sparse.csc_array], joining: scipy.sparse.csc_array
+    ) -> np.ndarray:
+        """The same for z @ joining, whose columns are sums of events."""
+        if self.local or terms[0].shape[1] * len(self.shared[0]) > MOST_ENTRIES:
+            return self.products([each @ joining for each in terms])
+        # A few rows of z are far quicker to gather than the sparse terms.
+        joined = joining.T @ _by_event(self.shared, terms)
+        return joined.T @ joined
+
 
 def _by_event(slopes: Sequence[Any], terms: Sequence[scipy.sparse.csc_array]) -> Any:
     """z as (events, rows); sparse if the slopes are."""

@@ -137,7 +137,7 @@ def _by_identity(influence: Influence, parts: Sequence[Any]) -> np.ndarray:
             joining = scipy.sparse.csc_array(
                 (scales, order[members], ends), (len(keys), len(lasts))
             )
-            covariance += sign * influence.products([each @ joining for each in terms])
+            covariance += sign * influence.joined_products(terms, joining)
     return np.asarray(covariance)
 
 

@@ -71,6 +71,13 @@ def test_thinned_channels_keep_their_shared_noise(monkeypatch):
     assert Noise(thinned, "all", RAMP).covariance()[0, 0] == pytest.approx(whole, rel=0.25)
 
 
+def test_shared_events_may_be_joined_before_or_after_their_terms_are_summed(monkeypatch):
+    noise = Noise(sample_of(pairs("overlapping", 0)), "all", RAMP)
+    after = noise.covariance()
+    monkeypatch.setattr("diffadvocate.events.influence.MOST_ENTRIES", 500)
+    assert noise.covariance() == pytest.approx(after, rel=1e-10)
+
+
 def test_an_event_id_pairs_events_that_no_value_gives_away():
     (x, _), (mirrored, _) = pairs("mirrored", 0)
     order, numbers = np.random.default_rng(0).permutation(2000), np.arange(2000)
