@@ -44,8 +44,10 @@ class Noise:
             rows = sample.rows[len(sample.problem.checks)]
             for each in self.slopes:
                 each[rows] = combination.weights @ each[: rows.start]
-        noisy = (each for each in sample.sketch if not sample.problem.is_exact(each.channel))
-        self.chunks = [(chunk, self._terms(chunk)) for chunk in noisy if chunk.is_in(part)]
+        sketch = sample.sketch_under(part, self.shapes, sums)
+        self.chunks = [
+            (c, self._terms(c)) for c in sketch if not sample.problem.is_exact(c.channel)
+        ]
 
     def covariance(self) -> np.ndarray:
         """Of all the rows' shifts."""

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,12 +13,12 @@ from diffadvocate.errors import InputError
 from diffadvocate.events.changed.passes import Passes
 from diffadvocate.events.changed.secants import probe_changes
 from diffadvocate.events.chunk import Chunk
-from diffadvocate.events.emphasis import Emphasis
 from diffadvocate.events.layout import addends
 from diffadvocate.events.observations import observations_of, with_numbers
 from diffadvocate.events.readout import Reading, Readout, nominal_values
 from diffadvocate.events.recorded import read_data
 from diffadvocate.events.reducer import add
+from diffadvocate.events.sketch import Odds, joined, odds, with_newcomers
 from diffadvocate.events.stand_ins import NAME, StandIns
 from diffadvocate.events.stream import HALVES, Part, Stream
 from diffadvocate.problem.bases import Basis
@@ -29,9 +28,6 @@ from diffadvocate.problem.measurement import Measurement
 from diffadvocate.problem.mismodellings.protocol import Count
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shapes, Weighting
-
-# Of a channel that is not in memory, about this many events are kept to work out errors from.
-SKETCH_EVENTS = 200_000
 
 # Until it has its stand-ins, a statistical check allows this many errors.
 WIDE = 5
@@ -43,10 +39,10 @@ class UnfixedScaleError(InputError):
     """A map can shrink to nothing without any check noticing."""
 
 
-def _totals(chunk: Chunk, bases: Bases, emphasis: Emphasis | None, typical: float) -> tuple:
-    """Σu, the sums at w = 1 and as given, the bases' shares and, with an emphasis, a lottery."""
+def _totals(chunk: Chunk, bases: Bases, thinning: Odds | None) -> tuple:
+    """Σu, the sums at w = 1 and as given, the bases' shares and, with odds, a lottery."""
     shares = {name: chunk.shares(name, basis) for name, basis in bases.items()}
-    lottery = emphasis and chunk.compiled(Chunk.lottery, chunk, typical, emphasis)
+    lottery = thinning and chunk.compiled(Chunk.lottery, chunk, *thinning)
     at_one = chunk.sums()
     given = at_one if chunk.corrections is None else chunk.sums(chunk.corrections)
     return chunk.counted.sum(), (at_one, given), shares, lottery
@@ -84,9 +80,11 @@ class Sample(Stream):
         """The problem without that check."""
         self._set_intervals()
         self.reducer.require_same(f"the intervals {np.float32(self.intervals).tolist()}")
-        self.migrates, self.unmoved = probe_changes(self, self.sketch)
-        """Whether events cross cuts or bin edges, so that the sums change in steps; and each map
-        that moves events, with the measurements of its channels that it never moves."""
+        self.migrating, self.unmoved = probe_changes(self, self.sketch)
+        """The channels whose events cross cuts or bin edges; and each map that moves events, with
+        the measurements of its channels that it never moves."""
+        self.migrates = bool(self.migrating)
+        """Whether any sums change in steps."""
 
     def restated(self, problem: Problem) -> "Sample":
         """The same events and measurements, for a problem with other slopes or intervals."""
@@ -186,16 +184,25 @@ class Sample(Stream):
                 return term.labels()
         return [""] if rows == 1 else [f"entry {row}" for row in range(rows)]
 
+    def sketch_under(self, part: Part, shapes: Shapes, sums: np.ndarray) -> Iterator[Chunk]:
+        """With a fair share of the events that cross edges under `shapes`, which give `sums`."""
+        growths = np.abs(sums) / np.where(self._sum_sizes > 0, self._sum_sizes, np.inf)
+        for name in self.channels:
+            if name in self.migrating and not self.is_small(name):
+                growth = growths[np.array(self.sum_channels) == name].max(initial=1)
+                yield from with_newcomers(self, part, name, shapes, growth)
+            else:
+                yield from (c for c in self.sketch if c.channel == name and c.is_in(part))
+
     def _total_up(self, bases: Bases) -> None:
         """The second pass: in each half Σu, the sums at w = 1, and the shares of the bases."""
         owners = np.array(self.sum_channels)
         self.sketch: list[Chunk] = []
-        """This process's chunks that give sums of u², though not of u, without a pass."""
+        """That of this process's events."""
 
         def tally(chunk: Chunk) -> tuple[bool, Any, Chunk]:
-            typical = self.surveys[chunk.channel].absolute_weight / SKETCH_EVENTS
-            emphasis = None if self.is_small(chunk.channel) else self.emphasis(chunk.channel)
-            weight, sums, shares, lottery = chunk.run(_totals, bases, emphasis, typical)
+            thinning = None if self.is_small(chunk.channel) else odds(self, chunk)
+            weight, sums, shares, lottery = chunk.run(_totals, bases, thinning)
             addend = (owners == chunk.channel) * weight, sums, shares
             return chunk.held_out, addend, chunk.thinned(*lottery) if lottery else chunk
 
@@ -203,15 +210,11 @@ class Sample(Stream):
             zeros = np.zeros(len(owners))
             shares = {name: np.zeros((len(owners), basis.size)) for name, basis in bases.items()}
             halves = dict.fromkeys(HALVES, (zeros, (zeros, zeros), shares))
-            sketches: dict[tuple, list[Chunk]] = defaultdict(list)
+            sketches = []
             for held_out, addend, sketched in self.map_chunks("all", tally):
                 halves[HALVES[held_out]] = add(halves[HALVES[held_out]], addend)
-                # Of a rare multiplicity, the lottery may keep nothing.
-                if len(sketched.weights):
-                    sketches[sketched.channel, held_out, sketched.maps].append(sketched)
-            self.sketch += [
-                first.joined(rest) if rest else first for first, *rest in sketches.values()
-            ]
+                sketches.append(sketched)
+            self.sketch += joined(sketches)
             yield halves, sum((chunk.sizes() for chunk in self.sketch), zeros)
 
         tallies, sizes = self.reducer.total("adding up", own())

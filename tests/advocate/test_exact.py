@@ -280,7 +280,7 @@ def test_streaming_gives_the_figures_of_one_chunk(monkeypatch):
     proof = da.bound(toys.problem(channels), directions="up", settings=COARSE).up.proof
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 1000)
     monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 7000)
-    monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", 8000)
+    monkeypatch.setattr("diffadvocate.events.sketch.SKETCH_EVENTS", 8000)
     sketched = sum(len(chunk.weights) for chunk in Sample(toys.problem(channels)).sketch)
     assert 15_000 < sketched < 30_000
     streamed = figures(toys.problem(channels))

@@ -104,7 +104,7 @@ def test_a_large_channels_sketch_keeps_the_tail(monkeypatch):
     shapes = da.bound(falling_tail(), directions="up").up.w.shapes
     whole = np.diag(Noise(Sample(problem), "all", shapes).covariance())
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 1000)
-    monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", 4000)
+    monkeypatch.setattr("diffadvocate.events.sketch.SKETCH_EVENTS", 4000)
     sketched = Sample(problem)
     assert sum(len(chunk.weights) for chunk in sketched.sketch) < 5000
     np.testing.assert_allclose(

@@ -65,7 +65,7 @@ def test_thinned_channels_keep_their_shared_noise(monkeypatch):
     whole = Noise(sample_of(channels), "all", RAMP).covariance()[0, 0]
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 30_000)
     monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 16_384)
-    monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", 20_000)
+    monkeypatch.setattr("diffadvocate.events.sketch.SKETCH_EVENTS", 20_000)
     thinned = sample_of(channels)
     assert sum(len(chunk.weights) for chunk in thinned.sketch) < 45_000
     assert Noise(thinned, "all", RAMP).covariance()[0, 0] == pytest.approx(whole, rel=0.25)

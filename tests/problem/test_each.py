@@ -284,7 +284,7 @@ def test_a_streamed_channel_with_a_rare_object_gives_the_limit_of_one_in_memory(
     kept = da.bound(problem, directions="up")
     monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 600)
     monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", 512)
-    monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", 100)
+    monkeypatch.setattr("diffadvocate.events.sketch.SKETCH_EVENTS", 100)
     assert all("v" not in chunk.maps for chunk in Sample(problem).sketch)
     assert da.verify(kept, problem)["up"] == pytest.approx(kept.up.limit)
     streamed = da.bound(problem, directions="up").up

@@ -44,17 +44,22 @@ def flows(chunk: ChangedChunk, move: Use) -> np.ndarray:
     return counts.reshape(HALVINGS, 2, -1)
 
 
-def require_inflow(channel: str, use: Apply, counts: list[np.ndarray]) -> None:
+def is_starved(counts: list[np.ndarray]) -> bool:
     """Where the density runs on across an edge, a short step back adds what a step forth takes."""
     for leaving, entering in np.sum(counts, axis=0).T:
         at = min(max(int(np.count_nonzero(leaving >= AMPLE)) - 1, 0), HALVINGS - 2)
         # A tail's flow falls faster than the step does, and a discrete column's falls in jumps.
         is_even = 0.3 * leaving[at] < leaving[at + 1] < 0.75 * leaving[at]
         if leaving[at] >= FEWEST and is_even and not entering[at]:
-            raise InputError(
-                f"In channel {channel!r}, {use.map!r} moves events out of a cut or a bin, but none "
-                f"could come in: the sample ends abruptly there. {_cure(use)}"
-            )
+            return True
+    return False
+
+
+def no_inflow(channel: str, use: Apply) -> InputError:
+    return InputError(
+        f"In channel {channel!r}, {use.map!r} moves events out of a cut or a bin, but none "
+        f"could come in: the sample ends abruptly there. {_cure(use)}"
+    )
 
 
 def _cure(use: Apply) -> str:
@@ -65,25 +70,30 @@ def _cure(use: Apply) -> str:
 
 
 def reaches(chunk: ChangedChunk, move: Use) -> np.ndarray:
-    """For each moved column: its values, how far they can move, and which events are measured."""
+    """For each moved column: its values, how far they can move, and which events are measured.
+
+    Last comes the number of events that each stands for, since a sketch is not thinned evenly.
+    """
     measured = (chunk.amounts != 0).any(axis=1)
+    counts = np.ones(len(measured)) / chunk.chances
     assumed = move.mismodelling
     steps = move.change(np.array([np.abs(assumed.allowed.range).max()])).steps
     columns = [
         (move.seen[name], steps[move.applied.column(name)]) for name in assumed.moved_columns
     ]
-    return np.array([(values, np.abs(step), measured) for values, step in columns])
+    return np.array([(values, np.abs(step), measured, counts) for values, step in columns])
 
 
 def require_room(channel: str, use: Apply, assumed: Mismodelling, parts: list[np.ndarray]) -> None:
     """Refuse a moved column that ends abruptly within reach of the measured events."""
     columns = zip(assumed.moved_columns, np.concatenate(parts, axis=2), strict=True)
-    for name, (values, reach, measured) in columns:
-        low, high = np.quantile(values, [0.16, 0.84])
+    for name, (values, reach, measured, counts) in columns:
+        low, high = np.quantile(values, [0.16, 0.84], weights=counts, method="inverted_cdf")
         for edge in (values.min(), values.max()):
             distances = np.abs(values - edge)
             stretch = STRETCH * (high - low)
-            is_abrupt = np.count_nonzero(distances <= stretch) > DENSE * STRETCH * len(values) + 10
+            outermost = counts[distances <= stretch]
+            is_abrupt = outermost.sum() > DENSE * STRETCH * counts.sum() + 10 * outermost.mean()
             # A scale leaves an edge at zero where it is.
             moves_edge = np.median(reach[distances <= stretch]) > 0.1 * np.median(reach)
             if is_abrupt and moves_edge and measured[distances <= reach].any():

@@ -28,14 +28,14 @@ MOST_HALVINGS, MOST_DOUBLINGS = 12, 5
 AGREEMENT = 0.02
 
 
-def probe_changes(stream: Stream, sketch: Sequence[Chunk]) -> tuple[bool, dict[str, list[str]]]:
+def probe_changes(stream: Stream, sketch: Sequence[Chunk]) -> tuple[set[str], dict[str, list[str]]]:
     """Fill in each channel's strides.
 
     Returns:
-        Whether events cross any edge; and each map that moves events, with the measurements of its
-        channels that it never moves.
+        The channels whose events cross any edge; and each map that moves events, with the
+        measurements of its channels that it never moves.
     """
-    problem, migrates = stream.problem, False
+    problem, migrating = stream.problem, set()
     moved: dict[str, set[int]] = defaultdict(set)
     for channel in stream.channels:
         uses = [use for use in problem.applications(channel) if use.map in problem.nonlinear]
@@ -43,19 +43,20 @@ def probe_changes(stream: Stream, sketch: Sequence[Chunk]) -> tuple[bool, dict[s
         for index, use in enumerate(uses):
             probe = _Probe(stream.reducer, [c for c in own if not c.held_out], index)
             assumed = problem.maps[use.map]
-            probe.require_sound(channel, use, assumed)
+            probe.require_sound(stream, channel, use, assumed)
             for number, width in enumerate(
                 np.atleast_1d(np.subtract(*assumed.allowed.range[::-1]))
             ):
                 stride = _stride(
                     partial(probe.crossings, number), width, bool(assumed.moved_columns)
                 )
-                migrates |= stride is not None
+                if stride is not None:
+                    migrating.add(channel)
                 stream.strides[channel][index, number] = stride or SMOOTH * width
                 if stride is None and not assumed.allowed.features and probe.is_smooth(number):
                     stream.differentiable[channel].add((index, number))
             moved[use.map] |= probe.moved_sums()
-    return migrates, {name: _unmoved(stream, name, starts) for name, starts in moved.items()}
+    return migrating, {name: _unmoved(stream, name, starts) for name, starts in moved.items()}
 
 
 def _unmoved(stream: Stream, name: str, moved: set[int]) -> list[str]:
@@ -84,7 +85,9 @@ class _Probe(NamedTuple):
             what, (look(chunk, chunk.uses[self.move]) for chunk in self.chunks), merge
         )
 
-    def require_sound(self, channel: str, use: Apply, assumed: Mismodelling) -> None:
+    def require_sound(
+        self, stream: Stream, channel: str, use: Apply, assumed: Mismodelling
+    ) -> None:
         self.over_chunks("trying no change", lambda _, move: _require_neutral(move), len)
         if not assumed.moved_columns:
             self.over_chunks("trying parameters", lambda _, move: _require_repeatable(move), len)
@@ -93,14 +96,25 @@ class _Probe(NamedTuple):
         if assumed.moved_columns:
             merge = partial(edges.require_room, channel, use, assumed)
             self.over_chunks("looking for edges", edges.reaches, merge)
-        self.over_chunks("counting flows", edges.flows, partial(edges.require_inflow, channel, use))
+        is_starved = self.over_chunks("counting flows", edges.flows, edges.is_starved)
+        if is_starved and not stream.is_small(channel):
+            # A sketch keeps few of the events outside a sum, and may lack those that would come in.
+            counts = stream.map_chunks("training", self._flows, [channel], keyed=False)
+            is_starved = self.reducer.merged("counting all flows", counts, edges.is_starved)
+        if is_starved:
+            raise edges.no_inflow(channel, use)
+
+    def _flows(self, chunk: Any) -> np.ndarray:
+        return edges.flows(chunk, chunk.uses[self.move])
 
     def crossings(self, number: int, stride: float) -> tuple[int, float]:
         """How many events cross an edge within the secant, and their largest share in any `Sum`."""
 
         def count(chunk: ChangedChunk, move: Use) -> np.ndarray:
             ends = chunk.ends(self.move, number, chunk.values(None)[self.move], stride)
-            return _crossed(*(chunk.after([Change(1.0, move.change(end).steps)]) for end in ends))
+            lower, upper = (chunk.after([Change(1.0, move.change(end).steps)]) for end in ends)
+            # The events in a narrow bin are outside it at both ends.
+            return _crossed([lower, chunk, upper])
 
         crossed, counted = self.over_chunks(f"a stride of {stride:g}", count, sum)
         return int(crossed.max()), float(np.max(crossed / np.maximum(counted, 1)))
@@ -146,14 +160,16 @@ def _stride(
     return stride
 
 
-def _crossed(lower: Chunk, upper: Chunk) -> np.ndarray:
-    """For each `Sum`, how many events cross an edge between the two, and how many count in it."""
+def _crossed(stages: Sequence[Chunk]) -> np.ndarray:
+    """For each `Sum`, how many events cross an edge on the way, and how many count in it."""
     counts = []
-    for term, (before, after) in enumerate(zip(lower.amounts.T, upper.amounts.T, strict=True)):
-        counted = (before != 0) | (after != 0)
-        is_stepped = len(np.unique(before[counted][:4096])) <= MOST_CATEGORIES
-        jumps = before != after if is_stepped else (before == 0) != (after == 0)
-        crossed = counted & (jumps | (lower.positions[:, term] != upper.positions[:, term]))
+    for term in range(len(stages[0].binned)):
+        amounts = np.stack([each.amounts[:, term] for each in stages])
+        positions = np.stack([each.positions[:, term] for each in stages])
+        counted = amounts.any(axis=0)
+        is_stepped = len(np.unique(amounts[0, counted][:4096])) <= MOST_CATEGORIES
+        states = amounts if is_stepped else amounts == 0
+        crossed = counted & ((states != states[0]) | (positions != positions[0])).any(axis=0)
         counts.append((crossed.sum(), counted.sum()))
     return np.transpose(counts)
 

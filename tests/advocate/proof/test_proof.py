@@ -95,7 +95,7 @@ def stream(monkeypatch):
     def start(events, chunk=2**18):
         monkeypatch.setattr("diffadvocate.problem.channel.IN_MEMORY_EVENTS", 100)
         monkeypatch.setattr("diffadvocate.problem.channel.CHUNK_EVENTS", chunk)
-        monkeypatch.setattr("diffadvocate.events.sample.SKETCH_EVENTS", events)
+        monkeypatch.setattr("diffadvocate.events.sketch.SKETCH_EVENTS", events)
 
     return start
 
