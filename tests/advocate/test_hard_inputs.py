@@ -48,6 +48,7 @@ def test_a_fifth_of_the_events_at_a_sentinel(method):
         assert side.found > 0.85 * up(toys.problem(channels)).found
 
 
+@pytest.mark.slow
 def test_tails_over_many_decades():
     channels = {n: {c: np.exp(5 * v) for c, v in e.items()} for n, e in toys.gaussians().items()}
     known = witness(channels, lambda x0, x1: (0.3 * (x0 + x1)).clip(0, 1.41))

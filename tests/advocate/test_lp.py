@@ -169,6 +169,7 @@ def test_units_do_not_matter(family, x64):
         assert_matches(differentiate(*scaled, c)[0], references, 1e-9 if x64 else 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "step"), [(generic, 1e-6), (thin_slabs, 1e-10)])
 @pytest.mark.parametrize(("shape", "x64"), [(SMALL, True), (SMALL, False), (LARGE, False)])
 def test_gradients_match_finite_differences(family, step, shape, x64):

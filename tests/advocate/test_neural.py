@@ -56,6 +56,7 @@ def test_well_separated_channels_and_random_problems_stay_within_the_limit():
         assert floor < side.found < exact.limit + 2 * side.found_error
 
 
+@pytest.mark.slow
 def test_nearly_parallel_checks_with_large_multipliers():
     problem = toys.problem(toys.gaussians(events=100_000, distance=2.0, second=0.15))
     side, exact = (da.bound(problem, m, directions="up").up for m in ("neural", "exact"))

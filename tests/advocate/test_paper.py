@@ -111,6 +111,7 @@ def test_softplus_and_its_derivatives():
     np.testing.assert_allclose(second, sigmoid * (1 - sigmoid), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_loss_and_gradient_match_scipy_and_finite_differences(start):
     params, task, channels = start
     penalty = 0.05
@@ -153,6 +154,7 @@ def test_a_sampled_penalty_estimates_that_on_all_events(start):
     assert penalty == pytest.approx(numpy_penalty(params, np.concatenate(channels), 0.1), rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_best_iterate_passes_the_checks_and_beats_the_classifier(solution):
     standardised = [(x - np.asarray(solution.centre)) / solution.scale for x in CHANNELS]
     efficiencies = numpy_h(solution.params, standardised) @ np.asarray(solution.alpha)
@@ -170,6 +172,7 @@ def test_the_negative_cost_shifts_upwards():
     assert train(-COST).efficiencies[0] > 1.5
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_point_its_own_solution(solution):
     signals = np.stack([CHANNELS[0] + [1.5, 0], CHANNELS[0]])
     sweep = sweep_paper(KEY, [signals, *CHANNELS[1:]], WEIGHTS, COST, ROWS, BOUNDS, RECIPE)
@@ -179,6 +182,7 @@ def test_a_sweep_gives_each_point_its_own_solution(solution):
         sweep.w(CHANNELS[0])
 
 
+@pytest.mark.slow
 def test_iterations_without_an_optimum_are_reported_and_never_kept(solution):
     # Only the later networks part the channels well enough to meet this bound on the signal.
     objective = solution.history.objective

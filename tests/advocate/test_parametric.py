@@ -81,6 +81,7 @@ def channels():
     return {"signal": channel(physics.SM_4_TO_6), "jpsi": channel(physics.JPSI_KSTAR)}
 
 
+@pytest.mark.slow
 def test_reweighting_gives_the_plain_sums_and_recovers_a_planted_w(channels):
     signal, jpsi = (each.columns for each in channels.values())
     edges = [0, 1, 2, 4]
@@ -130,6 +131,7 @@ def test_a_hard_cut_and_gradients_that_overflow_do_not_stop_the_fit():
     np.testing.assert_allclose(best.parameters, [3, 18], atol=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pt_scale", [1.0, 5.0, 50.0])
 def test_the_summary_of_the_events_matches_their_full_sums(channels, pt_scale):
     measurements = [da.observable(name, "P5p") for name in channels]

@@ -160,6 +160,7 @@ def test_it_learns_with_six_parameters():
     assert agent.best.parameters == pytest.approx(truth, abs=0.25)
 
 
+@pytest.mark.slow
 def test_it_finds_the_floor_of_a_narrow_valley_without_a_solution():
     linear, bend = np.array([[0.11, -0.07], [0.1, -0.07]]), np.array([0.02, 0.004])
     measured, error = np.array([0.36, 0]), np.array([0.117, 0.0015])
@@ -212,6 +213,7 @@ def test_a_vector_of_keys_trains_what_each_key_would():
         np.testing.assert_allclose(*learnt, atol=0.05)
 
 
+@pytest.mark.slow
 def test_an_agent_is_a_pytree_with_action_values():
     agent = train_agent(planted(), 0, episodes=600)
     points = TRUTH + np.array([[-1.5, 0], [1.5, 0], [0, -1.5], [0, 1.5], [0.1, 0]])

@@ -55,6 +55,7 @@ def record(folder):
     return json.loads(Path(folder, "result.json").read_text())
 
 
+@pytest.mark.slow
 def test_demo_prints_the_answer_and_draws_it(tmp_path):
     command = [sys.executable, "-m", "diffadvocate", "demo", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)

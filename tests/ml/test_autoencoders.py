@@ -148,6 +148,7 @@ def test_restoring_undoes_the_taming_of_a_long_tail():
     np.testing.assert_allclose(restored, events, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_model_learns_a_density_that_the_plain_autoencoder_misses(model):
     assert divergence(model) < 0.15
     temperatures = np.geomspace(0.003, 1, 20)
@@ -178,6 +179,7 @@ def test_the_other_losses_close_the_gap_too(model, loss):
     assert other.history.best["distance"] < 0.6 * other.history.validation["distance"][0]
 
 
+@pytest.mark.slow
 def test_the_epoch_with_the_least_distance_is_kept(model):
     training, validation, best = model.history
     assert best == (validation["distance"] * np.linspace(1.1, 1, 41)[1:]).argmin()
@@ -194,6 +196,7 @@ def test_the_epoch_with_the_least_distance_is_kept(model):
     assert kept.mean() == pytest.approx(validation["negative_energy"][best], abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_saved_model_scores_alike_and_works_under_jit(model, tmp_path):
     save_model(model, tmp_path / "nae.npz")
     loaded, events = load_model(tmp_path / "nae.npz"), blobs(50, seed=1)
@@ -204,6 +207,7 @@ def test_a_saved_model_scores_alike_and_works_under_jit(model, tmp_path):
     np.testing.assert_allclose(energies, model.energy(events), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_plot_shows_the_history_and_samples_that_come_to_mix(model):
     positive, epochs, negative = model.snapshots
     ends = [0, epochs.tolist().index(model.history.best_epoch)]
@@ -287,6 +291,7 @@ def test_a_loss_and_its_gradient_are_the_formula_on_the_chains_that_did_not_dive
     assert all(np.isfinite(leaf).all() for leaf in result.state)
 
 
+@pytest.mark.slow
 def test_the_wasserstein_loss_is_the_distance_to_the_chains_that_did_not_diverge():
     result, gradient, *_, events, starts = one_batch("wasserstein", [[50, 0]] * 8)
     costs = spatial.distance.cdist(events, starts[8:].repeat(2, axis=0))
@@ -350,6 +355,7 @@ def test_own_networks_on_images_compile_once_and_load(tmp_path):
         load_model(tmp_path / "own")
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_resumes_in_its_second_stage(model, tmp_path):
     class InterruptionError(Exception):
         pass

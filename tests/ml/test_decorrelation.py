@@ -64,6 +64,7 @@ def test_single_disco_closes_where_the_plain_classifier_does_not():
     assert (decorrelated.strength, decorrelated.reached) == (100, None)
 
 
+@pytest.mark.slow
 def test_the_closure_term_alone_closes():
     closed = swept(strength=[0, 0], closure=50)[0]
     assert miss(closed(FRESH), FRESH_VARIABLE) < 0.1

@@ -41,6 +41,7 @@ def pair():
     return train()
 
 
+@pytest.mark.slow
 def test_the_pair_shares_the_directions_out_and_closes(pair):
     for errors in pair(FRESH):
         levels = [0.5, 0.9, 0.99]
@@ -57,6 +58,7 @@ def test_without_the_penalties_it_does_not_close():
     assert plain.disco == pytest.approx(fresh, rel=0.3)
 
 
+@pytest.mark.slow
 def test_the_estimate_holds_whether_or_not_training_has_closed(pair):
     for model in (pair, train(strength=0, closure=NO_CLOSURE)):
         for efficiency in (0.5, 0.2, 0.1, 0.05):
@@ -66,6 +68,7 @@ def test_the_estimate_holds_whether_or_not_training_has_closed(pair):
     assert result.observed - result.estimate > 5 * result.error
 
 
+@pytest.mark.slow
 def test_a_signal_is_an_excess_of_the_planted_size(pair):
     result = uncorrected(pair, np.concatenate([FRESH, SIGNAL]))
     background, signal = 200_000, 2000 * chi2.sf(chi2.isf(0.1, 2) / 9, 2) ** 2
@@ -86,6 +89,7 @@ def test_a_signal_in_training_stays_an_excess_only_without_the_closure_term():
         assert uncorrected(train(events), fresh).non_closure < 0.3
 
 
+@pytest.mark.slow
 def test_negative_weights_take_events_out(pair):
     """Events that lie along one line would tie the errors together, if they counted."""
     spoilers = np.random.default_rng(3).normal(0, 1.5, (3000, 1)) * np.ones(4)
@@ -101,6 +105,7 @@ def test_negative_weights_take_events_out(pair):
     assert weighted.yields.a + weighted.yields.b == pytest.approx(0.1 * weights.sum(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_saving(pair, tmp_path):
     save_model(pair, tmp_path / "pair.npz")
     loaded = load_model(tmp_path / "pair.npz")
@@ -155,6 +160,7 @@ def test_bad_training_input(options, message):
         train(**options)
 
 
+@pytest.mark.slow
 def test_bad_abcd_input(pair):
     with pytest.raises(InputError, match="between 0 and 1"):
         pair.abcd(FRESH, efficiency=10)

@@ -58,6 +58,7 @@ def test_a_distortion_keeps_the_light_and_the_centre_and_has_the_stated_shear():
     assert np.median(np.sqrt(axes[:, 1] / axes[:, 0])) == pytest.approx(expected, rel=0.12)
 
 
+@pytest.mark.slow
 def test_a_model_of_images_sees_brightness_and_is_saved_whole(tmp_path):
     rng = np.random.default_rng(0)
     model = ml.train_normalized_autoencoder(

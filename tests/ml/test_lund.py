@@ -255,6 +255,7 @@ def tagger():
     return train_lundnet(*toy(1500, 0), key=KEY, network=SMALL, settings=settings)
 
 
+@pytest.mark.slow
 def test_it_learns_and_ignores_order_padding_rotation_and_other_jets(tagger):
     jets, labels = toy(300, 1)
     scores = np.asarray(tagger(jets))
@@ -268,6 +269,7 @@ def test_it_learns_and_ignores_order_padding_rotation_and_other_jets(tagger):
     assert tagger(jets[:0]).shape == (0,)
 
 
+@pytest.mark.slow
 def test_saving(tagger, tmp_path):
     cut, jets = dataclasses.replace(tagger, kt_cut=1.0), toy(20, 1)[0]
     save_model(cut, tmp_path / "tagger")

@@ -81,6 +81,7 @@ def tagger():
     return trained(0)
 
 
+@pytest.mark.slow
 def test_the_default_tagger_has_the_power_of_the_shape_alone(tagger):
     events, labels = jets(100, 50_000, 5000)
     best = 0.75 - 0.08 * np.log(events["mass"]) - events["shape"]
@@ -100,6 +101,7 @@ def test_no_bump_is_left_at_the_signals_mass_over_ten_seeds():
     assert np.abs(pulls.mean(0)).max() < 0.7
 
 
+@pytest.mark.slow
 def test_the_mapped_tagger_is_saved_and_transformed(tagger, tmp_path):
     events = jax.tree.map(np.float32, jets(100, 6)[0])
     expected = tagger(events)
@@ -112,6 +114,7 @@ def test_the_mapped_tagger_is_saved_and_transformed(tagger, tmp_path):
     assert tagger({name: each[0] for name, each in events.items()}) == pytest.approx(expected[0])
 
 
+@pytest.mark.slow
 def test_abcd_reads_the_variable_from_the_inputs(tagger):
     events, _ = jets(100, 50_000)
     result = tagger.abcd(events)

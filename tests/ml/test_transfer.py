@@ -57,6 +57,7 @@ def binned(c, d, bins, x):
     return table[tuple(np.digitize(v, e) - 1 for v, e in zip(x.T, edges, strict=True))]
 
 
+@pytest.mark.slow
 def test_the_planted_factor_and_shapes_come_out_better_than_in_bins(large):
     factor, c, d = large
     x = np.random.default_rng(1).normal([-0.3, 0.3, 0], size=(30_000, 3))
@@ -74,6 +75,7 @@ def test_the_planted_factor_and_shapes_come_out_better_than_in_bins(large):
     assert ours[1] < min(0.06, best_bins[1])
 
 
+@pytest.mark.slow
 def test_the_prediction_subtracts_the_simulation(large):
     centre = np.array([0.0, 0.3, 0.0])
     data, simulation = region(np.random.default_rng(2), 30_000, centre, 20_000)
@@ -85,6 +87,7 @@ def test_the_prediction_subtracts_the_simulation(large):
         large[0].predict(data)
 
 
+@pytest.mark.slow
 def test_it_stays_sane_where_gamma_nears_one_and_far_from_any_event(large):
     factor = large[0]
     x = np.random.default_rng(3).normal([3.5, 0, 0], size=(30_000, 3))
@@ -113,6 +116,7 @@ def test_without_simulation_it_is_alpha_and_reads_names(tmp_path):
     chex.assert_trees_all_equal(load_model(tmp_path / "factor.npz"), factor)
 
 
+@pytest.mark.slow
 def test_the_three_ratios_are_the_true_ones_and_give_the_factor(large):
     factor, x = large[0], np.random.default_rng(5).normal([0.7, 0, 0], 0.6, size=(30_000, 3))
     prompt = np.exp(x @ PROMPT - PROMPT @ PROMPT / 2) / 3
@@ -123,6 +127,7 @@ def test_the_three_ratios_are_the_true_ones_and_give_the_factor(large):
     np.testing.assert_allclose(factor(x), (alpha - beta * gamma) / (1 - gamma), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_simulation_that_exceeds_the_data_in_places_makes_no_pole(large):
     _, c, (data, (simulation, weights)) = large
     factor = train_transfer_factor(c[0], data, c[1], (simulation, 1.25 * weights), **SMALL)

@@ -55,6 +55,7 @@ def test_the_total_and_each_bin_have_standard_pulls():
     assert np.mean(chi2) == pytest.approx(len(truth), rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_totals_error_is_near_that_of_counting_and_the_bins_add_up_to_it(predicted):
     fakes, values = predicted
     subtraction = 1500 * (1 + 1.25**2)
@@ -65,11 +66,13 @@ def test_the_totals_error_is_near_that_of_counting_and_the_bins_add_up_to_it(pre
     assert spectrum.covariance.sum() == pytest.approx(fakes.error**2)
 
 
+@pytest.mark.slow
 def test_the_normalisations_error_is_the_shift_from_training_again(predicted):
     shift = (toy(0, 0.95)[0].total - toy(0, 1.05)[0].total) / 2
     assert predicted[0].error_parts["normalisation"] == pytest.approx(shift, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_prediction_is_saved_with_its_error_and_unpacks(predicted, tmp_path):
     fakes = predicted[0]
     save_model(fakes, tmp_path / "fakes.npz")
@@ -86,6 +89,7 @@ def test_a_released_factor_says_that_it_lacks_its_error():
         factor.predict(x, x[:2], simulation_error=0.1)
 
 
+@pytest.mark.slow
 def test_a_histogram_names_its_bad_input(predicted):
     fakes, values = predicted
     with pytest.raises(InputError, match="then the simulation's"):

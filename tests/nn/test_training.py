@@ -59,6 +59,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path):
         train(decay, jnp.float32(2), **settings, checkpoint=file)
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_refused_and_never_resumed(tmp_path):
     file = tmp_path / "checkpoint"
 

@@ -133,6 +133,7 @@ def selected():
     return [da.simulate(jax.random.key(seed), each, 200_000) for seed, each in enumerate(decays)]
 
 
+@pytest.mark.slow
 def test_planted_values_come_back_with_unit_pulls_after_the_cuts(selected):
     flat, modelled = map(angles_of, selected)
     assert angular_moments(flat).value("FL") == pytest.approx(0.24, abs=0.01)
@@ -150,6 +151,7 @@ def test_planted_values_come_back_with_unit_pulls_after_the_cuts(selected):
     np.testing.assert_allclose(np.median(covariance, 0) / scale, np.corrcoef(misses), atol=0.22)
 
 
+@pytest.mark.slow
 def test_a_reweighted_isotropic_sample_is_the_simulated_model(selected):
     flat, modelled = selected
     weights = np.asarray(physics.model_weights(MODEL, angles_of(flat)))
@@ -228,6 +230,7 @@ def test_bad_input_names_its_cause(call, message):
         call(quadrature()[0])
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_angles_of_the_model_asked_for(selected, tmp_path):
     out = tmp_path / "b.npz"
     run_simulate("Bd2Kstmumu", out, 200_000, None, (1, 2), "FL=0.5, AFB=-0.3", 13, True, 0, False)
@@ -236,6 +239,7 @@ def test_the_command_writes_the_angles_of_the_model_asked_for(selected, tmp_path
         assert angular_moments(columns).model.AFB < -0.25
 
 
+@pytest.mark.slow
 def test_coefficients_outside_the_physical_region_are_refused(selected):
     with pytest.raises(da.InputError, match="physical region"):
         da.simulate(jax.random.key(0), da.b_to_kstar_mumu((4, 6), MODEL._replace(S5=0.9)), 200_000)

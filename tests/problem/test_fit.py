@@ -41,6 +41,7 @@ def by_scipy(contents):
     return best * [1, 1, contents.sum(), contents.sum()]
 
 
+@pytest.mark.slow
 def test_the_fit_and_its_derivatives_agree_with_scipy():
     contents, fit = np.histogram(masses(), EDGES)[0].astype(float), peak_fit()
     push = np.random.default_rng(1).normal(size=30) * np.sqrt(contents)

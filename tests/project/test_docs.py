@@ -47,6 +47,7 @@ def run_examples(page, names):
     return names
 
 
+@pytest.mark.slow
 def test_the_readme_and_the_pages_that_follow_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples("README.md", {})

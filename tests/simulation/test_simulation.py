@@ -89,6 +89,7 @@ def test_events_agree_with_rapidsim(sample):
     assert np.mean(found["mass"] < 5.2) == pytest.approx(expected["tail"], rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuts", [{}, {"min_pt": 1.0, "min_eta": 2.5, "max_eta": 4.0}, NO_CUTS])
 def test_exactly_n_distinct_events_pass_the_cuts(cuts):
     detector = Detector(**cuts)
@@ -176,6 +177,7 @@ def test_a_sweep_compiles_once_and_reports_each_failure_as_a_status():
         failed.check()
 
 
+@pytest.mark.slow
 def test_a_neutrino_is_neither_cut_nor_smeared_and_weights_match_unweighting():
     decay = particle("B0", "pi-", "mu+", "nu(mu)")
     selected = simulate(KEY, decay, 100_000, radiation=False)

@@ -104,6 +104,7 @@ def random_deviation(seed):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tracker", [NOMINAL, CUT], ids=["all hits", "lost hits"])
 def test_each_track_agrees_with_a_dense_fit_in_float64(tracker):
     deviation, cuts = random_deviation(2), tracker.cuts

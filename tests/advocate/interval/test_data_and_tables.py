@@ -102,6 +102,7 @@ def test_sparse_bins_are_not_weighted_by_their_own_fluctuations():
     assert interval.data_error == pytest.approx(1500**-0.5, rel=0.03)
 
 
+@pytest.mark.slow
 def test_the_simulations_counts_keep_a_shift_within_reach():
     shape = da.efficiency("c", "c", bins=da.Bins("x", count=10))
     data = {"x": np.random.default_rng(1).normal(0.7, 0.6, 400_000)}

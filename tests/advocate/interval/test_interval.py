@@ -38,6 +38,7 @@ def measured(bins, slope=0.0, seed=0, events=20_000, error=None, noise=1, assume
     return da.Problem(channels(seed, events), da.efficiency("s", "c"), [check], assumed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bins", "at_68", "at_95"),
     [(5, 0.00271, 0.0036), (20, 0.00099, 0.00188), (200, 0.00083, 0.00164)],
@@ -128,7 +129,8 @@ def test_a_hard_check_and_a_tolerance_act_beside_the_noise():
     assert interval.tolerated == pytest.approx(0.01, rel=0.01)
 
 
-@pytest.mark.parametrize("slope", [SLOPE, pytest.param(0.0, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("slope", [SLOPE, 0.0])
 def test_the_interval_covers(slope):
     """At 60%, so that a few toys can tell. The steepest ramp is the worst case."""
     problems = [measured(8, slope, seed, events=1500) for seed in range(30)]
@@ -189,6 +191,7 @@ def test_the_width_is_broken_down_by_map():
     assert sum(interval.by_map.values()) == pytest.approx(interval.half_width)
 
 
+@pytest.mark.slow
 def test_a_double_ratio_as_a_statistical_check_takes_its_share_of_the_risk():
     rng = np.random.default_rng(0)
     events = {
