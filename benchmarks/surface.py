@@ -48,7 +48,7 @@ COMMANDS = {
     "bound --method neural": "bound analysis.toml --method neural --out {run}",
     "advise": "advise analysis.toml --out advice",
     "apply": "apply out signal.root --out {run}.parquet",
-    "simulate": "simulate Bu2KJpsi --events {events} --out {run}.parquet",
+    "simulate": "simulate Bu2KJpsi --events {events} --out {run}_decays.parquet",
 }
 WITHOUT_SIZE = ("help", "demo")
 IN_PYTHON = Table(
