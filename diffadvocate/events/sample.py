@@ -83,8 +83,11 @@ class Sample(Stream):
         self.migrating, self.unmoved = probe_changes(self, self.sketch)
         """The channels whose events cross cuts or bin edges; and each map that moves events, with
         the measurements of its channels that it never moves."""
-        self.migrates = bool(self.migrating)
+
+    @property
+    def migrates(self) -> bool:
         """Whether any sums change in steps."""
+        return bool(self.migrating)
 
     def restated(self, problem: Problem) -> "Sample":
         """The same events and measurements, for a problem with other slopes or intervals."""
@@ -185,7 +188,7 @@ class Sample(Stream):
         return [""] if rows == 1 else [f"entry {row}" for row in range(rows)]
 
     def sketch_under(self, part: Part, shapes: Shapes, sums: np.ndarray) -> Iterator[Chunk]:
-        """With a fair share of the events that cross edges under `shapes`, which give `sums`."""
+        """The sketch, with a fair share of the events that `shapes` move into their `sums`."""
         growths = np.abs(sums) / np.where(self._sum_sizes > 0, self._sum_sizes, np.inf)
         for name in self.channels:
             if name in self.migrating and not self.is_small(name):
@@ -198,7 +201,7 @@ class Sample(Stream):
         """The second pass: in each half Σu, the sums at w = 1, and the shares of the bases."""
         owners = np.array(self.sum_channels)
         self.sketch: list[Chunk] = []
-        """That of this process's events."""
+        """The sketch of this process's events."""
 
         def tally(chunk: Chunk) -> tuple[bool, Any, Chunk]:
             thinning = None if self.is_small(chunk.channel) else odds(self, chunk)

@@ -12,7 +12,6 @@ from diffadvocate.events.changed import edges
 from diffadvocate.events.changed.chunk import ChangedChunk
 from diffadvocate.events.changed.uses import Use
 from diffadvocate.events.chunk import Chunk
-from diffadvocate.events.reducer import Reducer
 from diffadvocate.events.stream import Stream
 from diffadvocate.events.survey import MOST_CATEGORIES
 from diffadvocate.problem.channel import Apply
@@ -41,9 +40,9 @@ def probe_changes(stream: Stream, sketch: Sequence[Chunk]) -> tuple[set[str], di
         uses = [use for use in problem.applications(channel) if use.map in problem.nonlinear]
         own = [c for c in sketch if c.channel == channel and isinstance(c, ChangedChunk)]
         for index, use in enumerate(uses):
-            probe = _Probe(stream.reducer, [c for c in own if not c.held_out], index)
+            probe = _Probe(stream, [c for c in own if not c.held_out], index)
             assumed = problem.maps[use.map]
-            probe.require_sound(stream, channel, use, assumed)
+            probe.require_sound(channel, use, assumed)
             for number, width in enumerate(
                 np.atleast_1d(np.subtract(*assumed.allowed.range[::-1]))
             ):
@@ -74,20 +73,18 @@ def _unmoved(stream: Stream, name: str, moved: set[int]) -> list[str]:
 class _Probe(NamedTuple):
     """One move of one channel, tried on the training events of every process's sketch."""
 
-    reducer: Reducer
+    stream: Stream
     chunks: Sequence[ChangedChunk]
     move: int
 
     def over_chunks(
         self, what: str, look: Callable[[ChangedChunk, Use], Any], merge: Callable[[list], Any]
     ) -> Any:
-        return self.reducer.merged(
+        return self.stream.reducer.merged(
             what, (look(chunk, chunk.uses[self.move]) for chunk in self.chunks), merge
         )
 
-    def require_sound(
-        self, stream: Stream, channel: str, use: Apply, assumed: Mismodelling
-    ) -> None:
+    def require_sound(self, channel: str, use: Apply, assumed: Mismodelling) -> None:
         self.over_chunks("trying no change", lambda _, move: _require_neutral(move), len)
         if not assumed.moved_columns:
             self.over_chunks("trying parameters", lambda _, move: _require_repeatable(move), len)
@@ -97,10 +94,10 @@ class _Probe(NamedTuple):
             merge = partial(edges.require_room, channel, use, assumed)
             self.over_chunks("looking for edges", edges.reaches, merge)
         is_starved = self.over_chunks("counting flows", edges.flows, edges.is_starved)
-        if is_starved and not stream.is_small(channel):
+        if is_starved and not self.stream.is_small(channel):
             # A sketch keeps few of the events outside a sum, and may lack those that would come in.
-            counts = stream.map_chunks("training", self._flows, [channel], keyed=False)
-            is_starved = self.reducer.merged("counting all flows", counts, edges.is_starved)
+            counts = self.stream.map_chunks("training", self._flows, [channel], keyed=False)
+            is_starved = self.stream.reducer.merged("counting all flows", counts, edges.is_starved)
         if is_starved:
             raise edges.no_inflow(channel, use)
 
