@@ -178,6 +178,57 @@ def test_one_map_on_two_tracks():
     assert_follows_bound("up", 1e-4, 1, 2000, tracks=2, width=0.1)
 
 
+def on_three_tracks(low, high, slope, tolerance=0.03):
+    rng, tracks = np.random.default_rng(1), ("a", "b", "c")
+    uses = [da.Apply("w", x=name) for name in tracks]
+    channels = {
+        name: da.Channel({track: rng.gamma(shape, 1, 4000) for track in tracks}, apply=uses)
+        for name, shape in (("s", 4), ("c", 3))
+    }
+    checks = [da.Check(da.efficiency("c"), tolerance)]
+    return da.Problem(
+        channels, da.efficiency("s"), checks, da.Map(["x"], (low, high), {"x": slope})
+    )
+
+
+@pytest.mark.slow
+def test_the_higher_orders_of_a_product_follow_the_range_and_the_slope():
+    """The worst case itself feels them far less than the limit does."""
+
+    def proved(numbers):
+        return da.bound(on_three_tracks(*numbers), directions="up").up.limit
+
+    numbers = np.array([0.7, 1.3, 0.08])
+    limit = jax.jit(lambda numbers: da.limit(on_three_tracks(*numbers), "up"))
+    steps = np.diag([0.015, 0.015, 0.004])
+    expected = [(proved(numbers + s) - proved(numbers - s)) / (2 * s.sum()) for s in steps]
+    np.testing.assert_allclose(jax.grad(limit)(numbers), expected, rtol=0.05, atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_product_has_derivatives_at_the_edge_of_what_may_be_stated():
+    """With a check that allows anything, the limit is high³ − 1."""
+
+    def unchecked(high):
+        return da.limit(on_three_tracks(0.98, high, 1e-4, tolerance=1.0), "up")
+
+    highs = jnp.array([1.0, 1.02])
+    np.testing.assert_allclose(jax.vmap(jax.grad(unchecked))(highs), 3 * highs**2, rtol=0.02)
+
+    # To first order, a slope adds for each track the distance between the channels' means.
+    by_slope = jax.grad(lambda slope: da.limit(on_three_tracks(0.9, 1.1, slope), "up"))(0.0)
+    assert by_slope == pytest.approx(3 * (4 - 3), rel=0.1)
+
+
+def test_only_assumptions_that_are_differentiated_cost_further_proofs():
+    def callbacks(argnums):
+        limit = jax.jit(lambda *numbers: da.limit(on_three_tracks(*numbers), "up"))
+        traced = jax.make_jaxpr(jax.grad(limit, argnums))(0.6, 1.4, 0.15, 0.03)
+        return str(traced).count("pure_callback[")
+
+    assert (callbacks(3), callbacks((0, 2))) == (1, 3)
+
+
 @pytest.mark.slow
 def test_stacked_problems_are_one_vmap_and_nan_marks_those_without_a_limit():
     channels = jax.tree.map(np.float32, toys.gaussians(dimensions=1, events=500))

@@ -1,6 +1,8 @@
-"""The host's saddle point, from within `jit`, `vmap` and `grad`."""
+"""Work on the host, from within `jit`, `vmap` and `grad`."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,42 +14,64 @@ from diffadvocate.advocate.differentiable.envelope import Saddle
 from diffadvocate.advocate.differentiable.on_host import saddle_on_host
 from diffadvocate.advocate.differentiable.traced import TracedProblem
 from diffadvocate.errors import InputError
+from diffadvocate.problem.problem import Problem
+
+
+class Frame:
+    """A problem without its traced numbers. The others stay on the host, in their own precision."""
+
+    def __init__(self, problem: Problem) -> None:
+        leaves, self._structure = jax.tree.flatten(problem)
+        self._fixed = [None if is_traced(leaf) else leaf for leaf in leaves]
+
+    def call(self, function: Callable[[Problem], Any], shapes: Any, given: Sequence[Array]) -> Any:
+        """`function` of the problem with the `given` numbers, or NaN where it refuses them."""
+
+        def called(*given: Array) -> Any:
+            try:
+                values = function(self._filled(given))
+            except InputError:
+                return jax.tree.map(lambda each: np.full(each.shape, np.nan, each.dtype), shapes)
+            return jax.tree.map(lambda each, own: np.asarray(own, each.dtype), shapes, values)
+
+        given = jax.lax.stop_gradient(given)
+        if not is_traced(given):  # Under `grad` alone.
+            return called(*given)
+        return jax.pure_callback(called, shapes, *given, vmap_method="sequential")
+
+    def _filled(self, given: Sequence[Array]) -> Problem:
+        rest = iter(given)
+        own = jax.device_get([next(rest) if leaf is None else leaf for leaf in self._fixed])
+        numbers = [a.item() if a.ndim == 0 else a for a in map(np.asarray, own)]
+        problem = jax.tree.unflatten(self._structure, numbers)
+        # Making copies runs the input checks that traced numbers have escaped.
+        for assumed in problem.maps.values():
+            assumed.restated()
+        for check in problem.checks:
+            replace(check)
+        return problem
+
+
+def traced_numbers(problem: Problem) -> list[Array]:
+    """What its `Frame` lacks."""
+    return list(filter(is_traced, jax.tree.leaves(problem)))
+
+
+def floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.result_type(float))
 
 
 def saddle_by_callback(traced: TracedProblem, sign: int) -> Saddle:
-    """What is not traced stays on the host, in its own precision."""
-    leaves, structure = jax.tree.flatten(traced.problem)
-    if not is_traced(leaves):
-        return saddle_on_host(traced.problem, list(traced.channels), sign)
-    fixed = [None if is_traced(leaf) else leaf for leaf in leaves]
-    names, kind = list(traced.channels), jnp.result_type(float)
+    problem, names = traced.problem, list(traced.channels)
+    if not (given := traced_numbers(problem)):
+        return saddle_on_host(problem, names, sign)
     features = [channel.features for channel in traced.channels.values()]
     shapes = Saddle(
-        jax.ShapeDtypeStruct((), kind),
-        jax.ShapeDtypeStruct((), kind),
-        jax.ShapeDtypeStruct(traced.intervals.shape, kind),
-        jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:1], kind), features),
-        jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, kind), features),
-        [jax.ShapeDtypeStruct((2 + len(m.slopes),), kind) for m in traced.problem.allowed.values()],
+        floats(),
+        floats(),
+        floats(*traced.intervals.shape),
+        jax.tree.map(lambda x: floats(len(x)), features),
+        jax.tree.map(lambda x: floats(*x.shape), features),
+        [floats(2 + len(each.slopes)) for each in problem.allowed.values()],
     )
-
-    def solved(*given: Array) -> Saddle:
-        rest = iter(given)
-        own = jax.device_get([next(rest) if leaf is None else leaf for leaf in fixed])
-        try:
-            numbers = [a.item() if a.ndim == 0 else a for a in map(np.asarray, own)]
-            problem = jax.tree.unflatten(structure, numbers)
-            # Making copies runs the input checks that traced numbers have escaped.
-            for assumed in problem.maps.values():
-                assumed.restated()
-            for check in problem.checks:
-                replace(check)
-            saddle = saddle_on_host(problem, names, sign)
-        except InputError:
-            return jax.tree.map(lambda each: np.full(each.shape, np.nan, kind), shapes)
-        return jax.tree.map(lambda each: np.asarray(each, kind), saddle)
-
-    given = jax.lax.stop_gradient(list(filter(is_traced, leaves)))
-    if not is_traced(given):  # Under `grad` alone.
-        return solved(*given)
-    return jax.pure_callback(solved, shapes, *given, vmap_method="sequential")
+    return Frame(problem).call(lambda own: saddle_on_host(own, names, sign), shapes, given)

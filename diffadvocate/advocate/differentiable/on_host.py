@@ -10,14 +10,15 @@ from diffadvocate._util.parallel import single_threaded_blas
 from diffadvocate.advocate.differentiable.envelope import Saddle
 from diffadvocate.advocate.differentiable.traced import whole
 from diffadvocate.advocate.exact.far_ends import far_ends, notes_on
-from diffadvocate.advocate.exact.multigrid import prepare
-from diffadvocate.advocate.exact.optimum import PRECISION
+from diffadvocate.advocate.exact.multigrid import Multigrid, prepare
+from diffadvocate.advocate.exact.optimum import PRECISION, GridOptimum
 from diffadvocate.advocate.exact.settings import ExactSettings
 from diffadvocate.advocate.proof.flows import TreeFlow
 from diffadvocate.advocate.proof.search.anchors import has_few_points
 from diffadvocate.advocate.proof.search.arcs import outflows
 from diffadvocate.advocate.proof.search.node_maps import NodeMaps, Nodes
 from diffadvocate.advocate.proof.search.on_events import OnEvents
+from diffadvocate.advocate.proof.search.prover import Proved
 from diffadvocate.advocate.proof.space import Space
 from diffadvocate.advocate.proof.statement import held_channels
 from diffadvocate.advocate.proof.tree import Tree
@@ -26,6 +27,7 @@ from diffadvocate.advocate.sequential_lp import SMALLEST_DENOMINATOR, Maximum, S
 from diffadvocate.errors import InputError
 from diffadvocate.events.chunk import Chunk
 from diffadvocate.events.reducer import Entry
+from diffadvocate.events.sample import Sample
 from diffadvocate.events.survey import Distribution
 from diffadvocate.problem.problem import Problem
 from diffadvocate.problem.weighting import Shape
@@ -35,32 +37,40 @@ Inputs = list[list[tuple[str, np.ndarray]]]
 
 
 @single_threaded_blas()
-def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
+def proved_on_host(
+    sample: Sample, multigrid: Multigrid | None, sign: int
+) -> tuple[Proved, GridOptimum | None]:
     """The limit is the one that `bound` proves."""
-    sample, multigrid = prepare(problem)
     (end,) = far_ends(sample, multigrid, [sign], ExactSettings())
     if end.proved is None:
         raise InputError(notes_on(sample, None)[0].partition(" What was found")[0])
-    view, lemma = View(sample, held_channels(sample)), end.proved.certificate.cases[0].lemma
-    proved = lemma.support.flows.items() if lemma else ()
-    pairs = {name: flow for name, flow in proved if isinstance(flow, TreeFlow)}
+    return end.proved, end.optimum
+
+
+@single_threaded_blas()
+def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
+    sample, multigrid = prepare(problem)
+    proved, optimum = proved_on_host(sample, multigrid, sign)
+    view, lemma = View(sample, held_channels(sample)), proved.certificate.cases[0].lemma
+    flows = lemma.support.flows.items() if lemma else ()
+    pairs = {name: flow for name, flow in flows if isinstance(flow, TreeFlow)}
     inputs = []
     for name in channels:
         events = whole(problem, name)
         uses = ((use, problem.allowed[use.map].features) for use in problem.applications(name))
         inputs.append([(u.map, np.stack([events[u.column(f)] for f in fs], 1)) for u, fs in uses])
-    highest = sign * end.proved.limit
-    if end.proved.saddle:
-        return _saddle_of(highest, end.proved.saddle, view, inputs)
+    highest = sign * proved.limit
+    if proved.saddle:
+        return _saddle_of(highest, proved.saddle, view, inputs)
     family: Any
-    if multigrid and end.optimum and not (pairs and has_few_points(view, 1)):
-        family, maximum = multigrid.family(end.optimum.level), end.optimum.maximum
+    if multigrid and optimum and not (pairs and has_few_points(view, 1)):
+        family, maximum = multigrid.family(optimum.level), optimum.maximum
     else:
         family = NodeMaps(view)
         slp = SequentialLP(sample, "all", family)
         maximum = slp.maximise(sign, sample.intervals, family.unchanged, PRECISION)
     shapes, reading = family.shapes(maximum.point.x), maximum.point.reading
-    slack = sign * (end.proved.limit - maximum.reach)
+    slack = sign * (proved.limit - maximum.reach)
     by_assumptions = _by_assumptions(problem, family, maximum, slack)
     # Pairs of events follow the noise that an explicit w misses, so they say more where they can.
     pairs = {n: f for n, f in pairs.items() if not (view.factors or view.spaces[n].gridded)}
