@@ -178,6 +178,31 @@ def test_one_map_on_two_tracks():
     assert_follows_bound("up", 1e-4, 1, 2000, tracks=2, width=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dimensions", "events", "sign"), [(1, 2000, 1), (2, 5000, -1), (3, 300, 1)]
+)
+def test_a_slope_of_next_to_nothing_has_its_derivative(dimensions, events, sign):
+    """The signal is the control moved by 1 in each feature, so each slope adds itself."""
+    names = toys.names(dimensions)
+    control = np.random.default_rng(0).normal(size=(dimensions, events))
+    channels = {
+        name: dict(zip(names, values, strict=True))
+        for name, values in (("s", control + 1), ("c", control))
+    }
+
+    def limit(slope):
+        assumed = da.Map(names, (0.5, 1.5), dict.fromkeys(names, 0.03) | {"x0": slope})
+        checks = [da.Check(da.efficiency("c"), 0.03)]
+        problem = da.Problem(channels, da.efficiency("s"), checks, assumed)
+        return da.limit(problem, "up" if sign > 0 else "down")
+
+    slopes = jnp.array([0, 1e-7, 0.01])
+    np.testing.assert_allclose(jax.jit(jax.vmap(jax.grad(limit)))(slopes), sign, rtol=0.05)
+    if dimensions == 1:
+        assert jax.grad(limit)(0.0) == pytest.approx(sign, rel=0.05)
+
+
 def on_three_tracks(low, high, slope, tolerance=0.03):
     rng, tracks = np.random.default_rng(1), ("a", "b", "c")
     uses = [da.Apply("w", x=name) for name in tracks]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,20 +25,33 @@ class Frame:
         leaves, self._structure = jax.tree.flatten(problem)
         self._fixed = [None if is_traced(leaf) else leaf for leaf in leaves]
 
-    def call(self, function: Callable[[Problem], Any], shapes: Any, given: Sequence[Array]) -> Any:
-        """`function` of the problem with the `given` numbers, or NaN where it refuses them."""
+    def call(
+        self,
+        function: Callable[[Problem], Any],
+        shapes: Any,
+        given: Sequence[Array],
+        is_wanted: Array = True,
+    ) -> Any:
+        """`function` of the problem with the `given` numbers; NaN if refused or not wanted."""
 
-        def called(*given: Array) -> Any:
+        def nothing(*_: Any) -> Any:
+            return jax.tree.map(lambda each: np.full(each.shape, np.nan, each.dtype), shapes)
+
+        def called(is_wanted: Array, *given: Array) -> Any:
             try:
-                values = function(self._filled(given))
+                # Under `vmap`, a `cond` takes both its branches.
+                values = function(self._filled(given)) if is_wanted else nothing()
             except InputError:
-                return jax.tree.map(lambda each: np.full(each.shape, np.nan, each.dtype), shapes)
+                values = nothing()
             return jax.tree.map(lambda each, own: np.asarray(own, each.dtype), shapes, values)
 
         given = jax.lax.stop_gradient(given)
-        if not is_traced(given):  # Under `grad` alone.
-            return called(*given)
-        return jax.pure_callback(called, shapes, *given, vmap_method="sequential")
+        if not is_traced(is_wanted, given):  # Under `grad` alone.
+            return called(is_wanted, *given)
+        staged = partial(jax.pure_callback, called, shapes, vmap_method="sequential")
+        if is_wanted is True:
+            return staged(is_wanted, *given)
+        return jax.lax.cond(is_wanted, staged, nothing, is_wanted, *given)
 
     def _filled(self, given: Sequence[Array]) -> Problem:
         rest = iter(given)

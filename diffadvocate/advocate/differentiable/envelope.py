@@ -40,9 +40,8 @@ def enveloped(
     channels: Sequence[TracedChannel],
     nominal_sums: Array,
     intervals: Array,
-    assumptions: Sequence[Array],
 ) -> Array:
-    """The saddle's limit, with the Lagrangian's derivatives by the last four arguments."""
+    """The saddle's limit, with the Lagrangian's derivatives by the last three arguments."""
     sums: Array = 0
     for (terms, features), *own in zip(channels, saddle.w, saddle.gradients, strict=True):
         uses = zip(features, *own, strict=True)
@@ -51,8 +50,6 @@ def enveloped(
     ends = jnp.where(jnp.isfinite(intervals), intervals, 0)
     at_low, at_high = saddle.multipliers * (above[1:] - ends * below[1:])
     target = (sign * above[0] - saddle.limit * below[0]) / saddle.denominator
-    pairs = zip(saddle.by_assumptions, assumptions, strict=True)
-    stated = sum((derivatives * change(numbers)).sum() for derivatives, numbers in pairs)
-    lagrangian = target + (at_low - at_high).sum() + stated
+    lagrangian = target + (at_low - at_high).sum()
     # Where there is no limit, there is no gradient either.
     return sign * (saddle.limit + (1 + 0 * saddle.limit) * change(lagrangian))

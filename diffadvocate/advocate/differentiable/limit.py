@@ -3,12 +3,11 @@
 import math
 
 import jax
-import jax.numpy as jnp
 
 from diffadvocate._util.inputs import is_traced
 from diffadvocate.advocate.bound import checked_directions, require_problem
+from diffadvocate.advocate.differentiable.assumptions import by_assumptions
 from diffadvocate.advocate.differentiable.callback import saddle_by_callback
-from diffadvocate.advocate.differentiable.differences import by_differences
 from diffadvocate.advocate.differentiable.envelope import enveloped
 from diffadvocate.advocate.differentiable.on_device import is_compiled, saddle_on_device
 from diffadvocate.advocate.differentiable.traced import TracedProblem
@@ -61,18 +60,14 @@ def limit(problem: Problem, direction: Direction) -> jax.Array:
     sign = SIGNS[checked_directions(direction)[0]]
     problem = _provable_part(problem)
     traced = TracedProblem(problem)
-    assumptions = [jnp.array([*m.range, *m.slopes], float) for m in problem.allowed.values()]
-    numbers = list(traced.channels.values()), traced.nominal_sums, traced.intervals
     if is_compiled(traced):
-        saddle = saddle_on_device(traced, sign, assumptions[0])
+        saddle = saddle_on_device(traced, sign)
         if not is_traced(saddle) and math.isnan(saddle.limit):
             saddle = saddle_by_callback(traced, sign)  # The host names the cause.
     else:
         saddle = saddle_by_callback(traced, sign)
-    if all(map(problem.is_linear, traced.channels)):
-        return enveloped(traced.readout, sign, saddle, *numbers, assumptions)
-    value = enveloped(traced.readout, sign, saddle, *numbers, jax.lax.stop_gradient(assumptions))
-    return value + by_differences(problem, sign)
+    numbers = list(traced.channels.values()), traced.nominal_sums, traced.intervals
+    return enveloped(traced.readout, sign, saddle, *numbers) + by_assumptions(traced, sign, saddle)
 
 
 def _provable_part(problem: Problem) -> Problem:

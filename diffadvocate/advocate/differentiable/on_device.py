@@ -62,9 +62,9 @@ def is_compiled(traced: TracedProblem) -> bool:
     )
 
 
-def saddle_on_device(traced: TracedProblem, sign: int, assumptions: Array) -> Saddle:
-    """`assumptions` holds the range and then the slopes."""
-    channels = list(traced.channels.values())
+def saddle_on_device(traced: TracedProblem, sign: int) -> Saddle:
+    channels, (assumed,) = list(traced.channels.values()), traced.problem.allowed.values()
+    assumptions = jnp.array([*assumed.range, *assumed.slopes], float)
     arguments = channels, traced.intervals, assumptions, jnp.asarray(traced.attention)
     leaves, structure = jax.tree.flatten(jax.lax.stop_gradient(arguments))
     saddle = Saddle._make(with_float64(_Body(traced.readout, sign, structure), *leaves))
