@@ -161,6 +161,18 @@ def test_many_events_in_three_features_follow_their_own_differences():
 
 
 @pytest.mark.slow
+def test_a_feature_of_too_many_events_to_refine():
+    """The unfinished flow between them would give too small a derivative."""
+    shape = da.efficiency("c", "c", bins=da.Bins("x0", edges=[0, 1.5, 2.5, 3.5, 5, np.inf]))
+
+    def limit(shift):
+        knobs = [shift, 0, 0, 0, 0]
+        return da.limit(turned(knobs, 3, 30_000, checks=[da.Check(shape, 0.02)]), "up")
+
+    np.testing.assert_allclose(jax.grad(limit)(0.0), limit(0.5) - limit(-0.5), rtol=0.15)
+
+
+@pytest.mark.slow
 def test_events_cross_a_fixed_edge_as_their_density_says():
     x = scipy.special.ndtri((np.arange(20_000) + 0.5) / 20_000)
 

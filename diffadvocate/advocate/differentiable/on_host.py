@@ -65,6 +65,8 @@ def saddle_on_host(problem: Problem, channels: list[str], sign: int) -> Saddle:
     family: Any
     if multigrid and optimum and not (pairs and has_few_points(view, 1)):
         family, maximum = multigrid.family(optimum.level), optimum.maximum
+        # A flow between many events is unfinished, and pulls them more weakly than w does.
+        pairs = {}
     else:
         family = NodeMaps(view)
         slp = SequentialLP(sample, "all", family)
